@@ -1,0 +1,37 @@
+cmake_minimum_required(VERSION 3.25)
+project(rumor VERSION 0.1.0 DESCRIPTION "Decentralized gossip training" LANGUAGES C CXX)
+
+option(RUMOR_TORCH "Build rumor::Gossip and rumord, which need libtorch" ON)
+option(RUMOR_CLI "Build the rumor command" ON)
+option(RUMOR_TESTS "Build the tests and benchmarks" OFF)
+set(RUMOR_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize")
+
+include(GNUInstallDirs)
+include(cmake/Compiler.cmake)
+include(cmake/Targets.cmake)
+include(cmake/LinkedPackages.cmake)
+
+# What users run, without the tests.
+add_custom_target(product)
+
+add_subdirectory(core)
+add_subdirectory(topology)
+add_subdirectory(algorithms)
+add_subdirectory(proto)
+add_subdirectory(runtime)
+if(RUMOR_CLI)
+  add_subdirectory(cli)
+endif()
+if(RUMOR_TORCH)
+  add_subdirectory(bindings/torch)
+  add_subdirectory(daemon)
+endif()
+if(RUMOR_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+  if(RUMOR_TORCH)
+    add_subdirectory(benchmarks)
+  endif()
+endif()
+
+include(cmake/Package.cmake)

@@ -1,0 +1,53 @@
+#include "algorithms/rules.h"
+
+#include <rumor/error.h>
+
+#include <algorithm>
+
+#include "core/text.h"
+
+namespace rumor {
+namespace {
+
+constexpr double kDay = 86'400;
+
+std::string keyword(std::string_view option, const std::string& value,
+                    const std::vector<std::string_view>& choices) {
+  std::string word = lowercase(trim(value));
+  if (std::ranges::find(choices, word) == choices.end()) {
+    throw InvalidArgument(cat("unknown ", option, " ", quote(value), ". ", suggest(word, choices)));
+  }
+  return word;
+}
+
+template <typename Number>
+Number within(std::string_view option, Number value, Number least, Number most) {
+  if (!(value >= least && value <= most)) {
+    throw InvalidArgument(
+        cat(option, " is ", value, ", but must be from ", least, " to ", most, "."));
+  }
+  return value;
+}
+
+}  // namespace
+
+Rules::Rules(const Options& options)
+    : algorithm(keyword("algorithm", options.algorithm, {"low_precision"})),
+      codec(options.codec),
+      interval(within("interval", options.interval, 1, kMaxInterval)),
+      overlap(options.overlap),
+      broadcast(keyword("init", options.init, {"broadcast", "keep"}) == "broadcast"),
+      failure_timeout(within("failure_timeout", options.failure_timeout, 0.1, kDay)),
+      start_timeout(within("start_timeout", options.start_timeout, 0.1, 7 * kDay)),
+      threads(within("threads", options.threads, 0, 1024)) {}
+
+std::vector<std::pair<std::string, std::string>> Rules::shared() const {
+  return {{"algorithm", algorithm},
+          {"codec", codec.spec()},
+          {"interval", cat(interval)},
+          {"overlap", overlap ? "true" : "false"},
+          {"init", broadcast ? "broadcast" : "keep"},
+          {"failure_timeout", cat(failure_timeout)}};
+}
+
+}  // namespace rumor

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <rumor/options.h>
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "core/codec.h"
+
+namespace rumor {
+
+/// The options, checked.
+struct Rules {
+  static constexpr int kMaxInterval = 100'000;
+
+  /// Throws InvalidArgument, naming the option.
+  explicit Rules(const Options& options);
+
+  /// The names and values that all peers must share.
+  std::vector<std::pair<std::string, std::string>> shared() const;
+
+  std::string algorithm;
+  Codec codec;
+  std::size_t interval;
+  bool overlap;
+  bool broadcast;
+  double failure_timeout;
+  double start_timeout;
+  std::size_t threads;  ///< 0 leaves the choice to the runtime.
+};
+
+}  // namespace rumor

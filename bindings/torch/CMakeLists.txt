@@ -1,0 +1,2 @@
+rumor_library(torch gossip.cpp)
+target_link_libraries(rumor_torch PUBLIC rumor::runtime torch)

@@ -1,0 +1,190 @@
+#include <ATen/autocast_mode.h>
+#include <rumor/torch.h>
+#include <torch/csrc/jit/api/module.h>
+#include <torch/nn/module.h>
+#include <torch/optim/optimizer.h>
+
+#include <cstring>
+#include <map>
+#include <tuple>
+
+#include "core/text.h"
+
+namespace rumor {
+namespace {
+
+DType dtype_of(const at::Tensor& tensor) {
+  switch (tensor.scalar_type()) {
+    case at::kFloat:
+      return DType::kFloat32;
+    case at::kHalf:
+      return DType::kFloat16;
+    case at::kBFloat16:
+      return DType::kBFloat16;
+    case at::kDouble:
+      return DType::kFloat64;
+    case at::kBool:
+      return DType::kBool;
+    case at::kChar:
+      return DType::kInt8;
+    case at::kComplexFloat:
+      return DType::kComplex64;
+    case at::kComplexDouble:
+      return DType::kComplex128;
+    default:
+      // Other types are only ever copied, so their size is all that matters.
+      if (tensor.element_size() == 1) return DType::kUInt8;
+      if (tensor.element_size() == 2) return DType::kInt16;
+      return tensor.element_size() == 4 ? DType::kInt32 : DType::kInt64;
+  }
+}
+
+TensorView view_of(const std::string& name, const at::Tensor& tensor, Role role) {
+  if (!tensor.is_cpu() || tensor.layout() != at::kStrided) {
+    throw InvalidArgument(cat("tensor ", quote(name), " is a ", tensor.layout(), " tensor on ",
+                              tensor.device(), ". Rumor takes dense tensors on the CPU."));
+  }
+  return {name, tensor.data_ptr(), tensor.sizes().vec(), tensor.strides().vec(), dtype_of(tensor),
+          role};
+}
+
+}  // namespace
+
+/// A model's tensors at one moment, each once.
+struct Gossip::Contents {
+  std::vector<TensorView> views;
+  std::vector<at::Tensor> tensors;
+  // Every name, tied ones too, with its place in the lists above.
+  std::vector<std::pair<std::string, std::size_t>> names;
+  std::map<std::tuple<void*, std::vector<std::int64_t>, std::vector<std::int64_t>>, std::size_t>
+      places;
+
+  void add(const std::string& name, const at::Tensor& tensor, bool is_parameter) {
+    if (!tensor.defined()) return;
+    Role role = Role::kBuffer;
+    if (is_parameter) role = tensor.requires_grad() ? Role::kWeight : Role::kFrozen;
+    TensorView view = view_of(name, tensor, role);
+    std::size_t place = views.size();
+    if (tensor.numel() > 0) {
+      place = places.try_emplace({view.data, view.shape, view.strides}, place).first->second;
+    }
+    names.emplace_back(name, place);
+    if (place == views.size()) {
+      views.push_back(std::move(view));
+      tensors.push_back(tensor);
+    } else if (role == Role::kWeight) {
+      views[place].role = role;
+    }
+  }
+
+  static Contents of(const torch::nn::Module& model) {
+    Contents contents;
+    for (const auto& item : model.named_parameters()) contents.add(item.key(), *item, true);
+    for (const auto& item : model.named_buffers()) contents.add(item.key(), *item, false);
+    return contents;
+  }
+
+  static Contents of(const torch::jit::Module& model) {
+    Contents contents;
+    for (const auto& item : model.named_parameters()) contents.add(item.name, item.value, true);
+    for (const auto& item : model.named_buffers()) contents.add(item.name, item.value, false);
+    return contents;
+  }
+
+  void check_holds(const torch::optim::Optimizer& optimizer) const {
+    for (const auto& group : optimizer.param_groups()) {
+      for (const at::Tensor& tensor : group.params()) {
+        if (tensor.numel() == 0 || !tensor.requires_grad() ||
+            places.contains({tensor.data_ptr(), tensor.sizes().vec(), tensor.strides().vec()})) {
+          continue;
+        }
+        throw InvalidArgument(cat("the optimizer trains a tensor of shape ", tensor.sizes(),
+                                  " that is not in the model, so peers would never agree on it. ",
+                                  "Register it as a parameter."));
+      }
+    }
+  }
+};
+
+Gossip::Gossip(torch::nn::Module& model, torch::optim::Optimizer& optimizer, const Options& options)
+    : Gossip([&model] { return Contents::of(model); }, &optimizer, options) {}
+
+Gossip::Gossip(torch::jit::Module& model, torch::optim::Optimizer& optimizer,
+               const Options& options)
+    : Gossip([&model] { return Contents::of(model); }, &optimizer, options) {}
+
+Gossip::Gossip(torch::nn::Module& model, const Options& options)
+    : Gossip([&model] { return Contents::of(model); }, nullptr, options) {}
+
+Gossip::Gossip(Reader read, torch::optim::Optimizer* optimizer, const Options& options)
+    : read_(std::move(read)) {
+  const Contents contents = read_();
+  if (optimizer != nullptr) contents.check_holds(*optimizer);
+  peer_ = std::make_unique<Peer>(contents.views, options);
+  mark_changed(contents, true);
+}
+
+void Gossip::step() {
+  const Contents contents = follow();
+  peer_->step();
+  mark_changed(contents, false);
+}
+
+void Gossip::average() {
+  const Contents contents = follow();
+  peer_->average();
+  mark_changed(contents, true);
+}
+
+Gossip::NamedTensors Gossip::averaged_state_dict() {
+  Contents contents = follow();
+  const std::vector<Array> arrays = peer_->averaged();
+  mark_changed(contents, false);
+  auto array = arrays.begin();
+  for (std::size_t i = 0; i < contents.tensors.size(); ++i) {
+    at::Tensor& tensor = contents.tensors[i];
+    if (contents.views[i].role == Role::kFrozen) continue;
+    tensor = at::empty(tensor.sizes(), tensor.options());
+    std::ranges::copy((array++)->bytes, static_cast<std::byte*>(tensor.data_ptr()));
+  }
+  NamedTensors state;
+  for (const auto& [name, place] : contents.names)
+    state.emplace_back(name, contents.tensors[place]);
+  return state;
+}
+
+double Gossip::mean(double value) { return mean(std::vector{value})[0]; }
+
+std::vector<double> Gossip::mean(std::vector<double> values) {
+  const Contents contents = follow();
+  values = peer_->mean(std::move(values));
+  mark_changed(contents, false);
+  return values;
+}
+
+void Gossip::resync() {
+  const Contents contents = follow();
+  peer_->resync();
+}
+
+Gossip::Contents Gossip::follow() {
+  Contents contents = read_();
+  peer_->rebind(contents.views);
+  return contents;
+}
+
+// Autograd must refuse a graph that was built on the old values, and autocast must forget its
+// casts.
+void Gossip::mark_changed(const Contents& contents, bool buffers_too) {
+  const std::uint64_t rounds = peer_->stats().rounds;
+  if (std::exchange(rounds_seen_, rounds) == rounds && !buffers_too) return;
+  for (std::size_t i = 0; i < contents.tensors.size(); ++i) {
+    const at::Tensor& tensor = contents.tensors[i];
+    if ((buffers_too || contents.views[i].role == Role::kWeight) && !tensor.is_inference()) {
+      tensor.unsafeGetTensorImpl()->bump_version();
+    }
+  }
+  at::autocast::clear_cache();
+}
+
+}  // namespace rumor

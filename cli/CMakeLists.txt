@@ -1,0 +1,11 @@
+find_package(CLI11 CONFIG REQUIRED)
+find_package(nlohmann_json CONFIG REQUIRED)
+
+rumor_command(rumor
+  children.cpp
+  launch.cpp
+  main.cpp
+  progress.cpp
+  run_folder.cpp
+  show_topology.cpp)
+target_link_libraries(rumor PRIVATE rumor::runtime CLI11::CLI11 nlohmann_json::nlohmann_json)

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <chrono>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cli/descriptor.h"
+
+namespace rumor::cli {
+
+/// The processes of a launch. Each leads a process group, so that what it starts ends with it, and
+/// none outlives the launcher, even if that is killed.
+class Children {
+ public:
+  struct Child {
+    pid_t pid = 0;
+    std::optional<int> wait_status{};
+    Descriptor errors{};
+    std::string unread{};
+
+    bool failed() const { return wait_status && *wait_status != 0; }
+    /// As a shell reports it.
+    int exit_status() const;
+    /// Such as "exited with status 1".
+    std::string ending() const;
+  };
+  struct Line {
+    std::size_t child;
+    std::string text;
+  };
+
+  Children() = default;
+  ~Children();
+  Children(const Children&) = delete;
+  Children& operator=(const Children&) = delete;
+
+  /// With `capture`, stdout is dropped and stderr comes through `take_lines`. Otherwise both are
+  /// ours. Throws InvalidArgument if the command cannot be run.
+  void start(const std::vector<std::string>& command,
+             const std::map<std::string, std::string>& variables, bool capture);
+
+  /// Notes the children that have ended, and returns whether any is left.
+  bool update();
+  std::vector<Line> take_lines();
+  const Child& operator[](std::size_t index) const { return children_[index]; }
+  /// The first that was seen to fail. One that was killed counts before those that report it.
+  std::optional<std::size_t> first_failure() const { return first_failure_; }
+
+  /// Returns whether all have ended within that time.
+  bool wait(std::chrono::milliseconds time);
+  /// Sends a signal to all, and kills those that are left after `grace`.
+  void stop(int signal, std::chrono::milliseconds grace);
+
+ private:
+  std::vector<Child> children_;
+  std::optional<std::size_t> first_failure_;
+};
+
+}  // namespace rumor::cli

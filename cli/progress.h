@@ -1,0 +1,49 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+namespace rumor::cli {
+
+/// Follows the peers' logs. A terminal gets a table that is redrawn; a pipe gets a line each tenth.
+class Progress {
+ public:
+  /// Make it before the peers start: what the logs hold by then is an earlier run's.
+  Progress(const std::filesystem::path& folder, const std::vector<std::string>& names);
+
+  void update();
+  /// Prints a line on stderr without tearing the table.
+  void interject(const std::string& line);
+
+ private:
+  struct Row {
+    std::string name;
+    std::filesystem::path log{};
+    std::uintmax_t position = 0;
+    std::uint64_t step = 0;
+    std::uint64_t steps = 0;
+    std::uint64_t bytes_sent = 0;
+    double loss = 0;
+    double seconds = 0;
+
+    bool catch_up();
+    std::string text(std::size_t name_width) const;
+  };
+
+  Row total() const;
+  void draw();
+  void erase();
+
+  std::vector<Row> rows_;
+  bool terminal_;
+  std::size_t lines_drawn_ = 0;
+  std::uint64_t tenths_shown_ = 0;
+};
+
+/// Prints the closing summary of the run in `folder`.
+void print_summary(const std::filesystem::path& folder);
+
+}  // namespace rumor::cli

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "cli/commands.h"
+#include "cli/descriptor.h"
+#include "topology/topology.h"
+
+namespace rumor::cli {
+
+/// The folder of a local run, with its topology and token files. While this lives, no other launch
+/// can take the folder, and no other program the peers' ports.
+class RunFolder {
+ public:
+  RunFolder(const TopologyArguments& source, const std::string& out);
+
+  const std::filesystem::path& path() const { return path_; }
+  std::filesystem::path topology_file() const { return path_ / "topology.yaml"; }
+  const Topology& topology() const { return topology_; }
+  const std::string& token() const { return token_; }
+
+ private:
+  void reserve_ports();
+
+  Topology topology_;
+  std::filesystem::path path_;
+  std::string token_;
+  Descriptor lock_;
+  std::vector<Descriptor> ports_;
+};
+
+}  // namespace rumor::cli

@@ -1,0 +1,32 @@
+# One folder's library: rumor_NAME here, rumor::NAME to users. Its public headers are in the
+# folder's include/; all others are included by their path from the root.
+function(rumor_library name)
+  add_library(rumor_${name} STATIC ${ARGN})
+  add_library(rumor::${name} ALIAS rumor_${name})
+  set_target_properties(rumor_${name} PROPERTIES EXPORT_NAME ${name})
+  target_compile_features(rumor_${name} PUBLIC cxx_std_20)
+  target_include_directories(rumor_${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
+  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/include)
+    target_include_directories(rumor_${name} PUBLIC
+      $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
+      $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+    install(DIRECTORY include/ TYPE INCLUDE)
+  endif()
+  install(TARGETS rumor_${name} EXPORT rumor)
+  add_dependencies(product rumor_${name})
+endfunction()
+
+# A command that users run.
+function(rumor_command name)
+  add_executable(${name} ${ARGN})
+  target_compile_definitions(${name} PRIVATE RUMOR_VERSION="${PROJECT_VERSION}")
+  install(TARGETS ${name})
+  add_dependencies(product ${name})
+endfunction()
+
+# Links header-only packages, which users of the installed libraries need not have.
+function(rumor_use_headers target)
+  foreach(package ${ARGN})
+    target_link_libraries(${target} PRIVATE $<BUILD_INTERFACE:${package}>)
+  endforeach()
+endfunction()

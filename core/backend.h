@@ -1,0 +1,72 @@
+#pragma once
+
+#include <rumor/tensor.h>
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/bytes.h"
+
+namespace rumor {
+
+/// One neighbour's part in a mix.
+struct MixInput {
+  std::size_t replica = 0;
+  float weight = 0;
+  const Payload* diff = nullptr;  ///< Valid for the mixed round; null if the replica is up to date.
+};
+
+/// One pass over the weights: mix one round's blocks, then publish another's.
+struct Pass {
+  std::optional<std::uint64_t> mix;
+  std::span<const MixInput> inputs;
+  std::optional<std::uint64_t> publish;
+};
+
+struct PassResult {
+  Payload diff;
+  /// The first tensor with a block that was not finite, and so published a zero diff.
+  std::optional<std::size_t> non_finite;
+};
+
+/// Holds a peer's published weights `p` and its replicas `r`, and does all arithmetic on them and
+/// on the caller's live weights `x`. For a 16-bit tensor, `x` means its float32 master.
+/// Spans of floats are in host memory, and laid out as flat copies. One thread calls at a time.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  /// The SIMD target or the device.
+  virtual std::string kernel() const = 0;
+
+  /// Follows the tensors to these views, which have the same layout.
+  virtual void bind(std::span<const TensorView> views) = 0;
+
+  /// For each mixed block:      r += decode(diff);  x += sum of weight * (r - p)
+  /// For each published block:  q = encode(x - p);  p += decode(q);  x = p
+  virtual PassResult run(const Pass& pass) = 0;
+
+  /// The first weight that holds NaN or Inf.
+  virtual std::optional<std::size_t> find_non_finite() = 0;
+  /// p = x, exactly as the caller sees it: masters forget their extra bits.
+  virtual void capture() = 0;
+  /// x = p.
+  virtual void roll_back() = 0;
+  /// x = p = every r = `weights`.
+  virtual void adopt(std::span<const float> weights) = 0;
+
+  /// Reads `x`, and leaves the padding of `out` alone.
+  virtual void read_live(std::span<float> out) = 0;
+  virtual void read_published(std::size_t offset, std::span<float> out) = 0;
+  virtual void read_replica(std::size_t replica, std::size_t offset, std::span<float> out) = 0;
+  virtual void write_replica(std::size_t replica, std::span<const float> weights) = 0;
+
+  /// Copy a tensor of any role, in its own type and in logical order.
+  virtual void read_tensor(std::size_t tensor, std::byte* out) = 0;
+  virtual void write_tensor(std::size_t tensor, const std::byte* values) = 0;
+};
+
+}  // namespace rumor

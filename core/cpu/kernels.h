@@ -1,0 +1,37 @@
+#pragma once
+
+#include <rumor/tensor.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+
+// The SIMD loops of a round. Each runs on the best target that this CPU has, and gives the same
+// bits on all of them.
+namespace rumor::cpu {
+
+/// The target in use, such as "AVX2".
+std::string simd_target();
+
+struct Pull {
+  const float* replica;
+  float weight;
+};
+
+/// x += the sum, in order, of weight * (replica - published).
+void mix(std::span<float> x, const float* published, std::span<const Pull> pulls);
+
+/// The same sum, but leaves `x` alone and writes diff = (x + sum) - published.
+/// Returns whether published + diff is finite everywhere.
+bool mix_and_diff(std::span<const float> x, const float* published, std::span<const Pull> pulls,
+                  float* diff);
+
+bool all_finite(std::span<const float> values);
+
+/// These move between 16-bit weights and their float32 master, by the rules of half.h.
+void widen(DType dtype, const std::uint16_t* weights, std::span<float> master);
+void absorb(DType dtype, const std::uint16_t* weights, std::span<float> master);
+void narrow(DType dtype, std::span<const float> master, std::uint16_t* weights);
+
+}  // namespace rumor::cpu

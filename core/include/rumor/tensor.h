@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace rumor {
+
+/// Weights are float32, float16 or bfloat16. Frozen tensors and buffers may have any type.
+enum class DType {
+  kFloat32,
+  kFloat16,
+  kBFloat16,
+  kFloat64,
+  kInt8,
+  kInt16,
+  kInt32,
+  kInt64,
+  kUInt8,
+  kBool,
+  kComplex64,
+  kComplex128,
+};
+
+/// What Rumor does with a tensor. `init: broadcast` copies all three kinds.
+enum class Role {
+  kWeight,  ///< Gossiped every round, and averaged by `average()`.
+  kFrozen,  ///< Never sent or changed after the start.
+  kBuffer,  ///< Never quantized. `average()` takes the mean, or the first peer's if not a float.
+};
+
+/// Memory that the caller owns and Rumor updates in place.
+struct TensorView {
+  std::string name;
+  void* data = nullptr;
+  std::vector<std::int64_t> shape;
+  std::vector<std::int64_t> strides;  ///< In elements. Empty means row-major with no gaps.
+  DType dtype = DType::kFloat32;
+  Role role = Role::kWeight;
+};
+
+/// A copy of a tensor, row-major, in host memory.
+struct Array {
+  std::string name;
+  std::vector<std::int64_t> shape;
+  DType dtype = DType::kFloat32;
+  std::vector<std::byte> bytes;
+};
+
+}  // namespace rumor

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <vector>
+
+#include "core/codec.h"
+
+// A segment is a run of encoded blocks: one bit a block (lowest bit first, padded with zeros to a
+// whole byte) that says whether it is present, then the present blocks. An absent block is all
+// zero.
+namespace rumor {
+
+struct Block {
+  std::size_t tensor;
+  std::size_t offset;  ///< In its tensor, in logical order.
+  std::size_t count;
+  std::size_t flat;  ///< In a flat copy.
+};
+
+/// The blocks of a tensor that has `count` values and starts at `flat`.
+std::vector<Block> cut_blocks(const Codec& codec, std::size_t tensor, std::size_t count,
+                              std::size_t flat);
+
+inline std::size_t presence_bytes(std::size_t blocks) { return (blocks + 7) / 8; }
+
+std::size_t max_segment_bytes(const BlockCodec& codec, std::span<const Block> blocks);
+
+[[nodiscard]] bool is_valid_segment(const BlockCodec& codec, std::span<const Block> blocks,
+                                    std::span<const std::byte> segment);
+
+/// Adds a valid segment to a flat copy.
+void add_segment(const BlockCodec& codec, std::span<const Block> blocks, const std::byte* segment,
+                 float* flat);
+
+class SegmentWriter {
+ public:
+  /// `out` must have room for `max_segment_bytes`.
+  SegmentWriter(const BlockCodec& codec, std::size_t blocks, std::byte* out);
+
+  /// Encodes the next block and returns its bytes, or null if it is absent.
+  const std::byte* add(std::span<const float> values);
+  /// Leaves the next block out.
+  void skip() { ++index_; }
+  std::size_t size() const { return size_; }
+
+ private:
+  const BlockCodec* codec_;
+  std::byte* out_;
+  std::size_t size_;
+  std::size_t index_ = 0;
+};
+
+class SegmentReader {
+ public:
+  /// The segment must be valid.
+  SegmentReader(const BlockCodec& codec, std::size_t blocks, const std::byte* segment)
+      : codec_(&codec), presence_(segment), next_(segment + presence_bytes(blocks)) {}
+
+  /// Adds the next block to `target`.
+  void add_to(std::span<float> target);
+
+ private:
+  const BlockCodec* codec_;
+  const std::byte* presence_;
+  const std::byte* next_;
+  std::size_t index_ = 0;
+};
+
+}  // namespace rumor

@@ -1,0 +1,191 @@
+#include "daemon/data/dataset.h"
+
+#include <rumor/error.h>
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <numeric>
+#include <utility>
+
+#include "core/text.h"
+
+namespace rumor::daemon {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct Naming {
+  Table (*read)(const fs::path&);
+  const char* train_inputs;
+  const char* train_labels;
+  const char* test_inputs;
+  const char* test_labels;
+};
+
+constexpr Naming kNamings[] = {
+    {read_idx, "train-images-idx3-ubyte", "train-labels-idx1-ubyte", "t10k-images-idx3-ubyte",
+     "t10k-labels-idx1-ubyte"},
+    {read_idx, "train-images.idx3-ubyte", "train-labels.idx1-ubyte", "t10k-images.idx3-ubyte",
+     "t10k-labels.idx1-ubyte"},
+    {read_npy, "train_x.npy", "train_y.npy", "test_x.npy", "test_y.npy"},
+    {read_npy, "x_train.npy", "y_train.npy", "x_test.npy", "y_test.npy"},
+    {read_npy, "train_images.npy", "train_labels.npy", "test_images.npy", "test_labels.npy"},
+};
+
+// The file of that name, plain or gzip. If there is neither, the plain name.
+fs::path locate(const fs::path& folder, const std::string& name) {
+  const fs::path zipped = folder / (name + ".gz");
+  return !fs::exists(folder / name) && fs::exists(zipped) ? zipped : folder / name;
+}
+
+Samples pair_up(Table inputs, const Table& labels, const fs::path& labels_file) {
+  const auto refuse = [&](const std::string& problem) {
+    throw InvalidArgument(cat(labels_file.string(), " ", problem));
+  };
+  Samples samples{std::move(inputs), {}};
+  std::visit(
+      [&](const auto& values) {
+        if (std::cmp_not_equal(values.size(), samples.inputs.shape[0])) {
+          refuse(cat("has ", values.size(), " labels for ", samples.inputs.shape[0],
+                     " samples. Give one class number a sample."));
+        }
+        for (const float label : values) {
+          if (label < 0 || label >= Dataset::kMaxClasses || label != std::floor(label)) {
+            refuse(cat("has the label ", label, " for sample ", samples.labels.size(),
+                       ". Labels are whole numbers from 0 to ", Dataset::kMaxClasses - 1, "."));
+          }
+          samples.labels.push_back(static_cast<std::int64_t>(label));
+        }
+      },
+      labels.values);
+  return samples;
+}
+
+Samples read_pair(const Naming& naming, const fs::path& inputs, const fs::path& labels) {
+  Table table = naming.read(inputs);
+  return pair_up(std::move(table), naming.read(labels), labels);
+}
+
+Samples read_records(const std::vector<fs::path>& files, std::size_t label_bytes) {
+  CifarRecords records = read_cifar(files, label_bytes);
+  return pair_up(std::move(records.images), records.labels, files[0]);
+}
+
+Dataset read_folder(const fs::path& folder) {
+  const auto at = [&](const std::string& name) { return locate(folder, name); };
+  for (const Naming& naming : kNamings) {
+    if (!fs::exists(at(naming.train_inputs))) continue;
+    return {read_pair(naming, at(naming.train_inputs), at(naming.train_labels)),
+            read_pair(naming, at(naming.test_inputs), at(naming.test_labels))};
+  }
+  std::vector<fs::path> batches;
+  for (int number = 1; number <= 5; ++number)
+    batches.push_back(at(cat("data_batch_", number, ".bin")));
+  while (!batches.empty() && !fs::exists(batches.back())) batches.pop_back();
+  if (!batches.empty()) return {read_records(batches, 1), read_records({at("test_batch.bin")}, 1)};
+  if (fs::exists(at("train.bin"))) {
+    return {read_records({at("train.bin")}, 2), read_records({at("test.bin")}, 2)};
+  }
+  throw InvalidArgument(cat(
+      folder.string(), " is not a folder with a data set. Expected in it: ",
+      "train-images-idx3-ubyte (IDX), data_batch_1.bin or train.bin (CIFAR), ", "or train_x.npy."));
+}
+
+template <typename T>
+void move_channels_first(std::vector<T>& values, std::size_t pixels, std::size_t channels) {
+  std::vector<T> image(pixels * channels);
+  for (std::size_t start = 0; start < values.size(); start += image.size()) {
+    std::copy_n(&values[start], image.size(), image.begin());
+    for (std::size_t i = 0; i < image.size(); ++i) {
+      values[start + i % channels * pixels + i / channels] = image[i];
+    }
+  }
+}
+
+// Brings samples to [features] or [channels, height, width], and returns that shape.
+std::vector<std::int64_t> arrange(Table& inputs, const fs::path& folder) {
+  std::vector<std::int64_t> shape(inputs.shape.begin() + 1, inputs.shape.end());
+  if (shape.size() > 3) {
+    throw InvalidArgument(cat(folder.string(), " has samples of shape [", join(shape),
+                              "]. A sample has at most 3 dimensions."));
+  }
+  if (shape.empty() || shape.size() == 2) shape.insert(shape.begin(), 1);
+  if (shape.size() == 3 && shape[0] > 4 && shape[2] <= 4) {
+    std::visit([&](auto& values) { move_channels_first(values, shape[0] * shape[1], shape[2]); },
+               inputs.values);
+    shape = {shape[2], shape[0], shape[1]};
+  }
+  return shape;
+}
+
+template <typename T>
+void measure_channels(const std::vector<T>& values, Dataset& data) {
+  const std::size_t channels = data.offset.size();
+  const std::size_t run = data.sample_size() / channels;
+  const auto count = static_cast<double>(data.train.labels.size() * run);
+  // Sums are taken around the channel's first value, so that a large offset costs no precision.
+  std::vector<double> sums(channels);
+  std::vector<double> squares(channels);
+  for (std::size_t start = 0; start < values.size(); start += run) {
+    const std::size_t channel = start / run % channels;
+    for (std::size_t i = start; i < start + run; ++i) {
+      const double value = static_cast<double>(values[i]) - values[channel * run];
+      sums[channel] += value;
+      squares[channel] += value * value;
+    }
+  }
+  for (std::size_t channel = 0; channel < channels; ++channel) {
+    const double mean = sums[channel] / count;
+    const double variance = squares[channel] / count - mean * mean;
+    data.offset[channel] = static_cast<float>(mean + values[channel * run]);
+    data.scale[channel] = variance > 1e-30 ? static_cast<float>(std::sqrt(variance)) : 1;
+  }
+}
+
+}  // namespace
+
+std::size_t Dataset::sample_size() const {
+  return std::accumulate(shape.begin(), shape.end(), std::size_t{1}, std::multiplies());
+}
+
+void Dataset::gather(const Samples& samples, std::span<const std::size_t> indices,
+                     float* out) const {
+  const std::size_t size = sample_size();
+  const std::size_t run = size / offset.size();
+  std::visit(
+      [&](const auto& values) {
+        for (const std::size_t index : indices) {
+          const auto* in = &values[index * size];
+          for (std::size_t channel = 0; channel < offset.size(); ++channel, in += run) {
+            out = std::transform(in, in + run, out,
+                                 [shift = offset[channel], unit = scale[channel]](float value) {
+                                   return (value - shift) / unit;
+                                 });
+          }
+        }
+      },
+      samples.inputs.values);
+}
+
+Dataset load_dataset(const DataSpec& spec) {
+  Dataset data = read_folder(spec.path);
+  data.shape = arrange(data.train.inputs, spec.path);
+  const auto test_shape = arrange(data.test.inputs, spec.path);
+  if (test_shape != data.shape) {
+    throw InvalidArgument(cat(spec.path.string(), " has training samples of shape [",
+                              join(data.shape), "] but test samples of [", join(test_shape), "]."));
+  }
+  const bool bytes = data.train.inputs.values.index() == 0;
+  data.classes =
+      1 + std::max(std::ranges::max(data.train.labels), std::ranges::max(data.test.labels));
+  data.offset.assign(data.shape[0], 0);
+  data.scale.assign(data.shape[0], bytes ? 255 : 1);
+  if (spec.normalise) {
+    std::visit([&](const auto& values) { measure_channels(values, data); },
+               data.train.inputs.values);
+  }
+  return data;
+}
+
+}  // namespace rumor::daemon

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "core/random.h"
+
+namespace rumor::daemon {
+
+using Shard = std::vector<std::size_t>;
+
+/// Deals out every sample to one peer, and at least one to each. All peers get the same answer.
+///
+/// With `dirichlet`, each class is divided in shares drawn from a symmetric Dirichlet distribution:
+/// the smaller the number, the fewer classes a peer sees. Without it, the split is even and random.
+std::vector<Shard> split_samples(std::span<const std::int64_t> labels, std::size_t peers,
+                                 std::optional<double> dirichlet, std::uint64_t seed);
+
+/// Walks through a shard for ever, in a new order on each pass.
+class BatchSampler {
+ public:
+  BatchSampler(Shard shard, Random random)
+      : shard_(std::move(shard)), next_(shard_.size()), random_(random) {}
+
+  std::vector<std::size_t> next(std::size_t count);
+
+ private:
+  Shard shard_;
+  std::size_t next_;
+  Random random_;
+};
+
+}  // namespace rumor::daemon

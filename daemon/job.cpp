@@ -1,0 +1,180 @@
+#include "daemon/job.h"
+
+#include <rumor/error.h>
+
+#include <climits>
+#include <cmath>
+#include <numbers>
+
+#include "algorithms/rules.h"
+#include "core/text.h"
+#include "topology/yaml.h"
+
+namespace rumor::daemon {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::int64_t kMaxSteps = 1'000'000'000;
+
+// Looks beside the job file first, then in the working directory.
+fs::path read_path(const Setting& setting, const fs::path& job_file) {
+  fs::path path = setting.text();
+  if (setting.scalar.starts_with("~/")) {
+    path = fs::path(environment_variable("HOME")) / setting.scalar.substr(2);
+  }
+  std::error_code ignored;
+  fs::path beside = job_file.parent_path() / path;
+  if (fs::exists(beside, ignored)) return beside;
+  if (fs::exists(path, ignored)) return path;
+  setting.refuse(cat(quote(path.string()), " does not exist",
+                     path.is_absolute() ? "." : ", beside the job file or in this directory."));
+}
+
+ModelSpec read_model(const Setting& setting, const fs::path& job_file) {
+  const Setting spec = setting.with_kind();
+  spec.allow_keys({"kind", "hidden", "file"});
+  ModelSpec model;
+  model.kind = spec.require("kind").keyword({"mlp", "lenet", "resnet20", "torchscript"});
+  model.place = spec.place;
+  if (model.kind == "torchscript") {
+    spec.allow_keys({"kind", "file"});
+    model.file = read_path(spec.require("file"), job_file);
+  } else if (model.kind != "mlp") {
+    spec.allow_keys({"kind"});
+  } else {
+    spec.allow_keys({"kind", "hidden"});
+    if (const Setting* hidden = spec.find("hidden")) {
+      model.hidden.clear();
+      for (const Setting& width : hidden->list()) model.hidden.push_back(width.integer(1, 1 << 20));
+    }
+  }
+  return model;
+}
+
+DataSpec read_data(const Setting& spec, const fs::path& job_file) {
+  spec.allow_keys({"path", "split", "normalise"});
+  DataSpec data;
+  if (const Setting* split = spec.find("split")) {
+    if (split->kind == Setting::Kind::kMap) {
+      split->allow_keys({"dirichlet"});
+      data.dirichlet = split->require("dirichlet").number(1e-3, 1e6);
+    } else if (lowercase(split->text()) != "iid") {
+      split->refuse(
+          cat("unknown split ", quote(split->scalar), ". Write iid or {dirichlet: 0.1}."));
+    }
+  }
+  if (const Setting* normalise = spec.find("normalise")) data.normalise = normalise->boolean();
+  data.path = read_path(spec.require("path"), job_file);
+  return data;
+}
+
+OptimizerSpec read_optimizer(const Setting& setting) {
+  const Setting spec = setting.with_kind();
+  OptimizerSpec optimizer;
+  if (const Setting* kind = spec.find("kind"))
+    optimizer.kind = kind->keyword({"sgd", "adam", "adamw"});
+  Setting::Words keys = {"kind", "lr", "weight_decay", "schedule", "warmup_steps"};
+  if (optimizer.kind == "sgd") {
+    keys.insert(keys.end(), {"momentum", "nesterov"});
+  } else {
+    keys.insert(keys.end(), {"betas", "eps"});
+    optimizer.lr = 1e-3;
+    if (optimizer.kind == "adamw") optimizer.weight_decay = 0.01;
+  }
+  spec.allow_keys(keys);
+
+  for (const Setting& it : spec.children) {
+    if (it.key == "lr") optimizer.lr = it.number(0, 1e6);
+    if (it.key == "weight_decay") optimizer.weight_decay = it.number(0, 1e3);
+    if (it.key == "schedule") optimizer.cosine = it.keyword({"constant", "cosine"}) == "cosine";
+    if (it.key == "warmup_steps") optimizer.warmup_steps = it.integer(0, kMaxSteps);
+    if (it.key == "momentum") optimizer.momentum = it.number(0, 1);
+    if (it.key == "nesterov") optimizer.nesterov = it.boolean();
+    if (it.key == "eps") optimizer.eps = it.number(0, 1);
+    if (it.key == "betas") {
+      if (it.list().size() != 2) it.refuse("betas must be two numbers, as in [0.9, 0.999].");
+      optimizer.beta1 = it.children[0].number(0, 0.999999);
+      optimizer.beta2 = it.children[1].number(0, 0.999999);
+    }
+  }
+  if (optimizer.nesterov && optimizer.momentum == 0)
+    spec.refuse("nesterov needs a momentum above 0.");
+  return optimizer;
+}
+
+Options read_gossip(const Setting& spec) {
+  spec.allow_keys({"algorithm", "codec", "interval", "overlap", "init", "failure_timeout",
+                   "start_timeout", "threads"});
+  Options options;
+  for (const Setting& it : spec.children) {
+    if (it.key == "algorithm") options.algorithm = it.text();
+    if (it.key == "codec") options.codec = it.text();
+    if (it.key == "interval")
+      options.interval = static_cast<int>(it.integer(1, Rules::kMaxInterval));
+    if (it.key == "overlap") options.overlap = it.boolean();
+    if (it.key == "init") options.init = it.text();
+    if (it.key == "failure_timeout") options.failure_timeout = it.number(0, 1e9);
+    if (it.key == "start_timeout") options.start_timeout = it.number(0, 1e9);
+    if (it.key == "threads") options.threads = static_cast<int>(it.integer(0, INT_MAX));
+    // Checking after each key gives a mistake its line.
+    try {
+      const Rules checked(options);
+    } catch (const InvalidArgument& error) {
+      it.refuse(error.what());
+    }
+  }
+  return options;
+}
+
+}  // namespace
+
+double OptimizerSpec::rate_at(std::int64_t step, std::int64_t steps) const {
+  if (step < warmup_steps) {
+    return lr * static_cast<double>(step + 1) / static_cast<double>(warmup_steps);
+  }
+  if (!cosine) return lr;
+  const double progress =
+      static_cast<double>(step - warmup_steps) / static_cast<double>(steps - warmup_steps);
+  return lr * (1 + std::cos(std::numbers::pi * progress)) / 2;
+}
+
+std::int64_t Job::total_steps(std::size_t samples, std::size_t peers) const {
+  if (!epochs) return steps;
+  const auto together = static_cast<double>(batch_size * peers);
+  return static_cast<std::int64_t>(std::ceil(*epochs * static_cast<double>(samples) / together));
+}
+
+Job read_job(const fs::path& file, const std::vector<std::string>& overrides) {
+  Setting root = read_yaml_file(file);
+  for (const std::string& assignment : overrides) {
+    apply_override(root, assignment);
+    // An override of the run's length replaces the file's, in either unit.
+    const std::string key = lowercase(trim(split(assignment, '=')[0]));
+    if (key != "steps" && key != "epochs") continue;
+    std::erase_if(root.children, [&](const Setting& it) {
+      return it.key == (key == "steps" ? "epochs" : "steps");
+    });
+  }
+  root.allow_keys({"model", "data", "optimizer", "batch_size", "steps", "epochs", "seed",
+                   "log_every", "gossip"});
+
+  Job job;
+  job.model = read_model(root.require("model"), file);
+  for (const Setting& it : root.children) {
+    if (it.key == "optimizer") job.optimizer = read_optimizer(it);
+    if (it.key == "batch_size") job.batch_size = it.integer(1, 1 << 20);
+    if (it.key == "steps") job.steps = it.integer(0, kMaxSteps);
+    if (it.key == "epochs") job.epochs = it.number(0, 1e6);
+    if (it.key == "seed") job.seed = it.integer(0, INT64_MAX);
+    if (it.key == "log_every") job.log_every = it.integer(1, kMaxSteps);
+    if (it.key == "gossip" && it.kind != Setting::Kind::kNothing) job.gossip = read_gossip(it);
+  }
+  const Setting* steps = root.find("steps");
+  if (steps != nullptr && job.epochs) steps->refuse("both steps and epochs are set. Keep one.");
+  if (steps == nullptr && !job.epochs) root.refuse("the job has no length. Set steps or epochs.");
+  job.data = read_data(root.require("data"), file);
+  return job;
+}
+
+}  // namespace rumor::daemon

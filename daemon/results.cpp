@@ -1,0 +1,134 @@
+#include "daemon/results.h"
+
+#include <rumor/error.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+#include <nlohmann/json.hpp>
+
+#include "core/text.h"
+#include "runtime/files.h"
+
+namespace rumor::daemon {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+std::string dump(const Json& json, int indent = -1) {
+  return json.dump(indent, ' ', false, Json::error_handler_t::replace);
+}
+
+}  // namespace
+
+RunLog::RunLog(const std::filesystem::path& folder, const std::string& peer)
+    : path_(folder / (peer + ".jsonl")), peer_(peer) {
+  make_folder(folder);
+  file_.open(path_, std::ios::app);
+  if (!file_)
+    throw InvalidArgument(cat("cannot write ", path_.string(), ": ", std::strerror(errno), "."));
+}
+
+void RunLog::start(const Job& job, std::int64_t steps, std::size_t samples,
+                   const std::vector<std::string>& neighbours, const Stats& stats) {
+  start_ = std::chrono::steady_clock::now();
+  const std::chrono::duration<double> now = std::chrono::system_clock::now().time_since_epoch();
+  write(dump({{"event", "start"},
+              {"format", kResultsFormat},
+              {"unix_time", now.count()},
+              {"peer", peer_},
+              {"neighbours", neighbours},
+              {"steps", steps},
+              {"samples", samples},
+              {"model", job.model.kind},
+              {"parameters", stats.parameters},
+              {"algorithm", job.gossip.algorithm},
+              {"codec", job.gossip.codec},
+              {"interval", job.gossip.interval},
+              {"kernel", stats.kernel}}));
+}
+
+void RunLog::step(double loss, double rate, const Stats& stats) {
+  write(dump({{"event", "step"},
+              {"seconds", seconds()},
+              {"step", stats.steps},
+              {"loss", loss},
+              {"lr", rate},
+              {"bytes_sent", stats.bytes_sent},
+              {"seconds_waiting", stats.seconds_waiting},
+              {"rollbacks", stats.rollbacks}}));
+}
+
+void RunLog::end(const Summary& summary, const Stats& stats) {
+  write(dump({{"event", "end"},
+              {"seconds", seconds()},
+              {"step", stats.steps},
+              {"test_accuracy", summary.test_accuracy},
+              {"test_loss", summary.test_loss},
+              {"bytes_sent", stats.bytes_sent}}));
+}
+
+void RunLog::error(const std::string& message) {
+  file_ << dump({{"event", "error"}, {"seconds", seconds()}, {"message", message}}) << '\n'
+        << std::flush;
+}
+
+double RunLog::seconds() const {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
+}
+
+void RunLog::write(const std::string& line) {
+  file_ << line << '\n' << std::flush;
+  if (!file_) throw Error(cat("cannot write ", path_.string(), ": ", std::strerror(errno), "."));
+}
+
+void write_summary(const std::filesystem::path& folder, const Summary& summary) {
+  Json peers = Json::array();
+  for (const PeerTotals& peer : summary.peers) {
+    peers.push_back({{"name", peer.name},
+                     {"steps", peer.steps},
+                     {"degree", peer.neighbours},
+                     {"bytes_sent", peer.bytes_sent},
+                     {"rollbacks", peer.rollbacks}});
+  }
+  const Json json = {{"format", kResultsFormat},       {"test_accuracy", summary.test_accuracy},
+                     {"test_loss", summary.test_loss}, {"parameters", summary.parameters},
+                     {"kernel", summary.kernel},       {"codec", summary.codec},
+                     {"seconds", summary.seconds},     {"peers", peers}};
+  replace_file(folder / "summary.json", dump(json, 2) + "\n");
+}
+
+// safetensors: the length of a JSON header, that header, then the tensors' bytes with no gaps.
+void write_model(const std::filesystem::path& folder, std::vector<SavedTensor> tensors,
+                 const Job& job, const Dataset& data) {
+  // With the widest types first, every tensor is aligned to its own.
+  std::ranges::stable_sort(tensors, std::greater(), [](const SavedTensor& tensor) {
+    std::size_t item = tensor.bytes.size();
+    for (const std::int64_t length : tensor.shape) item /= std::max<std::int64_t>(length, 1);
+    return item;
+  });
+  Json header = {{"__metadata__",
+                  {{"format", "pt"},
+                   {"rumor_format", cat(kResultsFormat)},
+                   {"model", job.model.kind},
+                   {"input_shape", dump(data.shape)},
+                   {"input_offset", dump(data.offset)},
+                   {"input_scale", dump(data.scale)}}}};
+  std::size_t offset = 0;
+  for (const SavedTensor& tensor : tensors) {
+    header[tensor.name] = {{"dtype", tensor.dtype},
+                           {"shape", tensor.shape},
+                           {"data_offsets", {offset, offset + tensor.bytes.size()}}};
+    offset += tensor.bytes.size();
+  }
+  std::string text = dump(header);
+  text.resize((text.size() + 7) / 8 * 8, ' ');
+  const std::uint64_t length = text.size();
+
+  std::vector<std::span<const std::byte>> pieces = {std::as_bytes(std::span(&length, 1)),
+                                                    std::as_bytes(std::span(text))};
+  for (const SavedTensor& tensor : tensors) pieces.push_back(tensor.bytes);
+  replace_file(folder / "model.safetensors", pieces);
+}
+
+}  // namespace rumor::daemon

@@ -1,0 +1,39 @@
+name: rumor
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  # Build
+  - cxx-compiler=2.0
+  - gxx=15
+  - cmake=4
+  - ninja=1.13
+  - ccache=4
+  # Engine
+  - libgrpc=1.83
+  - libprotobuf=7.35
+  - libboost-devel=1.91
+  - libhwy=1.4
+  - eigen=5.0
+  - openssl=3
+  - yaml-cpp=0.8
+  - cli11=2
+  - spdlog=1.17
+  - nlohmann_json=3.12
+  - xxhash=0.8
+  - zlib=1.3
+  # Training
+  - python=3.12
+  - pytorch-cpu=2.13
+  - libtorch=2.13
+  - numpy=2
+  # Tests and lint
+  - gtest=1.17
+  - gmock=1.17
+  - benchmark=1.9
+  - pytest=9
+  - safetensors=0.8
+  - clang-format=22.1
+  - clang-tools=22.1
+  - ruff=0.16
+  - mypy=1.20

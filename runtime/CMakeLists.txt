@@ -1,0 +1,24 @@
+rumor_library(runtime
+  command.cpp
+  discovery.cpp
+  engine.cpp
+  event_loop.cpp
+  files.cpp
+  framing.cpp
+  handshake.cpp
+  link.cpp
+  log.cpp
+  mesh.cpp
+  peer.cpp
+  session.cpp
+  sim_network.cpp
+  simulation.cpp
+  token.cpp
+  transport.cpp
+  wire.cpp)
+
+find_package(Boost CONFIG REQUIRED)
+rumor_use_headers(rumor_runtime Boost::headers)
+target_link_libraries(rumor_runtime
+  PUBLIC rumor::algorithms
+  PRIVATE rumor::proto gRPC::grpc++ OpenSSL::Crypto spdlog::spdlog Threads::Threads)

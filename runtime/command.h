@@ -1,0 +1,23 @@
+#pragma once
+
+#include <functional>
+#include <string_view>
+
+// What the commands rumor and rumord have in common. Libraries use none of it.
+namespace rumor {
+
+/// Exit statuses. A command that a signal stopped exits with 128 plus its number.
+inline constexpr int kExitFailed = 1;
+inline constexpr int kExitBadInput = 2;
+inline constexpr int kExitPeerFailure = 3;
+
+/// From now on SIGINT, SIGTERM and SIGHUP only set `stop_signal()`. If the process is still there
+/// 1.8 s after the first of them, it exits.
+void catch_stop_signals();
+/// The signal that has asked this process to stop, or 0.
+int stop_signal();
+
+/// Runs `body`. An exception becomes the line "PROGRAM: error: ..." and an exit status.
+int run_command(std::string_view program, const std::function<int()>& body);
+
+}  // namespace rumor

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "topology/address.h"
+
+namespace rumor {
+
+using Seconds = std::chrono::duration<double>;
+
+/// One thread that runs jobs in order. Any thread may add one.
+class EventLoop {
+ public:
+  using Job = std::function<void()>;
+
+  /// `on_error` gets, on the loop, the message of any exception that leaves a job.
+  explicit EventLoop(std::function<void(const std::string&)> on_error);
+  /// Runs the jobs that are due, drops the timer and joins the thread.
+  ~EventLoop();
+
+  void post(Job job);
+  /// Sets the loop's one timer. Call it on the loop.
+  void after(Seconds delay, Job job);
+  bool is_current() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+/// Throws InvalidArgument, with the system's reason, if this process cannot listen on `address`.
+/// gRPC keeps that reason to its log.
+void check_can_listen(const Address& address);
+
+}  // namespace rumor

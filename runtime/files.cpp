@@ -1,0 +1,55 @@
+#include "runtime/files.h"
+
+#include <fcntl.h>
+#include <rumor/error.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstring>
+
+#include "core/text.h"
+#include "runtime/token.h"
+
+namespace rumor {
+namespace {
+
+bool write_all(int file, std::span<const std::byte> bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written = write(file, bytes.data(), bytes.size());
+    if (written < 0 && errno != EINTR) return false;
+    if (written > 0) bytes = bytes.subspan(written);
+  }
+  return true;
+}
+
+}  // namespace
+
+void make_folder(const std::filesystem::path& folder) {
+  std::error_code error;
+  std::filesystem::create_directories(folder, error);
+  if (error) {
+    throw InvalidArgument(
+        cat("cannot make the folder ", folder.string(), ": ", error.message(), "."));
+  }
+}
+
+void replace_file(const std::filesystem::path& path,
+                  std::span<const std::span<const std::byte>> pieces, mode_t mode) {
+  const std::string draft = cat(path.string(), ".", random_secret().substr(0, 12), ".tmp");
+  const int file = open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+  bool ok = file >= 0;
+  for (const auto& piece : pieces) ok = ok && write_all(file, piece);
+  ok = ok && fsync(file) == 0 && rename(draft.c_str(), path.c_str()) == 0;
+  const int cause = errno;
+  if (file >= 0) close(file);
+  if (ok) return;
+  unlink(draft.c_str());
+  throw Error(cat("cannot write ", path.string(), ": ", std::strerror(cause), "."));
+}
+
+void replace_file(const std::filesystem::path& path, std::string_view text, mode_t mode) {
+  const std::span<const std::byte> piece = std::as_bytes(std::span(text));
+  replace_file(path, std::span(&piece, 1), mode);
+}
+
+}  // namespace rumor

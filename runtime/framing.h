@@ -1,0 +1,82 @@
+#pragma once
+
+#include <deque>
+#include <optional>
+#include <stdexcept>
+
+#include "core/bytes.h"
+#include "core/checksum.h"
+#include "proto/wire.pb.h"
+#include "runtime/transport.h"
+
+// Cuts messages of any size into checked frames, and joins them again.
+namespace rumor {
+
+inline constexpr std::size_t kFramePayloadBytes = BytesPool::kSlabBytes;
+
+/// A message as it travels.
+struct Packet {
+  wire::Header header;
+  Payload payload{};
+};
+
+/// What the other end sent is not the protocol. The text completes "it sent ...".
+class BadFrame : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+/// Bounds what a length from the wire may allocate.
+struct PayloadLimits {
+  std::size_t parts = 0;
+  std::size_t bytes = 0;
+};
+
+class FrameWriter {
+ public:
+  void push(Packet packet) { queue_.push_back(std::move(packet)); }
+  /// Forgets what is not yet sent, even halfway through a message.
+  void clear();
+  bool empty() const { return queue_.empty(); }
+
+  /// The next frame: its framing, then slices of the payload. Needs `!empty()`.
+  Payload next();
+
+ private:
+  std::deque<Packet> queue_;
+  bool begun_ = false;
+  std::size_t part_ = 0;
+  std::size_t offset_ = 0;
+  std::uint64_t sequence_ = 0;
+  RunningChecksum checksum_;
+};
+
+class FrameReader {
+ public:
+  /// Until this is called, no message may have a payload.
+  void allow(PayloadLimits limits) { limits_ = limits; }
+
+  /// Returns the message that this frame completes, if any. Throws BadFrame.
+  std::optional<Packet> read(Pieces frame);
+
+  /// The bytes read so far that were not payload.
+  std::uint64_t overhead() const { return overhead_; }
+
+ private:
+  class Cursor;
+
+  void begin(wire::Header header);
+  void fill(Cursor& cursor);
+
+  PayloadLimits limits_;
+  std::optional<Packet> partial_;
+  std::size_t missing_ = 0;
+  std::size_t part_ = 0;
+  std::size_t offset_ = 0;
+  std::uint64_t sequence_ = 0;
+  std::uint64_t overhead_ = 0;
+  BytesPool pool_;
+  RunningChecksum checksum_;
+};
+
+}  // namespace rumor

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <rumor/error.h>
+#include <rumor/options.h>
+#include <rumor/stats.h>
+#include <rumor/tensor.h>
+
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace rumor {
+
+class SimNetwork;
+
+/// All peers of a run in one thread, on a network in memory. It runs the same protocol and kernels
+/// as Peer, and gives the same bits. Each method is Peer's, on every peer or for the one of `rank`.
+class Simulation {
+ public:
+  /// Takes each peer's tensors. `graph` is written as in a topology file, with ranks for names:
+  /// "ring", "{kind: random, degree: 3}" or "{edges: [[0, 1], [1, 2]]}".
+  explicit Simulation(const std::vector<std::vector<TensorView>>& peers,
+                      const std::string& graph = "ring", const Options& options = {});
+  ~Simulation();
+  Simulation(const Simulation&) = delete;
+  Simulation& operator=(const Simulation&) = delete;
+
+  int size() const;
+  std::vector<int> neighbours(int rank) const;
+  /// Its byte counts are of payloads alone.
+  Stats stats(int rank) const;
+
+  void step();
+  void average();
+  void resync();
+  std::vector<Array> replica(int rank, int neighbour);
+
+ private:
+  std::unique_ptr<SimNetwork> network_;
+};
+
+}  // namespace rumor

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace rumor {
+
+/// One peer's totals since it started.
+struct Stats {
+  std::string kernel;            ///< The SIMD target or the device.
+  std::uint64_t parameters = 0;  ///< The values that are gossiped.
+  std::uint64_t steps = 0;       ///< Calls of `step()`.
+  std::uint64_t rounds = 0;      ///< Steps, and rounds run while waiting in a collective.
+  std::uint64_t rollbacks = 0;   ///< Times that NaN or Inf sent the weights back a round.
+  /// Payloads and Rumor's framing, on all links. HTTP/2 and TCP headers are not counted.
+  std::uint64_t bytes_sent = 0;
+  std::uint64_t bytes_received = 0;
+  double seconds_computing = 0;  ///< In Rumor's kernels.
+  double seconds_waiting = 0;    ///< For neighbours, after the start.
+};
+
+}  // namespace rumor

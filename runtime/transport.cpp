@@ -1,0 +1,230 @@
+#include "runtime/transport.h"
+
+#include <grpcpp/create_channel.h>
+#include <grpcpp/generic/async_generic_service.h>
+#include <grpcpp/generic/generic_stub.h>
+#include <grpcpp/security/credentials.h>
+#include <grpcpp/security/server_credentials.h>
+#include <grpcpp/server.h>
+#include <grpcpp/server_builder.h>
+#include <rumor/error.h>
+
+#include <utility>
+
+#include "core/invariant.h"
+#include "core/text.h"
+
+namespace rumor {
+namespace {
+
+constexpr const char* kMethod = "/rumor.wire.Gossip/Link";
+
+grpc::Slice share(const Bytes& bytes) {
+  return {bytes.data(), bytes.size(), [](void* owner) { delete static_cast<Bytes*>(owner); },
+          new Bytes(bytes)};
+}
+
+// What both ends of a call do alike. Reactions only post to the loop, so all state is the loop's.
+// The call keeps itself alive until gRPC is done with it.
+template <typename Reactor>
+class Call : public Stream, public Reactor, public std::enable_shared_from_this<Call<Reactor>> {
+ public:
+  explicit Call(EventLoop& loop) : loop_(loop) {}
+
+  void start(Events events) override {
+    self_ = this->shared_from_this();
+    events_ = std::move(events);
+    read();
+  }
+
+  void write(const Payload& frame) final {
+    RUMOR_ASSERT(loop_.is_current() && !writing_);
+    if (ending_) return;
+    std::vector<grpc::Slice> slices;
+    slices.reserve(frame.size());
+    for (const Bytes& piece : frame) slices.push_back(share(piece));
+    outgoing_ = grpc::ByteBuffer(slices.data(), slices.size());
+    writing_ = true;
+    this->StartWrite(&outgoing_);
+  }
+
+  void cancel() final {
+    RUMOR_ASSERT(loop_.is_current());
+    if (released_) return;
+    ending_ = true;
+    cancel_call();
+  }
+
+  void OnReadDone(bool ok) final {
+    loop_.post([this, ok] { on_read(ok); });
+  }
+
+  void OnWriteDone(bool ok) final {
+    loop_.post([this, ok] {
+      writing_ = false;
+      outgoing_.Clear();
+      // After a failed write, reads go on: the other end's last frames may say why.
+      if (ok && !ending_) events_.on_written();
+      release_if_idle();
+    });
+  }
+
+ protected:
+  virtual void cancel_call() = 0;
+  // Tells gRPC that no more operations will be started.
+  virtual void release() = 0;
+
+  void done(const std::string& cause) {
+    loop_.post([this, cause] {
+      const auto self = std::move(self_);
+      std::exchange(events_, {}).on_closed(cause);
+    });
+  }
+
+ private:
+  void read() {
+    reading_ = true;
+    this->StartRead(&incoming_);
+  }
+
+  void on_read(bool ok) {
+    std::vector<grpc::Slice> slices;
+    ok = ok && !ending_ && incoming_.Dump(&slices).ok();
+    incoming_.Clear();
+    if (!ok) {
+      reading_ = false;
+      ending_ = true;
+      if (writing_) cancel_call();
+      return release_if_idle();
+    }
+    read();
+    std::vector<std::span<const std::byte>> pieces;
+    pieces.reserve(slices.size());
+    for (const grpc::Slice& slice : slices) {
+      pieces.push_back(std::as_bytes(std::span(slice.begin(), slice.size())));
+    }
+    events_.on_frame(pieces);
+  }
+
+  void release_if_idle() {
+    if (!reading_ && !writing_ && !std::exchange(released_, true)) release();
+  }
+
+  EventLoop& loop_;
+  std::shared_ptr<Stream> self_;
+  Events events_;
+  grpc::ByteBuffer incoming_;
+  grpc::ByteBuffer outgoing_;
+  bool reading_ = false;
+  bool writing_ = false;
+  bool ending_ = false;
+  bool released_ = false;
+};
+
+class ServerCall final : public Call<grpc::ServerGenericBidiReactor> {
+ public:
+  ServerCall(EventLoop& loop, grpc::CallbackServerContext& context)
+      : Call(loop), context_(context) {}
+
+  void OnDone() override { done("the connection closed"); }
+
+ private:
+  void cancel_call() override { context_.TryCancel(); }
+  void release() override { Finish(grpc::Status::CANCELLED); }
+
+  grpc::CallbackServerContext& context_;
+};
+
+class ClientCall final : public Call<grpc::ClientBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>> {
+ public:
+  ClientCall(EventLoop& loop, const Address& address) : Call(loop), stub_(connect(address)) {}
+
+  void start(Events events) override {
+    stub_.PrepareBidiStreamingCall(&context_, kMethod, grpc::StubOptions(), this);
+    // Operations start on the loop, outside any reaction, and gRPC must wait for them.
+    AddHold();
+    Call::start(std::move(events));
+    StartCall();
+  }
+
+  void OnDone(const grpc::Status& status) override {
+    const bool explained = !status.ok() && status.error_code() != grpc::StatusCode::CANCELLED;
+    done(explained ? printable(status.error_message(), 300) : "the connection closed");
+  }
+
+ private:
+  // Each attempt has a channel of its own, so gRPC's reconnect backoff never delays one.
+  static std::shared_ptr<grpc::Channel> connect(const Address& address) {
+    grpc::ChannelArguments arguments;
+    arguments.SetMaxReceiveMessageSize(kMaxFrameBytes);
+    arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+    arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
+    arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+    arguments.SetInt(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
+    const char* scheme = "dns:///";
+    if (address.is_literal()) scheme = address.text().starts_with('[') ? "ipv6:" : "ipv4:";
+    return grpc::CreateCustomChannel(scheme + address.text(), grpc::InsecureChannelCredentials(),
+                                     arguments);
+  }
+
+  void cancel_call() override { context_.TryCancel(); }
+  void release() override { RemoveHold(); }
+
+  grpc::GenericStub stub_;
+  grpc::ClientContext context_;
+};
+
+class Service final : public grpc::CallbackGenericService {
+ public:
+  Service(EventLoop& loop, Listener::Accept accept) : loop_(loop), accept_(std::move(accept)) {}
+
+  grpc::ServerGenericBidiReactor* CreateReactor(
+      grpc::GenericCallbackServerContext* context) override {
+    if (context->method() != kMethod) return CallbackGenericService::CreateReactor(context);
+    const auto call = std::make_shared<ServerCall>(loop_, *context);
+    loop_.post([this, call] { accept_(call); });
+    return call.get();
+  }
+
+ private:
+  EventLoop& loop_;
+  Listener::Accept accept_;
+};
+
+}  // namespace
+
+std::shared_ptr<Stream> dial(EventLoop& loop, const Address& address) {
+  return std::make_shared<ClientCall>(
+      loop, address.host == "localhost" ? Address{"127.0.0.1", address.port} : address);
+}
+
+struct Listener::State {
+  State(EventLoop& loop, Accept accept) : service(loop, std::move(accept)) {}
+
+  Service service;
+  std::unique_ptr<grpc::Server> server;
+};
+
+Listener::Listener(EventLoop& loop, const Address& address, Accept accept)
+    : state_(std::make_unique<State>(loop, std::move(accept))) {
+  // A machine's own name often resolves to loopback there, where no other machine can reach it.
+  // gRPC takes 0.0.0.0 to mean IPv6 as well.
+  Address local = address;
+  if (!address.is_literal()) local.host = address.is_loopback() ? "127.0.0.1" : "0.0.0.0";
+  check_can_listen(local);
+
+  grpc::ServerBuilder builder;
+  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  builder.SetMaxReceiveMessageSize(kMaxFrameBytes);
+  builder.AddListeningPort(local.text(), grpc::InsecureServerCredentials());
+  builder.RegisterCallbackGenericService(&state_->service);
+  state_->server = builder.BuildAndStart();
+  if (!state_->server) throw InvalidArgument(cat("cannot listen on ", local.text(), "."));
+}
+
+// Given no time to say goodbye, gRPC cuts its connections, and the other end logs that.
+Listener::~Listener() {
+  state_->server->Shutdown(std::chrono::system_clock::now() + std::chrono::milliseconds(250));
+}
+
+}  // namespace rumor

@@ -1,0 +1,25 @@
+# Part of ./dev: the formatters, linters and type checker.
+
+sources() {
+  local file
+  git ls-files --cached --others --exclude-standard -- "$@" | while read -r file; do
+    [[ ! -f $file ]] || echo "$file"
+  done
+}
+
+lint() {
+  if [[ ${1:-} == --fix ]]; then
+    sources '*.h' '*.cpp' | xargs clang-format -i
+    ruff format --quiet
+    ruff check --quiet --fix
+    return
+  fi
+  sources '*.h' '*.cpp' | xargs clang-format --dry-run --Werror
+  ruff format --check
+  ruff check
+  mypy
+  build release rumor_proto
+  # Largest first, so that no core is left alone with a slow file at the end.
+  sources '*.cpp' | xargs ls -S | xargs -P "$(nproc)" -n 1 clang-tidy -p "$builds/release" --quiet
+  say "lint passed"
+}

@@ -1,0 +1,12 @@
+rumor_library(topology
+  address.cpp
+  generators.cpp
+  graph.cpp
+  setting.cpp
+  spectral_gap.cpp
+  topology.cpp
+  yaml.cpp)
+
+find_package(Eigen3 CONFIG REQUIRED)
+rumor_use_headers(rumor_topology Eigen3::Eigen)
+target_link_libraries(rumor_topology PUBLIC rumor::core PRIVATE yaml-cpp::yaml-cpp)

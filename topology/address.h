@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace rumor {
+
+struct Address {
+  std::string host;  ///< A name, or an IPv4 or IPv6 address without brackets.
+  std::uint16_t port = 0;
+
+  /// Reads `host:port` or `[ipv6]:port`. Throws InvalidArgument with a message that starts with the
+  /// quoted text, for the caller to put the place in front of.
+  static Address parse(std::string_view text);
+
+  std::string text() const;
+  /// Whether the host is `localhost` or a literal loopback address.
+  bool is_loopback() const;
+  bool is_literal() const;
+
+  auto operator<=>(const Address&) const = default;
+};
+
+}  // namespace rumor

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "topology/graph.h"
+
+// The built-in graphs. Each is connected, for any number of peers from 1.
+namespace rumor {
+
+Graph ring_graph(std::size_t size);
+Graph torus_graph(std::size_t rows, std::size_t cols);
+/// Links i with i + 2^k and i - 2^k.
+Graph exponential_graph(std::size_t size);
+Graph complete_graph(std::size_t size);
+
+/// Every peer has `degree` neighbours, but for one with one fewer if size * degree is odd.
+/// Needs 2 <= degree < size. A seed gives the same graph on every machine.
+Graph random_graph(std::size_t size, std::size_t degree, std::uint64_t seed);
+
+/// The rows of the squarest torus.
+std::size_t squarest_factor(std::size_t size);
+
+}  // namespace rumor

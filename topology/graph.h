@@ -1,0 +1,57 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <optional>
+#include <utility>
+#include <vector>
+
+namespace rumor {
+
+/// A peer's position in the topology, from 0.
+using Rank = std::size_t;
+using Edge = std::pair<Rank, Rank>;
+
+inline constexpr std::size_t kMaxPeers = 4096;
+
+/// A peer's place in the breadth-first tree from rank 0.
+struct TreeNode {
+  std::optional<Rank> parent;
+  std::vector<Rank> children;
+};
+
+/// An undirected graph.
+class Graph {
+ public:
+  /// Ignores loops and repeated edges.
+  Graph(std::size_t size, const std::vector<Edge>& edges);
+
+  std::size_t size() const { return neighbours_.size(); }
+  std::size_t degree(Rank rank) const { return neighbours_[rank].size(); }
+
+  /// In the fixed order of every sum: downward from `rank`, wrapping round. On a ring that is left,
+  /// then right.
+  const std::vector<Rank>& neighbours(Rank rank) const { return neighbours_[rank]; }
+
+  /// Sorted, with the lower rank first.
+  std::vector<Edge> edges() const;
+
+  const TreeNode& tree(Rank rank) const { return tree_[rank]; }
+  /// The peers that no path joins to rank 0.
+  std::vector<Rank> unreachable() const;
+
+ private:
+  std::vector<std::vector<Rank>> neighbours_;
+  std::vector<TreeNode> tree_;
+};
+
+/// The Metropolis-Hastings weight of an edge. Both ends get the same, so mixing keeps the mean.
+template <typename Real>
+Real mixing_weight(std::size_t degree, std::size_t other_degree) {
+  return Real{1} / static_cast<Real>(1 + std::max(degree, other_degree));
+}
+
+/// 1 minus the second largest eigenvalue magnitude of the mixing matrix; 1 for a single peer.
+double spectral_gap(const Graph& graph);
+
+}  // namespace rumor

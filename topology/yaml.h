@@ -1,0 +1,24 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+#include "topology/setting.h"
+
+// Reads the YAML that users type. Everything here throws InvalidArgument with the place.
+namespace rumor {
+
+inline constexpr std::size_t kMaxYamlBytes = std::size_t{1} << 20;
+inline constexpr std::size_t kMaxYamlDepth = 16;
+inline constexpr std::size_t kMaxYamlValues = 200'000;  ///< With aliases written out.
+
+Setting read_yaml_file(const std::filesystem::path& file);
+
+/// Reads the value of a flag or an argument, such as `{kind: torus, rows: 2}`.
+Setting parse_yaml_value(const std::string& text, const std::string& place);
+
+/// Applies an override such as `gossip.codec=minmax4`.
+void apply_override(Setting& root, std::string_view assignment);
+
+}  // namespace rumor
