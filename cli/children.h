@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "cli/descriptor.h"
+#include "runtime/descriptor.h"
 
 namespace rumor::cli {
 

@@ -1,14 +1,11 @@
 #include "cli/run_folder.h"
 
-#include <arpa/inet.h>
 #include <fcntl.h>
 #include <rumor/error.h>
 #include <sys/file.h>
-#include <sys/socket.h>
 
 #include <algorithm>
 #include <cerrno>
-#include <cstring>
 #include <ctime>
 #include <fstream>
 #include <iomanip>
@@ -62,7 +59,11 @@ RunFolder::RunFolder(const TopologyArguments& source, const std::string& out)
     std::cerr << "rumor: " << source.file
               << " names other machines. All its peers run on this one.\n";
   }
-  if (!local) reserve_ports();
+  if (!local) {
+    ports_.resize(topology_.names.size());
+    topology_.addresses.clear();
+    for (const PortReservation& port : ports_) topology_.addresses.push_back(port.address());
+  }
 
   if (!is_users_own(topology_file())) {
     replace_file(topology_file(), cat(kHeading, "\n", to_yaml(topology_)));
@@ -72,24 +73,6 @@ RunFolder::RunFolder(const TopologyArguments& source, const std::string& out)
   }
   if (token_.empty()) token_ = random_secret();
   replace_file(path_ / "token", token_ + "\n", 0600);
-}
-
-// A socket that is bound but does not listen keeps the system from giving its port away. With
-// SO_REUSEADDR on both sides, the peer can still listen there.
-void RunFolder::reserve_ports() {
-  topology_.addresses.clear();
-  while (topology_.addresses.size() < topology_.names.size()) {
-    const int port = ports_.emplace_back(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)).get();
-    sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
-    auto* generic = reinterpret_cast<sockaddr*>(&address);
-    socklen_t size = sizeof address;
-    const int on = 1;
-    if (port < 0 || setsockopt(port, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) != 0 ||
-        bind(port, generic, size) != 0 || getsockname(port, generic, &size) != 0) {
-      throw Error(cat("cannot find a free port: ", std::strerror(errno), "."));
-    }
-    topology_.addresses.push_back({"127.0.0.1", ntohs(address.sin_port)});
-  }
 }
 
 }  // namespace rumor::cli

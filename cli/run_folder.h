@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "cli/commands.h"
-#include "cli/descriptor.h"
+#include "runtime/ports.h"
 #include "topology/topology.h"
 
 namespace rumor::cli {
@@ -22,13 +22,11 @@ class RunFolder {
   const std::string& token() const { return token_; }
 
  private:
-  void reserve_ports();
-
   Topology topology_;
   std::filesystem::path path_;
   std::string token_;
   Descriptor lock_;
-  std::vector<Descriptor> ports_;
+  std::vector<PortReservation> ports_;
 };
 
 }  // namespace rumor::cli

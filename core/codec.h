@@ -50,8 +50,10 @@ class BlockCodec {
   virtual std::optional<std::size_t> measure(std::span<const std::byte> bytes,
                                              std::size_t count) const = 0;
 
-  /// Adds a well-formed block to `target`, and returns the bytes read.
-  virtual std::size_t decode_add(const std::byte* block, std::span<float> target) const = 0;
+  /// Adds a well-formed block to `target`, and returns the bytes read. The caller's next target
+  /// lies `ahead` values on, and the codec may prefetch it.
+  virtual std::size_t decode_add(const std::byte* block, std::span<float> target,
+                                 std::size_t ahead) const = 0;
 };
 
 /// A block codec, and the size of its blocks.

@@ -11,7 +11,10 @@ Schedule::Schedule(Layout layout, Codec codec, std::size_t interval)
   std::size_t index = 0;
   for (const std::size_t tensor : layout_.weights()) {
     const TensorInfo& info = layout_[tensor];
-    for (const Block& block : cut_blocks(codec_, tensor, info.count, info.flat)) {
+    for (Block& block : cut_blocks(codec_, tensor, info.count, info.flat)) {
+      // A long block would push what is fetched for the next one out of the cache.
+      block.ahead =
+          block.count <= 4 * Codec::kDefaultBlock ? block.count * interval : Codec::kDefaultBlock;
       std::vector<Segment>& phase = phases_[index++ % interval];
       const std::size_t bytes = codec_.blocks().max_bytes(block.count);
       if (phase.empty() || phase.back().max_bytes + bytes >= BytesPool::kSlabBytes) {

@@ -47,7 +47,7 @@ bool is_valid_segment(const BlockCodec& codec, std::span<const Block> blocks,
 void add_segment(const BlockCodec& codec, std::span<const Block> blocks, const std::byte* segment,
                  float* flat) {
   SegmentReader reader(codec, blocks.size(), segment);
-  for (const Block& block : blocks) reader.add_to({flat + block.flat, block.count});
+  for (const Block& block : blocks) reader.add_to({flat + block.flat, block.count}, block.ahead);
 }
 
 SegmentWriter::SegmentWriter(const BlockCodec& codec, std::size_t blocks, std::byte* out)
@@ -65,8 +65,8 @@ const std::byte* SegmentWriter::add(std::span<const float> values) {
   return block;
 }
 
-void SegmentReader::add_to(std::span<float> target) {
-  if (is_present(presence_, index_++)) next_ += codec_->decode_add(next_, target);
+void SegmentReader::add_to(std::span<float> target, std::size_t ahead) {
+  if (is_present(presence_, index_++)) next_ += codec_->decode_add(next_, target, ahead);
 }
 
 }  // namespace rumor

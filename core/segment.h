@@ -15,7 +15,8 @@ struct Block {
   std::size_t tensor;
   std::size_t offset;  ///< In its tensor, in logical order.
   std::size_t count;
-  std::size_t flat;  ///< In a flat copy.
+  std::size_t flat;       ///< In a flat copy.
+  std::size_t ahead = 0;  ///< How many values on the next block of its round starts; a hint.
 };
 
 /// The blocks of a tensor that has `count` values and starts at `flat`.
@@ -57,8 +58,8 @@ class SegmentReader {
   SegmentReader(const BlockCodec& codec, std::size_t blocks, const std::byte* segment)
       : codec_(&codec), presence_(segment), next_(segment + presence_bytes(blocks)) {}
 
-  /// Adds the next block to `target`.
-  void add_to(std::span<float> target);
+  /// Adds the next block to `target`. `ahead` is as for `BlockCodec::decode_add`.
+  void add_to(std::span<float> target, std::size_t ahead);
 
  private:
   const BlockCodec* codec_;

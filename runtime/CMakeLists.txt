@@ -10,6 +10,7 @@ rumor_library(runtime
   log.cpp
   mesh.cpp
   peer.cpp
+  ports.cpp
   session.cpp
   sim_network.cpp
   simulation.cpp

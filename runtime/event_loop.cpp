@@ -1,16 +1,11 @@
 #include "runtime/event_loop.h"
 
-#include <rumor/error.h>
-
 #include <boost/asio/executor_work_guard.hpp>
 #include <boost/asio/io_context.hpp>
-#include <boost/asio/ip/tcp.hpp>
 #include <boost/asio/post.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <thread>
 #include <utility>
-
-#include "core/text.h"
 
 namespace rumor {
 
@@ -54,26 +49,6 @@ void EventLoop::after(Seconds delay, Job job) {
 
 bool EventLoop::is_current() const {
   return state_->context.get_executor().running_in_this_thread();
-}
-
-void check_can_listen(const Address& address) {
-  asio::io_context context;
-  asio::ip::tcp::acceptor probe(context);
-  const asio::ip::tcp::endpoint endpoint(asio::ip::make_address(address.host), address.port);
-  try {
-    probe.open(endpoint.protocol());
-    probe.set_option(asio::socket_base::reuse_address(true));
-    probe.bind(endpoint);
-  } catch (const boost::system::system_error& error) {
-    std::string cause = error.code().message() + ".";
-    if (error.code() == asio::error::address_in_use) {
-      cause =
-          cat("port ", address.port, " is already in use. Stop what holds it, or pick another.");
-    } else if (error.code() == boost::system::errc::address_not_available) {
-      cause = "this machine has no such address.";
-    }
-    throw InvalidArgument(cat("cannot listen on ", address.text(), ": ", cause));
-  }
 }
 
 }  // namespace rumor

@@ -5,8 +5,6 @@
 #include <memory>
 #include <string>
 
-#include "topology/address.h"
-
 namespace rumor {
 
 using Seconds = std::chrono::duration<double>;
@@ -30,9 +28,5 @@ class EventLoop {
   struct State;
   std::unique_ptr<State> state_;
 };
-
-/// Throws InvalidArgument, with the system's reason, if this process cannot listen on `address`.
-/// gRPC keeps that reason to its log.
-void check_can_listen(const Address& address);
 
 }  // namespace rumor

@@ -13,6 +13,7 @@
 
 #include "core/invariant.h"
 #include "core/text.h"
+#include "runtime/ports.h"
 
 namespace rumor {
 namespace {

@@ -1,0 +1,33 @@
+find_package(GTest CONFIG REQUIRED)
+include(GoogleTest)
+
+function(rumor_tests name)
+  add_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE test_support GTest::gmock GTest::gtest_main)
+  if(NOT RUMOR_SANITIZE)
+    # Optimizing the tests' own code costs more time than it saves.
+    target_compile_options(${name} PRIVATE $<$<CONFIG:Release>:-O1>)
+  endif()
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 300)
+endfunction()
+
+add_library(test_support STATIC support/fleet.cpp support/local_run.cpp support/reference.cpp)
+target_link_libraries(test_support PUBLIC rumor::runtime hwy::hwy)
+
+rumor_tests(engine_tests
+  algorithms/collectives_test.cpp
+  algorithms/rounds_test.cpp
+  algorithms/violations_test.cpp
+  core/backend_test.cpp
+  core/codec_test.cpp
+  core/tensor_test.cpp
+  runtime/peer_test.cpp
+  runtime/wire_test.cpp
+  topology/file_test.cpp
+  topology/graph_test.cpp)
+target_link_libraries(engine_tests PRIVATE rumor::proto)
+
+if(RUMOR_TORCH)
+  rumor_tests(torch_tests daemon/job_test.cpp torch/gossip_test.cpp)
+  target_link_libraries(torch_tests PRIVATE rumor::torch rumord_files)
+endif()

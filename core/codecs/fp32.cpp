@@ -31,7 +31,8 @@ class Fp32 final : public BlockCodec {
     return non_finite == 0 ? std::optional(max_bytes(count)) : std::nullopt;
   }
 
-  std::size_t decode_add(const std::byte* block, std::span<float> target) const override {
+  std::size_t decode_add(const std::byte* block, std::span<float> target,
+                         std::size_t /*ahead*/) const override {
     for (std::size_t i = 0; i < target.size(); ++i) {
       target[i] += load<float>(block + i * sizeof(float));
     }

@@ -44,6 +44,7 @@ void find_range(const float* values, std::size_t count, float* least, float* mos
 
 void quantize8(MinMaxGrid grid, const float* values, std::size_t count, std::uint8_t* codes) {
   for_lanes(count, [=](auto d, std::size_t i) HWY_ATTR {
+    prefetch(codes, i + kChunk);
     const hn::RebindToSigned<decltype(d)> integers;
     const hn::Rebind<std::uint8_t, decltype(d)> bytes;
     const auto value = hn::Clamp(hn::LoadU(d, values + i), hn::Set(d, -MinMaxGrid::kLimit),
@@ -55,8 +56,11 @@ void quantize8(MinMaxGrid grid, const float* values, std::size_t count, std::uin
   });
 }
 
-void add8(MinMaxGrid grid, const std::uint8_t* codes, std::size_t count, float* target) {
+void add8(MinMaxGrid grid, const std::uint8_t* codes, std::size_t count, float* target,
+          std::size_t ahead) {
   for_lanes(count, [=](auto d, std::size_t i) HWY_ATTR {
+    prefetch(codes, i + kChunk);
+    prefetch(target, i + ahead);
     const hn::RebindToSigned<decltype(d)> integers;
     const hn::Rebind<std::uint8_t, decltype(d)> bytes;
     const auto code = hn::ConvertTo(d, hn::PromoteTo(integers, hn::LoadU(bytes, codes + i)));
@@ -77,7 +81,8 @@ void quantize4(MinMaxGrid grid, const float* values, std::size_t count, std::uin
   }
 }
 
-void add4(MinMaxGrid grid, const std::uint8_t* packed, std::size_t count, float* target) {
+void add4(MinMaxGrid grid, const std::uint8_t* packed, std::size_t count, float* target,
+          std::size_t ahead) {
   std::array<std::uint8_t, kChunk> codes;
   for (std::size_t done = 0; done < count; done += kChunk) {
     const std::size_t size = std::min(kChunk, count - done);
@@ -85,7 +90,7 @@ void add4(MinMaxGrid grid, const std::uint8_t* packed, std::size_t count, float*
       codes[2 * i] = packed[done / 2 + i] & 15;
       codes[2 * i + 1] = packed[done / 2 + i] >> 4;
     }
-    add8(grid, codes.data(), size, target + done);
+    add8(grid, codes.data(), size, target + done, ahead);
   }
 }
 
@@ -137,11 +142,12 @@ class MinMax final : public BlockCodec {
     return sound ? std::optional(max_bytes(count)) : std::nullopt;
   }
 
-  std::size_t decode_add(const std::byte* block, std::span<float> target) const override {
+  std::size_t decode_add(const std::byte* block, std::span<float> target,
+                         std::size_t ahead) const override {
     const auto add = bits_ == 8 ? HWY_DYNAMIC_DISPATCH(add8) : HWY_DYNAMIC_DISPATCH(add4);
     add({load<float>(block), load<float>(block + sizeof(float)), top_},
         reinterpret_cast<const std::uint8_t*>(block + MinMaxGrid::kHeaderBytes), target.size(),
-        target.data());
+        target.data(), ahead);
     return max_bytes(target.size());
   }
 

@@ -215,7 +215,7 @@ class CpuBackend final : public Backend {
                        Scratch& scratch) const {
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       const auto replica = part(replicas_[inputs[i].replica], block);
-      if (scratch.readers[i]) scratch.readers[i]->add_to(replica);
+      if (scratch.readers[i]) scratch.readers[i]->add_to(replica, block.ahead);
       scratch.pulls[i] = {replica.data(), inputs[i].weight};
     }
   }
@@ -226,7 +226,7 @@ class CpuBackend final : public Backend {
     for (const Block& block : segment.blocks) {
       update_replicas(block, inputs, scratch);
       const auto x = open_live(block, scratch);
-      cpu::mix(x, part(published_, block).data(), scratch.pulls);
+      cpu::mix(x, part(published_, block).data(), scratch.pulls, block.ahead);
       write_live(block, x, scratch);
     }
   }
@@ -241,11 +241,12 @@ class CpuBackend final : public Backend {
       update_replicas(block, inputs, scratch);
       const auto p = part(published_, block);
       const auto diff = at_least(scratch.diff, block.count);
-      if (!cpu::mix_and_diff(open_live(block, scratch), p.data(), scratch.pulls, diff.data())) {
+      if (!cpu::mix_and_diff(open_live(block, scratch), p.data(), scratch.pulls, diff.data(),
+                             block.ahead)) {
         non_finite.report(block.tensor);
         writer.skip();
       } else if (const std::byte* encoded = writer.add(diff)) {
-        codec.decode_add(encoded, p);
+        codec.decode_add(encoded, p, block.ahead);
       }
       write_live(block, p, scratch);
     }

@@ -34,16 +34,19 @@ HWY_INLINE bool is_finite(D d, hn::Vec<D> values) {
   return hn::AllTrue(d, hn::Le(hn::Abs(values), hn::Set(d, FLT_MAX)));
 }
 
-void mix_lanes(std::span<float> x, const float* published, Pulls pulls) {
+void mix_lanes(std::span<float> x, const float* published, Pulls pulls, std::size_t ahead) {
   for_lanes(x.size(), [=](auto d, std::size_t i) HWY_ATTR {
+    prefetch(x.data(), i + ahead);
+    prefetch(published, i + ahead);
     hn::StoreU(mixed(d, hn::LoadU(d, &x[i]), hn::LoadU(d, published + i), pulls, i), d, &x[i]);
   });
 }
 
-bool mix_and_diff_lanes(std::span<const float> x, const float* published, Pulls pulls,
-                        float* diff) {
+bool mix_and_diff_lanes(std::span<const float> x, const float* published, Pulls pulls, float* diff,
+                        std::size_t ahead) {
   bool finite = true;
   for_lanes(x.size(), [=, &finite](auto d, std::size_t i) HWY_ATTR {
+    prefetch(x.data(), i + ahead);
     const auto base = hn::LoadU(d, published + i);
     const auto change = hn::Sub(mixed(d, hn::LoadU(d, &x[i]), base, pulls, i), base);
     hn::StoreU(change, d, diff + i);
@@ -107,13 +110,14 @@ HWY_EXPORT(narrow_lanes);
 
 std::string cpu::simd_target() { return hwy::TargetName(HWY_DYNAMIC_DISPATCH(current_target)()); }
 
-void cpu::mix(std::span<float> x, const float* published, std::span<const Pull> pulls) {
-  HWY_DYNAMIC_DISPATCH(mix_lanes)(x, published, pulls);
+void cpu::mix(std::span<float> x, const float* published, std::span<const Pull> pulls,
+              std::size_t ahead) {
+  HWY_DYNAMIC_DISPATCH(mix_lanes)(x, published, pulls, ahead);
 }
 
 bool cpu::mix_and_diff(std::span<const float> x, const float* published,
-                       std::span<const Pull> pulls, float* diff) {
-  return HWY_DYNAMIC_DISPATCH(mix_and_diff_lanes)(x, published, pulls, diff);
+                       std::span<const Pull> pulls, float* diff, std::size_t ahead) {
+  return HWY_DYNAMIC_DISPATCH(mix_and_diff_lanes)(x, published, pulls, diff, ahead);
 }
 
 bool cpu::all_finite(std::span<const float> values) {

@@ -20,12 +20,14 @@ struct Pull {
 };
 
 /// x += the sum, in order, of weight * (replica - published).
-void mix(std::span<float> x, const float* published, std::span<const Pull> pulls);
+/// The caller's next block lies `ahead` values on.
+void mix(std::span<float> x, const float* published, std::span<const Pull> pulls,
+         std::size_t ahead);
 
 /// The same sum, but leaves `x` alone and writes diff = (x + sum) - published.
 /// Returns whether published + diff is finite everywhere.
 bool mix_and_diff(std::span<const float> x, const float* published, std::span<const Pull> pulls,
-                  float* diff);
+                  float* diff, std::size_t ahead);
 
 bool all_finite(std::span<const float> values);
 

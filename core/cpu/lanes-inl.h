@@ -9,11 +9,21 @@
 #include <hwy/highway.h>
 
 #include <cstddef>
+#include <cstdint>
 
 HWY_BEFORE_NAMESPACE();
 namespace rumor::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
+
+/// Asks for the cache line of `base[index]`, which need not exist. A round works on one block in
+/// several loops, and memory would sit idle in most of them if each did not fetch for the next
+/// block.
+template <typename T>
+HWY_INLINE void prefetch(const T* base, std::size_t index) {
+  const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(base) + index * sizeof(T);
+  __builtin_prefetch(reinterpret_cast<const void*>(address));  // NOLINT(performance-no-int-to-ptr)
+}
 
 /// Calls `body(tag, index)` over `count` floats: in whole vectors, then one lane at a time.
 template <typename Body>
