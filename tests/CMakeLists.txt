@@ -8,7 +8,9 @@ function(rumor_tests name)
     # Optimizing the tests' own code costs more time than it saves.
     target_compile_options(${name} PRIVATE $<$<CONFIG:Release>:-O1>)
   endif()
-  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 300)
+  # Protobuf's headers mark its containers for ASan, but its packaged library does not unmark them.
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
+    PROPERTIES TIMEOUT 300 ENVIRONMENT ASAN_OPTIONS=detect_container_overflow=0)
 endfunction()
 
 add_library(test_support STATIC support/fleet.cpp support/local_run.cpp support/reference.cpp)
@@ -30,4 +32,8 @@ target_link_libraries(engine_tests PRIVATE rumor::proto)
 if(RUMOR_TORCH)
   rumor_tests(torch_tests daemon/job_test.cpp torch/gossip_test.cpp)
   target_link_libraries(torch_tests PRIVATE rumor::torch rumord_files)
+
+  # Not built here: its test builds it against an installed Rumor. This gives clang-tidy its flags.
+  add_library(libtorch_example OBJECT EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/examples/libtorch/regression.cpp)
+  target_link_libraries(libtorch_example PRIVATE rumor::torch)
 endif()

@@ -1,0 +1,184 @@
+import contextlib
+import json
+import os
+import pty
+import signal
+import stat
+import sys
+
+import pytest
+
+from harness import (
+    ROOT,
+    children_of,
+    is_alive,
+    is_training,
+    launch,
+    refusal,
+    run,
+    wait_for,
+)
+
+
+@pytest.mark.parametrize("graph", ["ring", "torus", "random"])
+def test_the_demo_job_reaches_87_percent_on_a_byte_a_parameter(tmp_path, graph):
+    summary = launch("examples/fashion-mnist.yaml", tmp_path, "--graph", graph, peers=8)
+    assert summary["test_accuracy"] >= 87.0
+    assert summary["parameters"] == 203_530
+    assert [peer["steps"] for peer in summary["peers"]] == [700] * 8
+    for peer in summary["peers"]:
+        assert 1 < peer["bytes_sent"] / (203_530 * peer["degree"] * 700) <= 1.03
+
+
+@pytest.mark.parametrize("peers", [1, 3])
+def test_a_seed_gives_the_same_model_every_time(tmp_path, job, peers):
+    models = []
+    for name, seed in [("a", 1), ("b", 1), ("c", 2)]:
+        launch(job, tmp_path / name, peers=peers, seed=seed)
+        models.append((tmp_path / name / "model.safetensors").read_bytes())
+    assert models[0] == models[1] != models[2]
+
+
+def test_a_terminal_gets_a_live_table_and_a_summary(tmp_path, job, processes):
+    reader, writer = pty.openpty()
+    command = ["rumor", "launch", "-n", 2, "--out", tmp_path / "out", job]
+    launcher = processes.start(*command, stdout=writer, env={"TERM": "xterm"})
+    os.close(writer)
+    screen = b""
+    with open(reader, "rb", buffering=0) as terminal, contextlib.suppress(OSError):
+        while chunk := terminal.read(4096):
+            screen += chunk
+    assert launcher.wait() == 0
+    for text in ["\x1b[3A", "peer1  [####################] 30/30", "Test accuracy", "Saving"]:
+        assert text.encode() in screen
+
+
+def test_a_command_gets_its_name_token_and_share_of_cores(tmp_path):
+    script = 'echo "$RUMOR_PEER $OMP_NUM_THREADS $RUMOR_TOKEN $1"'
+    variables = {name: value for name, value in os.environ.items() if name != "OMP_NUM_THREADS"}
+    command = ["sh", "-c", script, "sh", "--out $HOME"]
+    result = run("rumor", "launch", "-n", 2, "--out", tmp_path, "--", *command, env=variables)
+    token = (tmp_path / "token").read_text().strip()
+    share = max(1, len(os.sched_getaffinity(0)) // 2)
+    lines = sorted(result.stdout.splitlines())
+    assert lines == [f"peer{rank} {share} {token} --out $HOME" for rank in range(2)]
+    assert stat.S_IMODE((tmp_path / "token").stat().st_mode) == 0o600
+
+
+def test_ctrl_c_stops_a_job_within_two_seconds(tmp_path, job, processes):
+    out = tmp_path / "out"
+    launcher = processes.start("rumor", "launch", "-n", 4, "--out", out, "--set", "epochs=1e6", job)
+    wait_for(lambda: is_training(out, "peer3"))
+    peers = children_of(launcher.pid)
+    launcher.send_signal(signal.SIGINT)
+    assert launcher.wait(2) == 130
+    assert len(peers) == 4
+    assert not any(map(is_alive, peers))
+
+
+def test_ctrl_c_ends_stubborn_peers_and_what_they_started(tmp_path, processes):
+    script = "trap '' INT TERM; sleep 600 & echo $$ $!; wait"
+    launcher = processes.start(
+        "rumor", "launch", "-n", 2, "--out", tmp_path, "--", "sh", "-c", script
+    )
+    pids = (launcher.stdout.readline() + launcher.stdout.readline()).split()
+    launcher.send_signal(signal.SIGINT)
+    assert launcher.wait(2) == 130
+    wait_for(lambda: not any(map(is_alive, pids)), 5)
+
+
+def test_peers_do_not_outlive_a_killed_launcher(tmp_path, processes):
+    launcher = processes.start("rumor", "launch", "-n", 3, "--out", tmp_path, "--", "sleep", 600)
+    wait_for(lambda: len(children_of(launcher.pid)) == 3)
+    peers = children_of(launcher.pid)
+    launcher.kill()
+    wait_for(lambda: not any(map(is_alive, peers)), 5)
+
+
+def test_a_failed_command_ends_the_others_and_gives_its_status(tmp_path):
+    script = "import os, time; os.environ['RUMOR_PEER'] == 'peer1' and exit(7); time.sleep(600)"
+    command = ["rumor", "launch", "-n", 3, "--out", tmp_path, "--", sys.executable, "-c", script]
+    result = run(*command, ok=False, timeout=60)
+    assert result.returncode == 7
+    assert result.stderr == 'rumor: error: peer "peer1" exited with status 7.\n'
+
+
+def test_a_killed_peer_is_named(tmp_path, job, processes):
+    out = tmp_path / "out"
+    launcher = processes.start("rumor", "launch", "-n", 3, "--out", out, "--set", "epochs=1e6", job)
+    wait_for(lambda: is_training(out, "peer2"))
+    os.kill(children_of(launcher.pid)[1], signal.SIGKILL)
+    assert '"peer1"' in launcher.communicate(timeout=10)[1]
+    assert launcher.returncode != 0
+
+
+def test_a_mistake_in_the_job_is_reported_once(tmp_path, job):
+    job.write_text(job.read_text() + "gossip: {codek: fp32}\n")
+    message = refusal("rumor", "launch", "-n", 4, "--out", tmp_path / "out", job)
+    assert message.endswith('job.yaml:6: unknown key "codek" in gossip. Did you mean "codec"?')
+
+
+def test_a_port_in_use_is_reported_once(tmp_path, job, processes):
+    taken = processes.port()
+    taken.listen()
+    port = taken.getsockname()[1]
+    topology = tmp_path / "t.yaml"
+    other = processes.port().getsockname()[1]
+    topology.write_text(
+        f"peers: [{{name: a, address: 127.0.0.1:{other}}}, {{name: b, address: 127.0.0.1:{port}}}]"
+    )
+    message = refusal("rumor", "launch", "--topology", topology, "--out", tmp_path / "out", job)
+    assert f"port {port} is already in use" in message
+
+
+def test_a_clusters_topology_runs_locally(tmp_path, job):
+    summary = launch(job, tmp_path / "out", "--topology", "examples/cluster.yaml", peers=4)
+    assert [peer["name"] for peer in summary["peers"]] == ["a", "b", "c", "d"]
+
+
+def test_a_users_file_is_not_overwritten(tmp_path):
+    (tmp_path / "topology.yaml").write_text("mine")
+    assert "would overwrite" in refusal("rumor", "launch", "-n", 1, "--out", tmp_path, "--", "true")
+    assert (tmp_path / "topology.yaml").read_text() == "mine"
+
+
+def test_two_launches_cannot_share_a_folder(tmp_path, processes):
+    command = ["rumor", "launch", "-n", 1, "--out", tmp_path, "--", "sleep", 600]
+    first = processes.start(*command)
+    wait_for(lambda: children_of(first.pid))
+    assert "another launch is running" in refusal(*command)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["-n", 2], "either a job file"),
+        (["--", "true"], "number of peers"),
+        (["-n", 2, "nothing.yaml"], "no job file"),
+        (["-n", 2, "--", "no-such-program"], 'cannot run "no-such-program"'),
+        (["-n", 2, "--graph", "rng", "--", "true"], 'Did you mean "ring"?'),
+    ],
+)
+def test_bad_arguments_are_named(tmp_path, arguments, cause):
+    assert cause in refusal("rumor", "launch", *arguments, cwd=tmp_path)
+
+
+def test_topology_prints_a_graph():
+    torus = json.loads(run("rumor", "topology", "--graph", "torus", "-n", 16, "--json").stdout)
+    assert (len(torus["peers"]), len(torus["edges"])) == (16, 32)
+    assert torus["spectral_gap"] == pytest.approx(0.4)
+    assert "a (node1:7400): d b" in run("rumor", "topology", ROOT / "examples/cluster.yaml").stdout
+
+
+@pytest.mark.parametrize(
+    ("tail", "cause"),
+    [
+        ("  - {name: a, address: n:9}", ':4: duplicate name "a"'),
+        ("graph: {edges: []}", ":4: the graph is disconnected"),
+        ("grahp: ring", ':4: unknown key "grahp"'),
+    ],
+)
+def test_topology_names_a_mistake_and_its_line(tmp_path, tail, cause):
+    path = tmp_path / "t.yaml"
+    path.write_text("peers:\n  - {name: a, address: n:1}\n  - {name: b, address: n:2}\n" + tail)
+    assert f"{path}{cause}" in refusal("rumor", "topology", path)

@@ -1,0 +1,110 @@
+"""Runs Rumor's commands as real processes."""
+
+import contextlib
+import gzip
+import json
+import os
+import socket
+import subprocess
+import time
+from pathlib import Path
+
+import numpy as np
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+def run(*command, ok=True, timeout=240, **options):
+    result = subprocess.run(
+        [str(word) for word in command], capture_output=True, text=True, timeout=timeout, **options
+    )
+    assert (result.returncode == 0) == ok, result.stdout + result.stderr
+    return result
+
+
+def launch(job, out, *flags, peers=2, **overrides):
+    """Runs a job, and returns its summary. In an override's name, __ stands for a dot."""
+    for key, value in overrides.items():
+        flags += ("--set", f"{key.replace('__', '.')}={value}")
+    result = run("rumor", "launch", "-n", peers, "--out", out, *flags, job, cwd=ROOT)
+    assert "error" not in result.stderr
+    return json.loads((Path(out) / "summary.json").read_text())
+
+
+def refusal(*command, **options):
+    """The one line that a command prints as it fails."""
+    lines = run(*command, ok=False, **options).stderr.splitlines()
+    assert len(lines) == 1, lines
+    return lines[0]
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.02)
+
+
+def is_training(folder, name):
+    log = folder / f"{name}.jsonl"
+    return log.exists() and '"event":"step"' in log.read_text()
+
+
+def is_alive(pid):
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        return Path(f"/proc/{pid}/stat").read_text().rsplit(")", 1)[1].split()[0] != "Z"
+    return False
+
+
+def children_of(pid):
+    return [int(word) for word in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
+
+
+class Processes(contextlib.ExitStack):
+    """Starts processes and holds ports, and ends them all on exit."""
+
+    def start(self, *command, env=None, **options):
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, **options}
+        variables = {**os.environ, "OMP_NUM_THREADS": "1", **(env or {})}
+        process = subprocess.Popen([str(word) for word in command], env=variables, **options)
+        self.enter_context(process)
+        self.callback(process.kill)
+        return process
+
+    def port(self):
+        """A socket that keeps a free port for a peer."""
+        holder = self.enter_context(socket.socket())
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        return holder
+
+    def topology(self, path, names):
+        ports = [self.port().getsockname()[1] for _ in names]
+        peers = [
+            {"name": name, "address": f"localhost:{port}"}
+            for name, port in zip(names, ports, strict=True)
+        ]
+        path.write_text(json.dumps({"graph": "ring", "peers": peers}))
+        return path
+
+
+def make_images(count, seed, side=14):
+    """Noisy images, each with a bright bar whose row gives its class."""
+    random = np.random.default_rng(seed)
+    labels = random.integers(0, 3, count).astype(np.uint8)
+    images = random.integers(0, 100, (count, side, side)).astype(np.uint8)
+    for image, label in zip(images, labels, strict=True):
+        image[1 + 4 * label : 3 + 5 * label] += 150
+    return images, labels
+
+
+def write_idx(folder, zipped=False):
+    folder.mkdir()
+    for part, count in [("train", 300), ("t10k", 90)]:
+        names = ["images-idx3", "labels-idx1"]
+        for name, array in zip(names, make_images(count, count), strict=True):
+            data = bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes()
+            data += array.tobytes()
+            path = folder / f"{part}-{name}-ubyte{'.gz' if zipped else ''}"
+            path.write_bytes(gzip.compress(data) if zipped else data)
+    return folder
