@@ -27,13 +27,21 @@ dependencies:
   - pytorch-cpu=2.13
   - libtorch=2.13
   - numpy=2
+  - nanobind=2
   # Tests and lint
   - gtest=1.17
   - gmock=1.17
   - benchmark=1.9
   - pytest=9
   - safetensors=0.8
+  - openmpi=5
   - clang-format=22.1
   - clang-tools=22.1
+  - clang-22=22.1  # The built-in headers that clang-tidy reads.
   - ruff=0.16
   - mypy=1.20
+  # PyPI's builds carry a gRPC and protobuf of their own, and must work beside ours.
+  - pip
+  - pip:
+      - grpcio~=1.76
+      - protobuf~=6.33

@@ -16,12 +16,8 @@ install_conda_environment() {
   say "installing the packages of environment.yml into $prefix (about 4 GB)"
   # A build tree remembers the libraries that it was configured with.
   rm -rf "$prefix" "$builds"/{release,debug,asan,tsan}
-  if [[ $tool == */micromamba ]]; then
-    "$tool" create --yes --quiet --prefix "$prefix" --file "$root/environment.yml"
-  else
-    CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true \
-      "$tool" env create --quiet --prefix "$prefix" --file "$root/environment.yml"
-  fi
+  CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true \
+    quietly "$tool" env create --prefix "$prefix" --file "$root/environment.yml"
   cp "$root/environment.yml" "$prefix/.installed"
 }
 

@@ -20,6 +20,7 @@ lint() {
   mypy
   build release rumor_proto
   # Largest first, so that no core is left alone with a slow file at the end.
-  sources '*.cpp' | xargs ls -S | xargs -P "$(nproc)" -n 1 clang-tidy -p "$builds/release" --quiet
+  sources '*.cpp' | xargs ls -S | xargs -P "$(nproc)" -n 1 \
+    clang-tidy -p "$builds/release" --quiet --extra-arg="-isystem$CMAKE_PREFIX_PATH/include"
   say "lint passed"
 }

@@ -42,6 +42,7 @@ Graph ring_graph(std::size_t size) { return torus_graph(1, size); }
 
 Graph torus_graph(std::size_t rows, std::size_t cols) {
   std::vector<Edge> edges;
+  edges.reserve(2 * rows * cols);
   for (Rank rank = 0; rank < rows * cols; ++rank) {
     edges.emplace_back(rank, rank - rank % cols + (rank + 1) % cols);
   }

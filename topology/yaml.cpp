@@ -134,10 +134,36 @@ class TreeBuilder final : public YAML::EventHandler {
   std::size_t values_ = 0;
 };
 
-Setting parse(const std::string& text, const std::string& source, bool has_lines) {
+// yaml-cpp does not take a lone CR for the end of a line. Text with a NUL is UTF-16, and stays.
+void mend_line_ends(std::string& text) {
+  if (text.find('\0') != std::string::npos) return;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    if (text[i] == '\r' && text[i + 1] != '\n') text[i] = '\n';
+  }
+}
+
+// The parser's messages say little about what pasting from a web page leaves behind.
+std::string find_pasted_trouble(const std::string& text) {
+  std::size_t number = 0;
+  for (const std::string_view line : split(text, '\n')) {
+    ++number;
+    const auto indent = line.substr(0, line.find_first_not_of(" \t"));
+    if (indent.find('\t') != std::string_view::npos && !trim(line).empty()) {
+      return cat(" Line ", number, " is indented with a tab: use spaces.");
+    }
+    if (line.find("\u00a0") != std::string_view::npos) {
+      return cat(" Line ", number, " has a no-break space: use a plain one.");
+    }
+    if (line.starts_with("```")) return cat(" Line ", number, " is a Markdown fence: remove it.");
+  }
+  return "";
+}
+
+Setting parse(std::string text, const std::string& source, bool has_lines) {
   if (text.size() > kMaxYamlBytes) {
     throw InvalidArgument(cat(source, ": larger than the limit of ", kMaxYamlBytes, " bytes."));
   }
+  mend_line_ends(text);
   TreeBuilder builder(source, has_lines);
   std::istringstream stream(text);
   try {
@@ -145,8 +171,8 @@ Setting parse(const std::string& text, const std::string& source, bool has_lines
     while (parser.HandleNextDocument(builder)) {
     }
   } catch (const YAML::Exception& error) {
-    throw InvalidArgument(
-        cat(builder.place(error.mark), ": not valid YAML: ", printable(error.msg, 200), "."));
+    throw InvalidArgument(cat(builder.place(error.mark), ": not valid YAML: ",
+                              printable(error.msg, 200), ".", find_pasted_trouble(text)));
   }
   return builder.take();
 }
@@ -161,7 +187,7 @@ Setting read_yaml_file(const std::filesystem::path& file) {
     throw InvalidArgument(cat("cannot read ", file.string(), ": ", std::strerror(errno), "."));
   }
   text.resize(stream.gcount());
-  return parse(text, file.string(), true);
+  return parse(std::move(text), file.string(), true);
 }
 
 Setting parse_yaml_value(const std::string& text, const std::string& place) {

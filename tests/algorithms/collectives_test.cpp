@@ -177,9 +177,9 @@ TEST(Collectives, AverageTreatsEachKindOfTensorByItsRule) {
     std::array<double, 3> statistics;
     std::int64_t count;
   };
-  std::vector<Model> models = {{1, 1, {0.1, NAN, -INFINITY}, 5},
-                               {2, 2, {0.2, 4, -INFINITY}, 6},
-                               {6, 3, {0.6, 8, -INFINITY}, 7}};
+  std::vector<Model> models = {{1, 1, {0.1, NAN, -HUGE_VAL}, 5},
+                               {2, 2, {0.2, 4, -HUGE_VAL}, 6},
+                               {6, 3, {0.6, 8, -HUGE_VAL}, 7}};
   std::vector<std::vector<TensorView>> views;
   views.reserve(models.size());
   for (Model& it : models) {
@@ -191,7 +191,7 @@ TEST(Collectives, AverageTreatsEachKindOfTensorByItsRule) {
   Simulation(views, "ring", {.init = "keep"}).average();
   EXPECT_EQ(models[2].weight, 3);
   EXPECT_EQ(models[2].frozen, 3);
-  EXPECT_THAT(models[0].statistics, ElementsAre(DoubleNear(0.3, 1e-15), 6, -INFINITY));
+  EXPECT_THAT(models[0].statistics, ElementsAre(DoubleNear(0.3, 1e-15), 6, -HUGE_VAL));
   EXPECT_EQ(models[2].count, 5);
 }
 

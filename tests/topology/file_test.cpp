@@ -40,7 +40,7 @@ TEST_F(TopologyFile, ReadsPeersAndEdgesAndWritesThemBack) {
 
 TEST_F(TopologyFile, ReadsWhatWindowsEditorsSave) {
   const Topology topology =
-      read("\xEF\xBB\xBFGraph: Ring  \r\n\r\n# note\r\nPeers:\r\n- Name: A\r\n  Address: N1:1\r\n");
+      read("\xEF\xBB\xBFGraph: Ring  \r\n\r\n# note\rPeers:\r\n- Name: A\r\n  Address: N1:1\r\n");
   EXPECT_THAT(topology.names, ElementsAre("A"));
   EXPECT_EQ(topology.addresses[0].text(), "n1:1");
 }
@@ -69,6 +69,9 @@ TEST_F(TopologyFile, EachMistakeHasItsLineAndCause) {
       {"  - {name: ../d, address: n:1}", R"(t.yaml:5: name "../d" must be)"},
       {"  - {name: \"\\e[2J\", address: n:1}", R"(name "\x1b[2J")"},
       {"graph: [ring", "not valid YAML"},
+      {"graph:\n\tkind: ring", "Line 6 is indented with a tab"},
+      {"graph:\u00a0ring\nrun: a", "Line 5 has a no-break space"},
+      {"```", "Line 5 is a Markdown fence"},
       {"---\ngraph: ring", "t.yaml:6: a second document"},
   };
   for (const auto& [tail, expected] : cases)

@@ -71,8 +71,8 @@ TEST(Graph, SpectralGapMatchesClosedForms) {
   EXPECT_NEAR(spectral_gap(complete_graph(6)), 1, 1e-12);
   EXPECT_NEAR(spectral_gap(ring_graph(2)), 1, 1e-12);
   // On K(3,3) the most negative eigenvalue, -1/2, is the one that counts.
-  std::vector<Edge> edges;
-  for (Rank i = 0; i < 9; ++i) edges.emplace_back(i / 3, 3 + i % 3);
+  std::vector<Edge> edges(9);
+  for (Rank i = 0; i < 9; ++i) edges[i] = {i / 3, 3 + i % 3};
   EXPECT_NEAR(spectral_gap(Graph(6, edges)), 0.5, 1e-12);
 }
 
