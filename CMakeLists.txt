@@ -3,12 +3,16 @@ project(rumor VERSION 0.1.0 DESCRIPTION "Decentralized gossip training" LANGUAGE
 
 option(RUMOR_TORCH "Build rumor::Gossip and rumord, which need libtorch" ON)
 option(RUMOR_CLI "Build the rumor command" ON)
+option(RUMOR_PYTHON "Build the Python package" OFF)
 option(RUMOR_TESTS "Build the tests and benchmarks" OFF)
 set(RUMOR_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize")
+
+set(RUMOR_TORCH_WHEEL "" CACHE PATH "Take libtorch from this folder of PyPI's torch")
 
 include(GNUInstallDirs)
 include(cmake/Compiler.cmake)
 include(cmake/Targets.cmake)
+include(cmake/Prerequisites.cmake)
 include(cmake/LinkedPackages.cmake)
 
 # What users run, without the tests.
@@ -21,6 +25,9 @@ add_subdirectory(proto)
 add_subdirectory(runtime)
 if(RUMOR_CLI)
   add_subdirectory(cli)
+endif()
+if(RUMOR_PYTHON)
+  add_subdirectory(bindings/python)
 endif()
 if(RUMOR_TORCH)
   add_subdirectory(bindings/torch)

@@ -16,6 +16,13 @@ if(NOT TARGET yaml-cpp::yaml-cpp)
 endif()
 find_package(gRPC CONFIG REQUIRED)
 
-if(RUMOR_TORCH)
+if(RUMOR_TORCH AND RUMOR_TORCH_WHEEL AND NOT TARGET torch)
+  # The wheel's own package file demands a CUDA toolkit, even for work on the CPU.
+  add_library(torch INTERFACE IMPORTED)
+  target_include_directories(torch INTERFACE
+    ${RUMOR_TORCH_WHEEL}/include ${RUMOR_TORCH_WHEEL}/include/torch/csrc/api/include)
+  target_link_libraries(torch INTERFACE
+    ${RUMOR_TORCH_WHEEL}/lib/libtorch_cpu.so ${RUMOR_TORCH_WHEEL}/lib/libc10.so)
+elseif(RUMOR_TORCH AND NOT TARGET torch)
   find_package(Torch CONFIG REQUIRED)
 endif()

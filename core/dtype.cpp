@@ -1,5 +1,7 @@
 #include "core/dtype.h"
 
+#include <rumor/error.h>
+
 #include <array>
 
 #include "core/bytes.h"
@@ -45,6 +47,13 @@ void write_float(DType dtype, double value, std::byte* to) {
 
 std::string_view name_of(DType dtype) { return kTraits.at(static_cast<std::size_t>(dtype)).name; }
 std::size_t size_of(DType dtype) { return kTraits.at(static_cast<std::size_t>(dtype)).size; }
+
+DType opaque_dtype(std::size_t size) {
+  for (const DType dtype : {DType::kUInt8, DType::kInt16, DType::kInt32, DType::kInt64}) {
+    if (size_of(dtype) == size) return dtype;
+  }
+  throw InvalidArgument("a tensor's values must take 1, 2, 4 or 8 bytes each.");
+}
 
 void to_doubles(DType dtype, const std::byte* from, std::span<double> to) {
   RUMOR_ASSERT(is_float(dtype));

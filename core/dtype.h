@@ -10,6 +10,10 @@ namespace rumor {
 std::string_view name_of(DType dtype);
 std::size_t size_of(DType dtype);
 
+/// Stands in for a type that Rumor does not know. Such values are only ever copied, so their size
+/// is all that matters.
+DType opaque_dtype(std::size_t size);
+
 inline bool is_half(DType dtype) { return dtype == DType::kFloat16 || dtype == DType::kBFloat16; }
 inline bool is_float(DType dtype) {
   return is_half(dtype) || dtype == DType::kFloat32 || dtype == DType::kFloat64;

@@ -104,7 +104,7 @@ OptimizerSpec read_optimizer(const Setting& setting) {
 }
 
 Options read_gossip(const Setting& spec) {
-  spec.allow_keys({"algorithm", "codec", "interval", "overlap", "init", "failure_timeout",
+  spec.allow_keys({"algorithm", "codec", "interval", "overlap", "init", "failure_timeout", "graph",
                    "start_timeout", "threads"});
   Options options;
   for (const Setting& it : spec.children) {
@@ -115,6 +115,7 @@ Options read_gossip(const Setting& spec) {
     if (it.key == "overlap") options.overlap = it.boolean();
     if (it.key == "init") options.init = it.text();
     if (it.key == "failure_timeout") options.failure_timeout = it.number(0, 1e9);
+    if (it.key == "graph") options.graph = to_yaml_value(it);
     if (it.key == "start_timeout") options.start_timeout = it.number(0, 1e9);
     if (it.key == "threads") options.threads = static_cast<int>(it.integer(0, INT_MAX));
     // Checking after each key gives a mistake its line.

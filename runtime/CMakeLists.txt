@@ -6,11 +6,13 @@ rumor_library(runtime
   files.cpp
   framing.cpp
   handshake.cpp
+  launchers.cpp
   link.cpp
   log.cpp
   mesh.cpp
   peer.cpp
   ports.cpp
+  rendezvous.cpp
   session.cpp
   sim_network.cpp
   simulation.cpp

@@ -3,7 +3,6 @@
 #include <utility>
 
 #include "core/text.h"
-#include "runtime/wire.h"
 
 namespace rumor {
 namespace {
@@ -40,10 +39,10 @@ Link::Link(std::shared_ptr<Stream> stream, std::optional<std::string> dialed,
   for (Packet& packet : handshake_.take_outgoing()) push(std::move(packet));
 }
 
-void Link::send(const Message& message) {
+void Link::send(Packet packet) {
   if (ended_) return;
   carried_messages_ = true;
-  push(to_packet(message));
+  push(std::move(packet));
 }
 
 void Link::abort(const std::string& reason) {
@@ -103,6 +102,7 @@ void Link::on_packet(Packet packet) {
   if (ended_ || header.has_heartbeat()) return;
   if (!handshake_.done()) {
     handshake_.receive(packet);
+    if (!dialed_ && owner_.is_too_early(*this)) return cancel();
     for (Packet& reply : handshake_.take_outgoing()) push(std::move(reply));
     if (handshake_.authenticated()) reader_.allow(Identity::kTermsLimits);
     if (!handshake_.done()) return;
@@ -110,7 +110,7 @@ void Link::on_packet(Packet packet) {
     return owner_.on_open(*this);
   }
   const bool last = header.has_leave();
-  owner_.on_message(*this, to_message(std::move(packet)));
+  owner_.on_packet(*this, std::move(packet));
   if (last) {
     end({LinkEnd::Kind::kLeft});
     cancel();

@@ -5,7 +5,6 @@
 #include <optional>
 #include <string>
 
-#include "algorithms/messages.h"
 #include "runtime/framing.h"
 #include "runtime/handshake.h"
 #include "runtime/transport.h"
@@ -41,8 +40,11 @@ class Link {
   class Owner {
    public:
     virtual ~Owner() = default;
+    /// Whether to drop a caller of this name without a word, so that it dials again.
+    virtual bool is_too_early(const Link& link) = 0;
     virtual void on_open(Link& link) = 0;
-    virtual void on_message(Link& link, Message message) = 0;
+    /// May throw BadFrame.
+    virtual void on_packet(Link& link, Packet packet) = 0;
     /// At most once, and not after `abort` or `cancel`.
     virtual void on_end(Link& link, const LinkEnd& end) = 0;
     /// The link may now be destroyed, and not before.
@@ -57,7 +59,7 @@ class Link {
   /// The name that was dialed, or that the other end gave.
   const std::string& remote() const { return dialed_ ? expected_ : handshake_.remote(); }
 
-  void send(const Message& message);
+  void send(Packet packet);
   /// Drops what is queued, and sends the reason instead.
   void abort(const std::string& reason);
   void cancel();

@@ -32,8 +32,10 @@ Mesh::Mesh(const Placement& placement, LinkSettings settings, Seconds start_time
   for (const Rank rank : placement.topology.graph.neighbours(placement.rank)) {
     neighbours_.push_back({rank});
   }
-  listener_.emplace(loop_, placement.topology.addresses[placement.rank],
-                    [this](const std::shared_ptr<Stream>& stream) { accept(stream); });
+  if (placement.listen) {
+    listener_.emplace(loop_, *placement.listen,
+                      [this](const std::shared_ptr<Stream>& stream) { accept(stream); });
+  }
   loop_.post([this] { tick(); });
 }
 
@@ -50,13 +52,13 @@ Mesh::~Mesh() {
   listener_.reset();
 }
 
-void Mesh::send(Outbox outbox) {
-  if (outbox.empty()) return;
-  loop_.post([this, outbox = std::move(outbox)] {
-    for (const Envelope& envelope : outbox) {
-      leaving_ = leaving_ || std::holds_alternative<Leave>(envelope.message);
-      const auto neighbour = std::ranges::find(neighbours_, envelope.to, &Neighbour::rank);
-      if (neighbour->state == Neighbour::State::kLinked) neighbour->link->send(envelope.message);
+void Mesh::send(std::vector<std::pair<Rank, Packet>> packets) {
+  if (packets.empty()) return;
+  loop_.post([this, packets = std::move(packets)]() mutable {
+    for (auto& [to, packet] : packets) {
+      leaving_ = leaving_ || packet.header.has_leave();
+      const auto neighbour = std::ranges::find(neighbours_, to, &Neighbour::rank);
+      if (neighbour->state == Neighbour::State::kLinked) neighbour->link->send(std::move(packet));
     }
   });
 }
@@ -65,9 +67,22 @@ void Mesh::abort(const std::string& reason) {
   loop_.post([this, reason] { spread_abort(reason); });
 }
 
-bool Mesh::wait_until_parted(Seconds timeout) {
-  std::unique_lock lock(mutex_);
-  return changed_.wait_for(lock, timeout, [this] { return parted_; });
+void Mesh::wait_until_parted(std::optional<Seconds> patience,
+                             const std::function<bool()>& interrupted) {
+  for (Seconds waited{0}; !patience || waited < *patience; waited += kPollInterval) {
+    if (std::unique_lock lock(mutex_);
+        changed_.wait_for(lock, kPollInterval, [this] { return parted_; })) {
+      return;
+    }
+    if (interrupted && interrupted()) return;
+  }
+}
+
+// A program may close its peer and start another at the same address. A neighbour that is quicker
+// at that must wait for our next peer, and not be refused by this one.
+bool Mesh::is_too_early(const Link& link) {
+  const Neighbour* neighbour = find(link);
+  return leaving_ || (neighbour != nullptr && neighbour->state == Neighbour::State::kEnded);
 }
 
 void Mesh::on_open(Link& link) {
@@ -88,8 +103,8 @@ void Mesh::on_open(Link& link) {
   }
 }
 
-void Mesh::on_message(Link& link, Message message) {
-  if (!leaving_) events_.on_message(find(link)->rank, std::move(message));
+void Mesh::on_packet(Link& link, Packet packet) {
+  if (!leaving_) events_.on_packet(find(link)->rank, std::move(packet));
 }
 
 void Mesh::on_end(Link& link, const LinkEnd& end) {
@@ -221,8 +236,11 @@ bool Mesh::is_connected() const {
 }
 
 std::string Mesh::who(const Neighbour& neighbour) const {
-  return cat("peer ", quote(placement_.topology.names[neighbour.rank]), " (",
-             placement_.topology.addresses[neighbour.rank].text(), ")");
+  const Topology& topology = placement_.topology;
+  const std::string name = cat("peer ", quote(topology.names[neighbour.rank]));
+  // At a rendezvous, only the first peer's address is known.
+  if (neighbour.rank >= topology.addresses.size()) return name;
+  return cat(name, " (", topology.addresses[neighbour.rank].text(), ")");
 }
 
 }  // namespace rumor

@@ -14,14 +14,21 @@
 
 namespace rumor {
 
+/// How often a wait asks whether it is interrupted.
+inline constexpr Seconds kPollInterval{0.05};
+/// How long a peer that has failed stays, so that its neighbours learn why. At the start, some may
+/// not have connected yet.
+inline constexpr Seconds kLinger{0.4};
+inline constexpr Seconds kLingerAtStart{2};
+
 /// A peer's links to its neighbours, on an event loop of their own: dials and accepts them, watches
 /// them, and passes on the news of a failure. Any thread may call the public methods.
 class Mesh : private Link::Owner {
  public:
   /// These run on the loop.
   struct Events {
-    std::function<void()> on_connected;  ///< To all neighbours.
-    std::function<void(Rank from, Message)> on_message;
+    std::function<void()> on_connected;                ///< To all neighbours.
+    std::function<void(Rank from, Packet)> on_packet;  ///< May throw BadFrame.
     /// At most once. The mesh has begun to abort.
     std::function<void(const std::string& reason)> on_failure;
   };
@@ -32,12 +39,13 @@ class Mesh : private Link::Owner {
   /// Cancels the links that remain.
   ~Mesh() override;
 
-  /// Needs `on_connected` to have come. A Leave message is the last on its link.
-  void send(Outbox outbox);
+  /// Needs `on_connected` to have come. A `leave` is the last packet on its link.
+  void send(std::vector<std::pair<Rank, Packet>> packets);
   /// Tells the neighbours that the run is over, also those that connect from now on.
   void abort(const std::string& reason);
-  /// Returns whether every neighbour's link has closed for good.
-  bool wait_until_parted(Seconds timeout);
+  /// Waits until every neighbour's link has closed for good, `patience` is over or `interrupted`
+  /// says so. With no patience, it waits for as long as the neighbours are alive and receiving.
+  void wait_until_parted(std::optional<Seconds> patience, const std::function<bool()>& interrupted);
 
  private:
   struct Neighbour {
@@ -53,8 +61,9 @@ class Mesh : private Link::Owner {
     Seconds refusal_deadline{0};
   };
 
+  bool is_too_early(const Link& link) override;
   void on_open(Link& link) override;
-  void on_message(Link& link, Message message) override;
+  void on_packet(Link& link, Packet packet) override;
   void on_end(Link& link, const LinkEnd& end) override;
   void on_closed(Link& link) override;
 

@@ -5,6 +5,7 @@
 #include <rumor/error.h>
 #include <sys/socket.h>
 
+#include <array>
 #include <cerrno>
 #include <cstring>
 #include <memory>
@@ -41,6 +42,30 @@ Descriptor bind_to(const Address& address) {
 }  // namespace
 
 void check_can_listen(const Address& address) { bind_to(address); }
+
+std::string local_host_toward(const Address& remote) {
+  const addrinfo hints{.ai_socktype = SOCK_DGRAM};
+  addrinfo* found = nullptr;
+  getaddrinfo(remote.host.c_str(), cat(remote.port).c_str(), &hints, &found);
+  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(found, freeaddrinfo);
+  // IPv4 first: a name's IPv6 address is often link-local, and of no use to a third machine.
+  for (const int family : {AF_INET, AF_INET6}) {
+    for (const addrinfo* it = found; it != nullptr; it = it->ai_next) {
+      if (it->ai_family != family) continue;
+      const Descriptor probe(socket(family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+      sockaddr_storage name{};
+      auto* generic = reinterpret_cast<sockaddr*>(&name);
+      socklen_t size = sizeof name;
+      std::array<char, NI_MAXHOST> host{};
+      if (connect(probe.get(), it->ai_addr, it->ai_addrlen) == 0 &&
+          getsockname(probe.get(), generic, &size) == 0 &&
+          getnameinfo(generic, size, host.data(), host.size(), nullptr, 0, NI_NUMERICHOST) == 0) {
+        return host.data();
+      }
+    }
+  }
+  throw Error(cat("this machine has no route to ", remote.text(), "."));
+}
 
 PortReservation::PortReservation(const std::string& host) : socket_(bind_to({host, 0})) {
   // The port lies at the same offset in the addresses of IPv4 and IPv6.

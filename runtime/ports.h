@@ -11,6 +11,9 @@ namespace rumor {
 /// address. gRPC keeps that reason to its log.
 void check_can_listen(const Address& address);
 
+/// This machine's address on the route to `remote`. Nothing is sent.
+std::string local_host_toward(const Address& remote);
+
 /// Holds a free port, so that the system gives it to nobody else. A peer can still listen on it.
 class PortReservation {
  public:

@@ -6,18 +6,13 @@
 
 #include "core/text.h"
 #include "runtime/mesh.h"
+#include "runtime/rendezvous.h"
 #include "runtime/wire.h"
 
 namespace rumor {
 namespace {
 
 using Clock = std::chrono::steady_clock;
-
-constexpr Seconds kPollInterval{0.05};
-// How long a peer that has failed stays, so that its neighbours learn why. At the start, some may
-// not have connected yet.
-constexpr Seconds kLinger{0.4};
-constexpr Seconds kLingerAtStart{2};
 
 // Lets go of a lock for one scope.
 class Unlocked {
@@ -57,7 +52,7 @@ Peer::Session::Session(const std::vector<TensorView>& tensors, const Options& op
     : rules_(options),
       interrupted_(options.interrupted),
       schedule_(Layout(tensors), rules_.codec, rules_.interval),
-      placement_(discover(options)),
+      placement_(meet(discover(options), rules_, interrupted_)),
       log_(placement_.name()),
       process_(getpid()),
       threads_(kernel_threads(rules_)),
@@ -83,7 +78,9 @@ void Peer::Session::connect() {
     connected_ = true;
     changed_.notify_all();
   };
-  events.on_message = [this](Rank from, Message message) { on_message(from, std::move(message)); };
+  events.on_packet = [this](Rank from, Packet packet) {
+    on_message(from, to_message(std::move(packet)));
+  };
   events.on_failure = [this](const std::string& reason) {
     const Lock lock(mutex_);
     fail(std::make_exception_ptr(PeerFailure(reason)), reason);
@@ -205,8 +202,11 @@ void Peer::Session::wait(Lock& lock) {
 
 // Posting with the lock held keeps messages from the two threads in order.
 void Peer::Session::flush() {
-  Outbox outbox = engine_.take_outbox();
-  if (mesh_) mesh_->send(std::move(outbox));
+  std::vector<std::pair<Rank, Packet>> packets;
+  for (const Envelope& envelope : engine_.take_outbox()) {
+    packets.emplace_back(envelope.to, to_packet(envelope.message));
+  }
+  if (mesh_) mesh_->send(std::move(packets));
 }
 
 void Peer::Session::fail(std::exception_ptr failure, const std::string& news) {
@@ -221,16 +221,11 @@ void Peer::Session::fail_with(const Violation& violation) {
   fail(std::make_exception_ptr(PeerFailure(reason)), reason);
 }
 
-// With no `patience`, waits for as long as the neighbours are alive and still receiving.
 void Peer::Session::disconnect(Lock& lock, std::optional<Seconds> patience) {
   std::unique_ptr<Mesh> mesh = std::move(mesh_);
   if (!mesh) return;
   const Unlocked unlocked(lock);
-  const auto start = Clock::now();
-  while (!mesh->wait_until_parted(kPollInterval)) {
-    if (patience && Clock::now() - start >= *patience) break;
-    if (interrupted_ && interrupted_()) break;
-  }
+  mesh->wait_until_parted(patience, interrupted_);
   mesh.reset();
 }
 

@@ -25,7 +25,8 @@ void call_all(SimNetwork& network, const Call& call) {
 
 Simulation::Simulation(const std::vector<std::vector<TensorView>>& peers, const std::string& graph,
                        const Options& options) {
-  Topology topology = make_topology(graph, peers.size(), "Simulation");
+  Topology topology =
+      make_topology(graph.empty() ? options.graph : graph, peers.size(), "Simulation");
   for (const std::string& notice : topology.notices) Log("simulation").info(notice);
   network_ = std::make_unique<SimNetwork>(peers, std::move(topology), Rules(options), 0);
   network_->settle();

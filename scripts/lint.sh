@@ -17,10 +17,10 @@ lint() {
   sources '*.h' '*.cpp' | xargs clang-format --dry-run --Werror
   ruff format --check
   ruff check
+  build release python_package
   mypy
-  build release rumor_proto
   # Largest first, so that no core is left alone with a slow file at the end.
   sources '*.cpp' | xargs ls -S | xargs -P "$(nproc)" -n 1 \
-    clang-tidy -p "$builds/release" --quiet --extra-arg="-isystem$CMAKE_PREFIX_PATH/include"
+    clang-tidy -p "$builds/release" --quiet --extra-arg="-isystem$prefix/include"
   say "lint passed"
 }

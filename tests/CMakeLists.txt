@@ -23,6 +23,7 @@ rumor_tests(engine_tests
   core/backend_test.cpp
   core/codec_test.cpp
   core/tensor_test.cpp
+  runtime/launchers_test.cpp
   runtime/peer_test.cpp
   runtime/wire_test.cpp
   topology/file_test.cpp

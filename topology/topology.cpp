@@ -182,7 +182,7 @@ Topology make_topology(const std::string& graph, std::size_t size, const std::st
     topology.names.push_back(cat("peer", rank));
     ranks[topology.names.back()] = ranks[cat(rank)] = rank;
   }
-  Setting spec = parse_yaml_value(graph, place);
+  Setting spec = parse_yaml_value(graph.empty() ? "ring" : graph, place);
   spec.key = "graph";
   topology.graph = read_graph(spec, topology, ranks);
   return topology;

@@ -27,7 +27,7 @@ struct Topology {
 Topology read_topology(const std::filesystem::path& file);
 
 /// Peers named peer0, peer1, ... with no addresses yet. `graph` is written as in a topology file;
-/// its edges may give ranks for names. `place` starts each error message.
+/// its edges may give ranks for names, and empty means a ring. `place` starts each error message.
 Topology make_topology(const std::string& graph, std::size_t size, const std::string& place);
 
 /// A file that reads back as the same topology.

@@ -194,6 +194,21 @@ Setting parse_yaml_value(const std::string& text, const std::string& place) {
   return parse(text, place, false);
 }
 
+std::string to_yaml_value(const Setting& setting) {
+  const auto quoted = [](const std::string& text) {
+    return cat("'", join(split(text, '\''), "''"), "'");
+  };
+  if (setting.kind == Kind::kNothing) return "~";
+  if (setting.kind == Kind::kText) return quoted(setting.scalar);
+  const bool map = setting.kind == Kind::kMap;
+  std::vector<std::string> items;
+  items.reserve(setting.children.size());
+  for (const Setting& child : setting.children) {
+    items.push_back((map ? quoted(child.key) + ": " : "") + to_yaml_value(child));
+  }
+  return cat(map ? "{" : "[", join(items), map ? "}" : "]");
+}
+
 void apply_override(Setting& root, std::string_view assignment) {
   const std::string place = cat("--set ", printable(assignment, 200));
   const std::size_t equals = assignment.find('=');

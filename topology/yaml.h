@@ -18,6 +18,9 @@ Setting read_yaml_file(const std::filesystem::path& file);
 /// Reads the value of a flag or an argument, such as `{kind: torus, rows: 2}`.
 Setting parse_yaml_value(const std::string& text, const std::string& place);
 
+/// The same value on one line, for `parse_yaml_value` to read.
+std::string to_yaml_value(const Setting& setting);
+
 /// Applies an override such as `gossip.codec=minmax4`.
 void apply_override(Setting& root, std::string_view assignment);
 

@@ -8,6 +8,7 @@
 #include <map>
 #include <tuple>
 
+#include "core/dtype.h"
 #include "core/text.h"
 
 namespace rumor {
@@ -32,10 +33,7 @@ DType dtype_of(const at::Tensor& tensor) {
     case at::kComplexDouble:
       return DType::kComplex128;
     default:
-      // Other types are only ever copied, so their size is all that matters.
-      if (tensor.element_size() == 1) return DType::kUInt8;
-      if (tensor.element_size() == 2) return DType::kInt16;
-      return tensor.element_size() == 4 ? DType::kInt32 : DType::kInt64;
+      return opaque_dtype(tensor.element_size());
   }
 }
 
@@ -120,6 +118,7 @@ Gossip::Gossip(Reader read, torch::optim::Optimizer* optimizer, const Options& o
     : read_(std::move(read)) {
   const Contents contents = read_();
   if (optimizer != nullptr) contents.check_holds(*optimizer);
+  for (const TensorView& view : contents.views) roles_.push_back(view.role);
   peer_ = std::make_unique<Peer>(contents.views, options);
   mark_changed(contents, true);
 }
@@ -169,6 +168,10 @@ void Gossip::resync() {
 
 Gossip::Contents Gossip::follow() {
   Contents contents = read_();
+  for (std::size_t i = 0; i < std::min(roles_.size(), contents.views.size()); ++i) {
+    Role& role = contents.views[i].role;
+    if (role == Role::kFrozen && roles_[i] == Role::kWeight) role = Role::kWeight;
+  }
   peer_->rebind(contents.views);
   return contents;
 }

@@ -102,6 +102,20 @@ TEST(Peer, ClosingRightAfterACollectiveLosesNoResult) {
   }
 }
 
+TEST(Peer, ANewPeerMayFollowAClosedOneAtTheSameAddress) {
+  const LocalRun run(3);
+  EXPECT_THAT(run.run([&](Rank rank) {
+    for (std::size_t count = 1; count <= 3; ++count) {
+      Weights weights((Values(count)));
+      Peer peer(weights.views(), run.options(rank, {.graph = "{edges: [[0, 2], [1, 2]]}"}));
+      EXPECT_EQ(peer.neighbours().size(), rank == 2 ? 2 : 1);
+      peer.average();
+      if (rank == 0) std::this_thread::sleep_for(200ms);
+    }
+  }),
+              Each(""));
+}
+
 TEST(Peer, ABusyNeighbourIsNotALostOne) {
   const LocalRun run(2);
   EXPECT_THAT(run.run([&](Rank rank) {

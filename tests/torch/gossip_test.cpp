@@ -135,6 +135,9 @@ TEST(Gossip, FollowsMovedWeightsAndKeepsLoadedOnesExactly) {
 TEST(Gossip, NamesALayerThatIsUnfrozenOrRetyped) {
   Zoo model;
   Gossip gossip(model);
+  // A weight may rest for a while, as in a GAN's turns.
+  model.brain.requires_grad_(false);
+  gossip.step();
   model.frozen.requires_grad_(true);
   EXPECT_THAT(message_of([&] { gossip.step(); }), HasSubstr("is now weight \"frozen\""));
   model.frozen.requires_grad_(false);

@@ -22,13 +22,18 @@ struct Options {
   /// A neighbour that falls silent is reported within this many seconds.
   double failure_timeout = 10;
 
+  /// The graph, written as in a topology file but with ranks for names. Empty means the topology
+  /// file's, or else a ring.
+  std::string graph{};
+
   // These are each peer's own.
 
   /// Seconds to wait for the neighbours to start.
   double start_timeout = 300;
   /// Threads for the CPU kernels. 0 means `OMP_NUM_THREADS`, or else all cores.
   int threads = 0;
-  /// The topology file. Empty means `RUMOR_TOPOLOGY`; with neither, the peer runs alone.
+  /// The topology file. Empty means `RUMOR_TOPOLOGY`, or else the variables of torchrun, srun or
+  /// mpirun. With none of them, the peer runs alone.
   std::string topology{};
   /// This peer's name in that file. Empty means `RUMOR_PEER`.
   std::string name{};

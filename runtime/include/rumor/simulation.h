@@ -18,9 +18,10 @@ class SimNetwork;
 class Simulation {
  public:
   /// Takes each peer's tensors. `graph` is written as in a topology file, with ranks for names:
-  /// "ring", "{kind: random, degree: 3}" or "{edges: [[0, 1], [1, 2]]}".
+  /// "ring", "{kind: random, degree: 3}" or "{edges: [[0, 1], [1, 2]]}". Empty means
+  /// `options.graph`, or else a ring.
   explicit Simulation(const std::vector<std::vector<TensorView>>& peers,
-                      const std::string& graph = "ring", const Options& options = {});
+                      const std::string& graph = "", const Options& options = {});
   ~Simulation();
   Simulation(const Simulation&) = delete;
   Simulation& operator=(const Simulation&) = delete;

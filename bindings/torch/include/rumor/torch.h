@@ -31,7 +31,8 @@ namespace rumor {
 ///
 /// Parameters that require a gradient are gossiped; the others are frozen. Each call reads the
 /// model anew, so it follows a tensor that was replaced or moved, and throws InvalidArgument if
-/// one changed its shape, type or `requires_grad`. The model must outlive this object.
+/// one changed its shape or type, or was unfrozen. One that is frozen later is still gossiped. The
+/// model must outlive this object.
 class Gossip {
  public:
   using NamedTensors = std::vector<std::pair<std::string, at::Tensor>>;
@@ -70,6 +71,7 @@ class Gossip {
   void mark_changed(const Contents& contents, bool buffers_too);
 
   Reader read_;
+  std::vector<Role> roles_;  // At the start.
   std::unique_ptr<Peer> peer_;
   std::uint64_t rounds_seen_ = 0;
 };

@@ -1,0 +1,219 @@
+// rumor._core: the engine, for the Python sources beside this file to wrap.
+
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+#include <rumor/peer.h>
+#include <rumor/simulation.h>
+
+#include <mutex>
+#include <optional>
+
+#include "bindings/python/arrays.h"
+#include "core/codec.h"
+
+namespace rumor::python {
+namespace {
+
+using namespace nb::literals;
+
+// Runs `work` without the GIL. If a signal handler raised meanwhile, its exception wins.
+template <typename Work>
+void unlocked(const Work& work) {
+  try {
+    const nb::gil_scoped_release release;
+    work();
+  } catch (const Error&) {
+    if (PyErr_Occurred() == nullptr) throw;
+  }
+  if (PyErr_Occurred() != nullptr) throw nb::python_error();
+}
+
+// Lets Python's signal handlers run during a wait. They only ever run on the main thread.
+Options answering_signals(Options options) {
+  const nb::object main = nb::module_::import_("threading").attr("main_thread")();
+  options.interrupted = [ident = nb::cast<unsigned long>(main.attr("ident"))] {
+    if (PyThread_get_thread_ident() != ident) return false;
+    const nb::gil_scoped_acquire acquire;
+    return PyErr_Occurred() != nullptr || PyErr_CheckSignals() != 0;
+  };
+  return options;
+}
+
+struct BoundPeer {
+  BoundPeer(const Entries& entries, const Options& options) : tensors(entries) {
+    unlocked([this, polled = answering_signals(options)] { peer.emplace(tensors.views, polled); });
+  }
+
+  Borrowed tensors;
+  std::optional<Peer> peer;
+};
+
+struct BoundSimulation {
+  BoundSimulation(const std::vector<Entries>& peers, const Options& options)
+      : tensors(peers.begin(), peers.end()) {
+    std::vector<std::vector<TensorView>> views;
+    views.reserve(tensors.size());
+    for (const Borrowed& borrowed : tensors) views.push_back(borrowed.views);
+    unlocked([&] { simulation.emplace(views, "", options); });
+  }
+
+  std::vector<Borrowed> tensors;
+  std::mutex mutex;  // Stands in for the GIL.
+  std::optional<Simulation> simulation;
+};
+
+// Calls a method of the engine without the GIL, and returns its result in Python's terms.
+template <typename Result, typename Method>
+auto call(const Method& method) {
+  if constexpr (std::is_void_v<Result>) {
+    unlocked(method);
+  } else {
+    Result result;
+    unlocked([&] { result = method(); });
+    if constexpr (std::is_same_v<Result, std::vector<Array>>) {
+      return hand_over(std::move(result));
+    } else {
+      return result;
+    }
+  }
+}
+
+template <typename Result, typename... Arguments>
+auto forward(Result (Peer::*method)(Arguments...)) {
+  return [method](BoundPeer& self, Arguments... arguments) {
+    return call<Result>([&] { return (*self.peer.*method)(arguments...); });
+  };
+}
+
+template <typename Result, typename... Arguments>
+auto forward(Result (Simulation::*method)(Arguments...)) {
+  return [method](BoundSimulation& self, Arguments... arguments) {
+    return call<Result>([&] {
+      const std::scoped_lock lock(self.mutex);
+      return (*self.simulation.*method)(arguments...);
+    });
+  };
+}
+
+void bind_errors(nb::module_& module) {
+  const nb::exception<Error> error(module, "Error", PyExc_RuntimeError);
+  const nb::exception<PeerFailure> failure(module, "PeerFailure", error);
+  const nb::exception<InvalidArgument> invalid(module, "InvalidArgument",
+                                               nb::make_tuple(error, nb::handle(PyExc_ValueError)));
+  error.attr("__doc__") = "The base of everything that Rumor raises.";
+  failure.attr("__doc__") = "Another peer is lost, has failed or does not match this one.";
+  invalid.attr("__doc__") = "A mistake in an argument, an option or a file.";
+}
+
+void bind_records(nb::module_& module) {
+  nb::enum_<Role>(module, "Role", "What Rumor does with a tensor.")
+      .value("WEIGHT", Role::kWeight)
+      .value("FROZEN", Role::kFrozen)
+      .value("BUFFER", Role::kBuffer);
+
+  nb::class_<Options>(module, "Options", "See rumor.Options.")
+      .def(nb::init())
+      .def_rw("algorithm", &Options::algorithm)
+      .def_rw("codec", &Options::codec)
+      .def_rw("interval", &Options::interval)
+      .def_rw("overlap", &Options::overlap)
+      .def_rw("init", &Options::init)
+      .def_rw("failure_timeout", &Options::failure_timeout)
+      .def_rw("graph", &Options::graph)
+      .def_rw("start_timeout", &Options::start_timeout)
+      .def_rw("threads", &Options::threads)
+      .def_rw("topology", &Options::topology)
+      .def_rw("name", &Options::name)
+      .def_rw("token", &Options::token);
+
+  nb::class_<Stats>(module, "Stats", "See rumor.Stats.")
+      .def_ro("kernel", &Stats::kernel)
+      .def_ro("parameters", &Stats::parameters)
+      .def_ro("steps", &Stats::steps)
+      .def_ro("rounds", &Stats::rounds)
+      .def_ro("rollbacks", &Stats::rollbacks)
+      .def_ro("bytes_sent", &Stats::bytes_sent)
+      .def_ro("bytes_received", &Stats::bytes_received)
+      .def_ro("seconds_computing", &Stats::seconds_computing)
+      .def_ro("seconds_waiting", &Stats::seconds_waiting);
+}
+
+void bind_peer(nb::module_& module) {
+  const auto rebind = [](BoundPeer& self, const Entries& entries) {
+    Borrowed tensors(entries);
+    self.peer->rebind(tensors.views);
+    self.tensors = std::move(tensors);
+  };
+  nb::class_<BoundPeer>(module, "Peer", "rumor::Peer, on (name, array, role) entries.")
+      .def(nb::init<const Entries&, const Options&>(), "entries"_a, "options"_a)
+      .def_prop_ro("rank", [](BoundPeer& self) { return self.peer->rank(); })
+      .def_prop_ro("size", [](BoundPeer& self) { return self.peer->size(); })
+      .def_prop_ro("name", [](BoundPeer& self) { return self.peer->name(); })
+      .def_prop_ro("neighbours", [](BoundPeer& self) { return self.peer->neighbours(); })
+      .def(
+          "stats", [](BoundPeer& self) { return self.peer->stats(); }, "Totals so far.")
+      .def("step", forward(&Peer::step), "Runs one round.")
+      .def("average", forward(&Peer::average), "Takes the mean of all peers.")
+      .def("averaged", forward(&Peer::averaged), "Returns the mean of all peers.")
+      .def("mean", forward(nb::overload_cast<std::vector<double>>(&Peer::mean)), "values"_a,
+           "The mean of each value over the peers that call this.")
+      .def("resync", forward(&Peer::resync), "Has the next round publish the weights exactly.")
+      .def("rebind", rebind, "entries"_a, "Follows the tensors to new memory.")
+      .def("replica", forward(&Peer::replica), "neighbour"_a, "A neighbour's published weights.")
+      .def("close", forward(&Peer::close), "Leaves the run.")
+      .def("abort", forward(&Peer::abort), "reason"_a, "Ends the run for all peers.");
+}
+
+void bind_simulation(nb::module_& module) {
+  const auto stats = [](BoundSimulation& self, int rank) {
+    const std::scoped_lock lock(self.mutex);
+    return self.simulation->stats(rank);
+  };
+  const auto neighbours = [](BoundSimulation& self, int rank) {
+    return self.simulation->neighbours(rank);
+  };
+  nb::class_<BoundSimulation>(module, "Simulation", "rumor::Simulation, on entries for each peer.")
+      .def(nb::init<const std::vector<Entries>&, const Options&>(), "peers"_a, "options"_a)
+      .def_prop_ro("size", [](BoundSimulation& self) { return self.simulation->size(); })
+      .def("neighbours", neighbours, "rank"_a, "The ranks of a peer's neighbours.")
+      .def("stats", stats, "rank"_a, "A peer's totals so far.")
+      .def("step", forward(&Simulation::step), "Runs one round on every peer.")
+      .def("average", forward(&Simulation::average), "Gives every peer the mean.")
+      .def("resync", forward(&Simulation::resync), "Has the next round publish exactly.")
+      .def("replica", forward(&Simulation::replica), "rank"_a, "neighbour"_a,
+           "A peer's replica of a neighbour.");
+}
+
+void bind_codec(nb::module_& module) {
+  using Input = nb::ndarray<const float, nb::c_contig, nb::device::cpu>;
+  using Output = nb::ndarray<float, nb::c_contig, nb::device::cpu>;
+  const auto encode = [](const Codec& codec, const Input& values) {
+    const auto payload =
+        call<std::vector<std::byte>>([&] { return codec.encode({values.data(), values.size()}); });
+    return nb::bytes(payload.data(), payload.size());
+  };
+  const auto decode = [](const Codec& codec, const nb::bytes& payload, const Output& out) {
+    const std::span bytes(static_cast<const std::byte*>(payload.data()), payload.size());
+    unlocked([&] { codec.decode(bytes, {out.data(), out.size()}); });
+  };
+  nb::class_<Codec>(module, "Codec", "A codec on float32 values.")
+      .def(nb::init<const std::string&>(), "spec"_a)
+      .def_prop_ro("spec", &Codec::spec)
+      .def("encode", encode, "values"_a.noconvert(), "Encodes one tensor.")
+      .def("decode", decode, "payload"_a, "out"_a.noconvert(), "Decodes one tensor into `out`.");
+}
+
+}  // namespace
+}  // namespace rumor::python
+
+NB_MODULE(_core, module) {
+  // A daemon thread may still hold a peer when Python exits.
+  nanobind::set_leak_warnings(false);
+  module.attr("VERSION") = RUMOR_VERSION;
+  rumor::python::bind_errors(module);
+  rumor::python::bind_records(module);
+  rumor::python::bind_peer(module);
+  rumor::python::bind_simulation(module);
+  rumor::python::bind_codec(module);
+}

@@ -1,0 +1,114 @@
+"""What `Peer` and `Gossip` have in common."""
+
+import sys
+import traceback
+import weakref
+from collections.abc import Sequence
+from types import TracebackType
+from typing import Self, SupportsFloat, overload
+
+from . import _core
+from ._arrays import Entry
+from ._options import Options, Stats, native_options, stats_of
+
+
+def _describe(error: BaseException) -> str:
+    text = traceback.format_exception_only(error)[0].strip()
+    return text.encode(errors="backslashreplace").decode()
+
+
+def _end_unclosed(native: _core.Peer) -> None:
+    # Python sets last_value when an exception ends a script, but also after any typo at a prompt.
+    error = getattr(sys, "last_value", None)
+    if error is None or hasattr(sys, "ps1") or "pytest" in sys.modules:
+        native.close()
+    else:
+        native.abort(_describe(error))
+
+
+class Member:
+    """One peer of a run. It closes itself when it is collected, or when Python exits."""
+
+    def __init__(self, entries: list[Entry], options: Options) -> None:
+        self._native = _core.Peer(entries, native_options(options))
+        self._finalizer = weakref.finalize(self, _end_unclosed, self._native)
+
+    @property
+    def rank(self) -> int:
+        """This peer's number, from 0."""
+        return self._native.rank
+
+    @property
+    def size(self) -> int:
+        """The number of peers."""
+        return self._native.size
+
+    @property
+    def name(self) -> str:
+        """This peer's name in the topology."""
+        return self._native.name
+
+    @property
+    def neighbours(self) -> list[str]:
+        """The neighbours' names. On a ring: left, then right."""
+        return self._native.neighbours
+
+    def stats(self) -> Stats:
+        """This peer's totals so far."""
+        return stats_of(self._native.stats())
+
+    def step(self) -> None:
+        """Runs one round: mixes in the neighbours' last diffs, and sends this peer's."""
+        self._native.step()
+
+    def average(self) -> None:
+        """Gives all peers the same mean of the weights.
+
+        Every peer must call it, each after any number of steps.
+        """
+        self._native.average()
+
+    @overload
+    def mean(self, value: Sequence[float]) -> list[float]: ...
+    @overload
+    def mean(self, value: SupportsFloat) -> float: ...
+    def mean(self, value: Sequence[float] | SupportsFloat) -> list[float] | float:
+        """The mean of a number, or of each in a list, over the peers that call this.
+
+        A peer keeps gossiping while it waits for the others, so its weights may move.
+        """
+        plain = value.tolist() if hasattr(value, "tolist") else value
+        if isinstance(plain, Sequence):
+            return self._mean([float(item) for item in plain])
+        return self._mean([float(plain)])[0]
+
+    def resync(self) -> None:
+        """Call it after writing new weights. The next round publishes them exactly."""
+        self._native.resync()
+
+    def close(self) -> None:
+        """Delivers what is still to be sent, and leaves. The others may go on stepping."""
+        self._release()
+        self._native.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        trace: TracebackType | None,
+    ) -> None:
+        """Closes. After an exception it ends the run, and the other peers learn why."""
+        if error is None or (isinstance(error, SystemExit) and not error.code):
+            self.close()
+        else:
+            self._release()
+            self._native.abort(_describe(error))
+
+    def _mean(self, values: list[float]) -> list[float]:
+        return self._native.mean(values)
+
+    def _release(self) -> None:
+        self._finalizer.detach()

@@ -1,0 +1,144 @@
+"""Keeps track of a PyTorch model's tensors while training changes them."""
+
+import functools
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+from torch.utils.hooks import RemovableHandle
+
+import torch
+
+from . import _core
+from ._arrays import Entry
+
+_Role = _core.Role
+
+
+def memory_of(name: str, tensor: torch.Tensor) -> tuple[object, ...]:
+    """Equal for tensors that are the same values in the same memory."""
+    if torch.nn.parameter.is_lazy(tensor):
+        raise _core.InvalidArgument(f'tensor "{name}" is lazy. Run a forward pass before Gossip.')
+    if not tensor.is_cpu or tensor.layout != torch.strided:
+        raise _core.InvalidArgument(
+            f'tensor "{name}" is a {tensor.layout} tensor on {tensor.device}. '
+            "Rumor takes dense tensors on the CPU."
+        )
+    return (tensor.data_ptr() or id(tensor), tensor.shape, tensor.stride(), tensor.dtype)
+
+
+class _LoadWatcher:
+    """A load_state_dict hook that notes that it ran."""
+
+    def __init__(self) -> None:
+        self.fired = False
+
+    def __call__(self, module: torch.nn.Module, incompatible_keys: object) -> None:
+        self.fired = True
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A copied or saved model takes its hooks along. This one must do nothing there, and must
+        # load where Rumor is not installed: so it becomes a log call below every level.
+        return functools.partial, (logging.getLogger("rumor").log, logging.NOTSET)
+
+
+class Model:
+    """The parameters and persistent buffers of a module, each once."""
+
+    def __init__(self, module: torch.nn.Module, optimizer: torch.optim.Optimizer | None) -> None:
+        # Names must not depend on whether a peer has compiled its model.
+        self._module: torch.nn.Module = getattr(module, "_orig_mod", module)
+        self._optimizer = optimizer
+        self._watcher = _LoadWatcher()
+        self._watches: list[RemovableHandle] = []
+        self._fingerprint: list[object] = []
+        self.tensors: dict[str, torch.Tensor] = {}
+        self.roles: dict[str, _core.Role] = {}
+
+    def read(self) -> list[Entry]:
+        """Lists the tensors as they are now. Call `accept` once the engine has taken them."""
+        persistent = self._module.state_dict(keep_vars=True).keys()
+        tensors: dict[str, torch.Tensor] = {}
+        roles: dict[str, _core.Role] = {}
+        names: dict[tuple[object, ...], str] = {}
+        for name, tensor, role in self._walk():
+            if role == _Role.BUFFER and name not in persistent:
+                continue
+            first = names.setdefault(memory_of(name, tensor), name)
+            tensors.setdefault(first, tensor)
+            roles.setdefault(first, role)
+            # A weight stays one while it rests, as in a GAN's turns.
+            if _Role.WEIGHT in (role, self.roles.get(name)):
+                roles[first] = _Role.WEIGHT
+        self._check_optimizer(set(names))
+        self._read = tensors, roles
+        return [(name, tensor.detach(), roles[name]) for name, tensor in tensors.items()]
+
+    def accept(self) -> None:
+        tensors, self.roles = self._read
+        # A new parameter brings new values, just as a load does.
+        self._watcher.fired |= any(
+            tensors[name] is not old and self.roles[name] == _Role.WEIGHT
+            for name, old in self.tensors.items()
+        )
+        self.tensors = tensors
+        self._fingerprint = self._take_fingerprint()
+        self.unwatch()
+        for module in self._module.modules():
+            # The hook goes in by hand, because ScriptModule refuses to register one.
+            hooks = module._load_state_dict_post_hooks
+            self._watches.append(RemovableHandle(hooks))
+            hooks[self._watches[-1].id] = self._watcher
+
+    def has_changed(self) -> bool:
+        """Whether a tensor has been replaced, moved, frozen or unfrozen since `accept`."""
+        return self._take_fingerprint() != self._fingerprint
+
+    def take_loaded(self) -> bool:
+        """Whether new weights have been loaded since the last call."""
+        fired, self._watcher.fired = self._watcher.fired, False
+        return fired
+
+    def mark_written(self, *roles: _core.Role) -> None:
+        """Makes autograd refuse graphs built on the old values, and autocast forget its casts."""
+        for name, tensor in self.tensors.items():
+            if self.roles[name] in roles and not tensor.is_inference():
+                torch.autograd.graph.increment_version(tensor)
+        torch.clear_autocast_cache()
+
+    def unwatch(self) -> None:
+        while self._watches:
+            self._watches.pop().remove()
+
+    def _walk(self) -> Iterator[tuple[str, torch.Tensor, _core.Role]]:
+        for name, parameter in self._module.named_parameters():
+            yield name, parameter, _Role.WEIGHT if parameter.requires_grad else _Role.FROZEN
+        for name, buffer in self._module.named_buffers():
+            yield name, buffer, _Role.BUFFER
+
+    def _optimized(self) -> list[torch.Tensor]:
+        groups = self._optimizer.param_groups if self._optimizer else []
+        return [tensor for group in groups for tensor in group["params"]]
+
+    def _take_fingerprint(self) -> list[object]:
+        fingerprint: list[object] = [id(tensor) for tensor in self._optimized()]
+        for name, tensor, role in self._walk():
+            is_known = role != _Role.BUFFER or name in self.tensors
+            fingerprint.append((name, role, is_known and (id(tensor), memory_of(name, tensor))))
+        return fingerprint
+
+    def _check_optimizer(self, in_model: set[tuple[object, ...]]) -> None:
+        for tensor in self._optimized():
+            if not tensor.requires_grad or memory_of("in the optimizer", tensor) in in_model:
+                continue
+            for name, old in self.tensors.items():
+                if old is tensor:
+                    raise _core.InvalidArgument(
+                        f'parameter "{name}" was replaced, but the optimizer still trains the old '
+                        "tensor. Copy the new values into the old one instead."
+                    )
+            raise _core.InvalidArgument(
+                f"the optimizer trains a tensor of shape {list(tensor.shape)} that is not in the "
+                "model, so peers would never agree on it. Give Gossip a module that holds them "
+                "all, such as a torch.nn.ModuleList."
+            )

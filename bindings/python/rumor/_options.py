@@ -1,0 +1,77 @@
+"""What goes into a peer, and what it reports."""
+
+import difflib
+import json
+import os
+from collections.abc import Mapping
+from typing import TypedDict, cast
+
+from . import _core
+
+
+class Options(TypedDict, total=False):
+    """The keyword arguments of `Gossip`, `Peer` and `Simulation`."""
+
+    algorithm: str
+    """"low_precision"."""
+    codec: str
+    """"minmax8" (the default), "minmax4" or "fp32", with options as in "minmax8:block=0"."""
+    interval: int
+    """Each round moves 1/interval of the weights."""
+    overlap: bool
+    """Whether a diff travels during the next training step (the default)."""
+    init: str
+    """"broadcast" (the default) starts all from the first peer's tensors; "keep" does not."""
+    failure_timeout: float
+    """A silent neighbour is reported within this many seconds (10)."""
+    graph: str | Mapping[str, object]
+    """As in a topology file, with ranks for names: "torus" or {"edges": [(0, 1), (1, 2)]}."""
+    start_timeout: float
+    """Seconds to wait for the neighbours to start (300)."""
+    threads: int
+    """Threads for the kernels. By default OMP_NUM_THREADS, or else all cores."""
+    topology: str | os.PathLike[str]
+    """The topology file. By default RUMOR_TOPOLOGY, or else a launcher's variables."""
+    name: str
+    """This peer's name in that file. By default RUMOR_PEER."""
+    token: str
+    """The secret that all peers share. By default RUMOR_TOKEN."""
+
+
+class Stats(TypedDict):
+    """One peer's totals since it started."""
+
+    kernel: str
+    parameters: int
+    steps: int
+    rounds: int
+    rollbacks: int
+    bytes_sent: int
+    bytes_received: int
+    seconds_computing: float
+    seconds_waiting: float
+
+
+def native_options(options: Options) -> _core.Options:
+    native = _core.Options()
+    known = list(Options.__annotations__)
+    for key, value in options.items():
+        if key not in known:
+            close = difflib.get_close_matches(key, known, n=1)
+            hint = f"Did you mean {close[0]!r}?" if close else f"Choose from: {', '.join(known)}."
+            raise TypeError(f"unknown option {key!r}. {hint}")
+        if isinstance(value, os.PathLike):
+            value = os.fspath(value)
+        if key == "graph" and isinstance(value, Mapping):
+            # JSON is YAML. NumPy's arrays and integers need a hand to get there.
+            value = json.dumps(dict(value), default=lambda item: item.tolist())
+        try:
+            setattr(native, key, value)
+        except TypeError:
+            kind = type(getattr(native, key)).__name__
+            raise TypeError(f"option {key} is {value!r}, but must be of the type {kind}.") from None
+    return native
+
+
+def stats_of(native: _core.Stats) -> Stats:
+    return cast(Stats, {key: getattr(native, key) for key in Stats.__annotations__})

@@ -1,0 +1,33 @@
+from collections.abc import Mapping
+from typing import Unpack
+
+from ._arrays import Arrays, Copies, entries_of, unpack
+from ._member import Member
+from ._options import Options
+
+
+class Peer(Member):
+    """Keeps arrays close to those of its neighbours.
+
+    `arrays` is a list or dict of NumPy or DLPack arrays of float32, float16 or bfloat16. They are
+    updated in place, and only inside this peer's calls. The constructor waits for the neighbours,
+    and takes the first peer's values unless `init="keep"`.
+    """
+
+    def __init__(self, arrays: Arrays, **options: Unpack[Options]) -> None:
+        self._as_dict = isinstance(arrays, Mapping)
+        super().__init__(entries_of(arrays), options)
+
+    def averaged(self) -> Copies:
+        """Returns the mean of all peers as NumPy arrays, and leaves this peer's its own.
+
+        Every peer must call it. bfloat16 comes as float32.
+        """
+        return unpack(self._native.averaged(), as_dict=self._as_dict, writable=True)
+
+    def replica(self, name: str) -> Copies:
+        """The weights that a neighbour published in this peer's last round.
+
+        They are read-only float32 copies. The call waits until they have arrived.
+        """
+        return unpack(self._native.replica(name), as_dict=self._as_dict, writable=False)

@@ -1,0 +1,47 @@
+from collections.abc import Mapping, Sequence
+from typing import Unpack
+
+from . import _core
+from ._arrays import Arrays, Copies, entries_of, unpack
+from ._options import Options, Stats, native_options, stats_of
+
+
+class Simulation:
+    """All peers of a run in this process, with the same bits as a real one.
+
+    `peers` holds a list or dict of arrays for each peer, as `Peer` takes them. They are updated in
+    place. All start from the first peer's values unless `init="keep"`.
+    """
+
+    def __init__(self, peers: Sequence[Arrays], **options: Unpack[Options]) -> None:
+        self._native = _core.Simulation(list(map(entries_of, peers)), native_options(options))
+        self._as_dict = isinstance(peers[0], Mapping)
+
+    @property
+    def size(self) -> int:
+        """The number of peers."""
+        return self._native.size
+
+    def step(self) -> None:
+        """Runs one round on every peer."""
+        self._native.step()
+
+    def average(self) -> None:
+        """Gives every peer the same mean."""
+        self._native.average()
+
+    def resync(self) -> None:
+        """Call it after writing new weights. The next round publishes them exactly."""
+        self._native.resync()
+
+    def neighbours(self, rank: int) -> list[int]:
+        """The ranks of a peer's neighbours. On a ring: left, then right."""
+        return self._native.neighbours(rank)
+
+    def replica(self, rank: int, neighbour: int) -> Copies:
+        """A peer's replica of a neighbour's weights, as read-only float32 copies."""
+        return unpack(self._native.replica(rank, neighbour), as_dict=self._as_dict, writable=False)
+
+    def stats(self, rank: int = 0) -> Stats:
+        """A peer's totals so far. Bytes are those of payloads alone."""
+        return stats_of(self._native.stats(rank))

@@ -1,0 +1,132 @@
+"""Gossip for PyTorch training loops."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any, Unpack
+
+import torch
+
+from . import _core
+from ._member import Member
+from ._model import Model, memory_of
+from ._options import Options
+
+__all__ = ["Gossip"]
+
+
+class Gossip(Member):
+    """Makes a PyTorch training loop gossip.
+
+        gossip = rumor.torch.Gossip(model, optimizer)
+        ...  # Train on shard gossip.rank of gossip.size.
+        gossip.average()
+
+    The constructor waits for the neighbours, and takes the first peer's parameters and buffers.
+    A round then runs after each `optimizer.step()`. With several optimizers, pass none and call
+    `step()` yourself.
+
+    Parameters that require a gradient at the start are gossiped. Buffers are never quantized;
+    `average()` takes the mean of float ones, and the first peer's values of the others.
+    """
+
+    def __init__(
+        self,
+        model: torch.nn.Module,
+        optimizer: torch.optim.Optimizer | None = None,
+        **options: Unpack[Options],
+    ) -> None:
+        if not isinstance(model, torch.nn.Module):
+            raise TypeError(f"model must be a torch.nn.Module, not {type(model).__name__}.")
+        if optimizer is not None and not isinstance(optimizer, torch.optim.Optimizer):
+            raise TypeError(
+                f"optimizer must be one torch.optim.Optimizer, not {type(optimizer).__name__}. "
+                "With several, pass none and call gossip.step() after them."
+            )
+        self._module = model
+        self._model = Model(model, optimizer)
+        super().__init__(self._model.read(), options)
+        self._model.accept()
+        self._model.mark_written(*_core.Role)
+        self._step_is_due = False
+        self._hooks = []
+        if optimizer is not None:
+            self._hooks = [
+                optimizer.register_step_pre_hook(self._before_optimizer_step),
+                optimizer.register_step_post_hook(self._after_optimizer_step),
+            ]
+
+    @torch.compiler.disable
+    def step(self) -> None:
+        """Runs one round. Needed only if the constructor got no optimizer."""
+        with self._following():
+            super().step()
+
+    @torch.compiler.disable
+    def average(self) -> None:
+        """Gives all peers the same mean of the parameters and float buffers.
+
+        Every peer must call it, each after any number of steps.
+        """
+        with self._following():
+            super().average()
+            self._model.mark_written(_core.Role.WEIGHT, _core.Role.BUFFER)
+
+    @torch.compiler.disable
+    def averaged_state_dict(self) -> dict[str, Any]:
+        """The state dict that `average()` would give, while this peer keeps its own weights.
+
+        Every peer must call it. Load the result into a copy of the model to evaluate it.
+        """
+        with self._following():
+            copies = self._native.averaged()
+        means = {}
+        for name, _, shape, raw in copies:
+            own = self._model.tensors[name]
+            mean = torch.from_numpy(raw).view(own.dtype) if raw.size else own.detach().clone()
+            means[memory_of(name, own)] = mean.reshape(shape)
+        state = self._module.state_dict(keep_vars=True)
+        for name, value in state.items():
+            if isinstance(value, torch.Tensor):
+                state[name] = means.get(memory_of(name, value), value.detach())
+        return state
+
+    def resync(self) -> None:
+        """Call it after writing new weights. `load_state_dict` does so for you."""
+        with self._following():
+            super().resync()
+
+    @torch.compiler.disable
+    def _mean(self, values: list[float]) -> list[float]:
+        with self._following():
+            return super()._mean(values)
+
+    @contextlib.contextmanager
+    def _following(self) -> Iterator[None]:
+        """Brings the engine up to date with the model before a call, and PyTorch after it."""
+        if self._finalizer.alive and self._model.has_changed():
+            self._native.rebind(self._model.read())
+            self._model.accept()
+        if self._model.take_loaded():
+            self._native.resync()
+        rounds = self._native.stats().rounds
+        yield
+        if self._native.stats().rounds != rounds:
+            self._model.mark_written(_core.Role.WEIGHT)
+
+    # An optimizer that calls its base class's step() fires both hooks twice, nested. A count of the
+    # depth would stick after an exception, and end the gossip in silence; a flag cannot.
+    @torch.compiler.disable
+    def _before_optimizer_step(self, *_: object) -> None:
+        self._step_is_due = True
+
+    @torch.compiler.disable
+    def _after_optimizer_step(self, *_: object) -> None:
+        if self._step_is_due:
+            self._step_is_due = False
+            self.step()
+
+    def _release(self) -> None:
+        super()._release()
+        self._model.unwatch()
+        for hook in self._hooks:
+            hook.remove()
