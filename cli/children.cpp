@@ -62,7 +62,7 @@ int Children::Child::exit_status() const {
 std::string Children::Child::ending() const {
   if (!WIFSIGNALED(*wait_status)) return cat("exited with status ", exit_status());
   const int signal = WTERMSIG(*wait_status);
-  return cat("was ended by signal ", signal, " (", strsignal(signal), ")");
+  return cat("died of signal ", signal, " (", strsignal(signal), ")");
 }
 
 Children::~Children() { stop(SIGKILL, {}); }

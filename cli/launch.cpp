@@ -73,13 +73,24 @@ void supervise(Children& peers, const Tick& tick) {
   }
 }
 
-int report_failure(const Children& peers, const RunFolder& run, std::string message) {
-  const Rank rank = *peers.first_failure();
-  if (message.empty()) {
-    message = cat("peer ", quote(run.topology().names[rank]), " ", peers[rank].ending(), ".");
+// Names all that have failed so far. A peer that causes a failure is often not the first to exit.
+std::string list_failures(const Children& peers, const std::vector<std::string>& names) {
+  std::map<std::string, std::vector<std::string>> by_ending;
+  for (Rank rank = 0; rank < names.size(); ++rank) {
+    if (peers[rank].failed()) by_ending[peers[rank].ending()].push_back(quote(names[rank]));
   }
+  std::vector<std::string> sentences;
+  sentences.reserve(by_ending.size());
+  for (const auto& [ending, who] : by_ending) {
+    sentences.push_back(cat(who.size() == 1 ? "peer " : "peers ", join(who), " ", ending));
+  }
+  return join(sentences, "; ") + ".";
+}
+
+int stop_after_failure(Children& peers, const std::string& message) {
+  peers.stop(SIGTERM, kStopGrace);
   std::cerr << "rumor: error: " << message << "\n";
-  return peers[rank].exit_status();
+  return peers[*peers.first_failure()].exit_status();
 }
 
 int run_program(const LaunchArguments& arguments) {
@@ -91,8 +102,8 @@ int run_program(const LaunchArguments& arguments) {
   supervise(peers, [] {});
   if (!peers.first_failure()) return 0;
   // The peer that caused the failure may still be printing why.
-  if (!peers.wait(2s)) peers.stop(SIGTERM, kStopGrace);
-  return report_failure(peers, run, "");
+  peers.wait(3s);
+  return stop_after_failure(peers, list_failures(peers, run.topology().names));
 }
 
 int run_job(const LaunchArguments& arguments) {
@@ -127,8 +138,8 @@ int run_job(const LaunchArguments& arguments) {
     progress.update();
   });
   if (const auto failed = peers.first_failure()) {
-    peers.stop(SIGTERM, kStopGrace);
-    return report_failure(peers, run, errors[*failed]);
+    const std::string& error = errors[*failed];
+    return stop_after_failure(peers, error.empty() ? list_failures(peers, names) : error);
   }
   print_summary(run.path());
   return 0;

@@ -28,6 +28,12 @@ int main(int argc, char** argv) {
   CLI::App app("Decentralized gossip training.", "rumor");
   app.set_version_flag("--version", "rumor " RUMOR_VERSION);
   app.require_subcommand(1);
+  app.failure_message([](const CLI::App* command, const CLI::Error& error) {
+    if (command->get_subcommands().empty()) return command->help();
+    const bool stray = error.get_name() == "ExtrasError" && command->got_subcommand("launch");
+    return std::string("rumor: error: ") + error.what() +
+           (stray ? ". To run a command, put -- before it.\n" : ". See --help.\n");
+  });
 
   rumor::cli::LaunchArguments launch;
   CLI::App& launcher = *app.add_subcommand("launch", "Run a job or a command on local peers");

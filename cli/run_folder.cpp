@@ -1,11 +1,8 @@
 #include "cli/run_folder.h"
 
-#include <fcntl.h>
 #include <rumor/error.h>
-#include <sys/file.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <ctime>
 #include <fstream>
 #include <iomanip>
@@ -34,9 +31,9 @@ fs::path make_dated_folder() {
   return name;
 }
 
-bool is_users_own(const fs::path& file) {
+bool is_from_a_launch(const fs::path& file) {
   std::string heading;
-  return std::getline(std::ifstream(file), heading) && heading != kHeading;
+  return std::getline(std::ifstream(file), heading) && heading == kHeading;
 }
 
 }  // namespace
@@ -47,8 +44,8 @@ RunFolder::RunFolder(const TopologyArguments& source, const std::string& out)
       token_(environment_variable("RUMOR_TOKEN")) {
   for (const std::string& notice : topology_.notices) std::cerr << "rumor: " << notice << "\n";
   make_folder(path_);
-  lock_ = Descriptor(open(path_.c_str(), O_RDONLY | O_CLOEXEC));
-  if (flock(lock_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+  claim_ = claim(path_);
+  if (!claim_) {
     throw InvalidArgument(
         cat("another launch is running in ", path_.string(), ". Pick another --out."));
   }
@@ -65,14 +62,17 @@ RunFolder::RunFolder(const TopologyArguments& source, const std::string& out)
     for (const PortReservation& port : ports_) topology_.addresses.push_back(port.address());
   }
 
-  if (!is_users_own(topology_file())) {
-    replace_file(topology_file(), cat(kHeading, "\n", to_yaml(topology_)));
-  } else if (!local || !fs::equivalent(source.file, topology_file())) {
-    throw InvalidArgument(
-        cat("this run would overwrite your ", topology_file().string(), ". Pick another --out."));
+  // Only the files of an earlier launch may be replaced.
+  const fs::path token_file = path_ / "token";
+  for (const fs::path& file : {topology_file(), token_file}) {
+    if (fs::exists(file) && !is_from_a_launch(topology_file())) {
+      throw InvalidArgument(
+          cat("this run would overwrite your ", file.string(), ". Pick another --out."));
+    }
   }
+  replace_file(topology_file(), cat(kHeading, "\n", to_yaml(topology_)));
   if (token_.empty()) token_ = random_secret();
-  replace_file(path_ / "token", token_ + "\n", 0600);
+  replace_file(token_file, token_ + "\n", 0600);
 }
 
 }  // namespace rumor::cli

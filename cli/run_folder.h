@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -25,7 +26,7 @@ class RunFolder {
   Topology topology_;
   std::filesystem::path path_;
   std::string token_;
-  Descriptor lock_;
+  std::optional<Descriptor> claim_;
   std::vector<PortReservation> ports_;
 };
 

@@ -58,6 +58,8 @@ Topology choose_topology(const TopologyArguments& arguments) {
 int show_topology(const TopologyArguments& arguments, bool json) {
   const Topology topology = choose_topology(arguments);
   for (const std::string& notice : topology.notices) std::cerr << "rumor: " << notice << "\n";
+  if (topology.names.size() > 1500)
+    std::cerr << "rumor: computing the spectral gap takes a while.\n";
   (json ? print_json : print_text)(topology, spectral_gap(topology.graph));
   return 0;
 }

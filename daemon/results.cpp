@@ -27,6 +27,12 @@ RunLog::RunLog(const std::filesystem::path& folder, const std::string& peer)
   file_.open(path_, std::ios::app);
   if (!file_)
     throw InvalidArgument(cat("cannot write ", path_.string(), ": ", std::strerror(errno), "."));
+  claim_ = claim(path_);
+  if (!claim_) {
+    throw InvalidArgument(
+        cat("a peer named ", quote(peer), " already runs in ", folder.string(),
+            ", so its log and port are in use. Give each daemon its own --name."));
+  }
 }
 
 void RunLog::start(const Job& job, std::int64_t steps, std::size_t samples,

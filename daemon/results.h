@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "daemon/data/dataset.h"
+#include "runtime/descriptor.h"
 
 // The files that a run leaves. docs/results.md describes them.
 namespace rumor::daemon {
@@ -63,6 +64,7 @@ class RunLog {
   std::filesystem::path path_;
   std::string peer_;
   std::ofstream file_;
+  std::optional<Descriptor> claim_;
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
 };
 

@@ -8,10 +8,12 @@
 #include <cmath>
 #include <map>
 
+#include "core/checksum.h"
 #include "core/text.h"
 #include "daemon/data/split.h"
 #include "daemon/models.h"
 #include "runtime/discovery.h"
+#include "runtime/log.h"
 
 namespace rumor::daemon {
 namespace {
@@ -71,6 +73,7 @@ class Trainer {
   Summary run(const std::filesystem::path& folder) {
     try {
       log_.start(job_, steps_, shard_.size(), gossip_->neighbours(), gossip_->stats());
+      compare_with_peers();
       take_steps();
       gossip_->average();
       const Summary summary = summarize();
@@ -89,6 +92,7 @@ class Trainer {
   std::pair<at::Tensor, at::Tensor> load(const Samples& samples,
                                          const std::vector<std::size_t>& indices) const {
     if (job_.gossip.interrupted && job_.gossip.interrupted()) throw Interrupted("interrupted.");
+    gossip_->check();
     std::vector<std::int64_t> shape = data_.shape;
     shape.insert(shape.begin(), static_cast<std::int64_t>(indices.size()));
     const at::Tensor inputs = at::empty(shape, at::kFloat);
@@ -97,6 +101,32 @@ class Trainer {
     std::ranges::transform(indices, labels.data_ptr<std::int64_t>(),
                            [&](std::size_t index) { return samples.labels[index]; });
     return {inputs, labels};
+  }
+
+  // Each peer trains and tests on its share of what it takes to be one data set. A value that
+  // differs on any peer differs from the mean on all.
+  void compare_with_peers() {
+    const auto fingerprint = [](const auto& values) {
+      return static_cast<double>(checksum(std::as_bytes(std::span(values))) >> 32);
+    };
+    const auto inputs = [&](const Samples& samples) {
+      return std::visit(fingerprint, samples.inputs.values);
+    };
+    const std::vector<double> own = {
+        inputs(data_.train) + fingerprint(data_.train.labels),
+        inputs(data_.test) + fingerprint(data_.test.labels), job_.data.normalise ? 1.0 : 0.0,
+        fingerprint(cat(job_.seed, " ", job_.data.dirichlet.value_or(0)))};
+    const std::vector<double> mean = gossip_->mean(own);
+    const std::vector<const char*> required = {"training data", "test data", "data.normalise"};
+    for (std::size_t i = 0; i < required.size(); ++i) {
+      if (mean[i] != own[i]) {
+        throw PeerFailure(cat("the peers differ in their ", required[i],
+                              ". Give each the same job and the whole data set."));
+      }
+    }
+    if (mean.back() != own.back() && gossip_->rank() == 0) {
+      Log(gossip_->name()).warn("the peers differ in seed or data.split, so their shards overlap.");
+    }
   }
 
   void take_steps() {

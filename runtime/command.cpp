@@ -30,6 +30,7 @@ void on_stop(int signal) {
 
 void catch_stop_signals() {
   std::signal(SIGINT, on_stop);
+  std::signal(SIGQUIT, on_stop);
   std::signal(SIGTERM, on_stop);
   // Under nohup, a hang-up must stay ignored.
   if (std::signal(SIGHUP, on_stop) == SIG_IGN) std::signal(SIGHUP, SIG_IGN);

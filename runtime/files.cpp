@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <rumor/error.h>
+#include <sys/file.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -31,6 +32,13 @@ void make_folder(const std::filesystem::path& folder) {
     throw InvalidArgument(
         cat("cannot make the folder ", folder.string(), ": ", error.message(), "."));
   }
+}
+
+// On a file system without locks, every claim succeeds.
+std::optional<Descriptor> claim(const std::filesystem::path& path) {
+  Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (flock(file.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) return std::nullopt;
+  return file;
 }
 
 void replace_file(const std::filesystem::path& path,

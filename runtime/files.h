@@ -4,13 +4,19 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <optional>
 #include <span>
 #include <string_view>
+
+#include "runtime/descriptor.h"
 
 namespace rumor {
 
 /// Makes a folder and its parents. Throws InvalidArgument if it cannot.
 void make_folder(const std::filesystem::path& folder);
+
+/// Claims a file or folder for as long as the result lives. Nothing, if another process has it.
+std::optional<Descriptor> claim(const std::filesystem::path& path);
 
 /// Writes a file whole or not at all: on an error or a crash, the old one stays.
 void replace_file(const std::filesystem::path& path,

@@ -30,7 +30,7 @@ void FrameWriter::clear() {
   part_ = offset_ = 0;
 }
 
-Payload FrameWriter::next() {
+Payload FrameWriter::next(std::size_t limit, std::size_t wanted) {
   Packet& packet = queue_.front();
   wire::Header header;
   if (std::exchange(begun_, true)) {
@@ -40,6 +40,7 @@ Payload FrameWriter::next() {
     for (const Bytes& part : packet.payload) header.add_parts(part.size());
   }
   header.set_sequence(sequence_++);
+  header.set_frame_bytes(wanted);
   const std::string head = header.SerializeAsString();
   checksum_.add(bytes_of(head));
 
@@ -47,7 +48,7 @@ Payload FrameWriter::next() {
   std::size_t size = 0;
   for (; part_ < packet.payload.size(); ++part_, offset_ = 0) {
     Bytes& part = packet.payload[part_];
-    const std::size_t count = std::min(part.size() - offset_, kFramePayloadBytes - size);
+    const std::size_t count = std::min(part.size() - offset_, limit - size);
     if (count > 0) {
       frame.push_back(part.slice(offset_, count));
       checksum_.add(frame.back().as());
@@ -157,6 +158,7 @@ std::optional<Packet> FrameReader::read(Pieces frame) {
     throw BadFrame(cat("frame ", header.sequence(), " where ", sequence_, " was due"));
   }
   ++sequence_;
+  wanted_ = std::clamp<std::size_t>(header.frame_bytes(), kLeastFrameBytes, kFramePayloadBytes);
 
   if (header.has_abort()) return Packet{std::move(header)};
   if (header.has_more() != partial_.has_value()) throw BadFrame("a message's frames out of order");

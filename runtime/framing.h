@@ -12,6 +12,9 @@
 // Cuts messages of any size into checked frames, and joins them again.
 namespace rumor {
 
+/// The bounds of a frame's payload. Only a whole frame shows that its sender lives, so a slow link
+/// needs small ones.
+inline constexpr std::size_t kLeastFrameBytes = 8192;
 inline constexpr std::size_t kFramePayloadBytes = BytesPool::kSlabBytes;
 
 /// A message as it travels.
@@ -39,8 +42,9 @@ class FrameWriter {
   void clear();
   bool empty() const { return queue_.empty(); }
 
-  /// The next frame: its framing, then slices of the payload. Needs `!empty()`.
-  Payload next();
+  /// The next frame: its framing, then slices of at most `limit` bytes of payload. It asks for
+  /// frames of `wanted` bytes in return. Needs `!empty()`.
+  Payload next(std::size_t limit = kFramePayloadBytes, std::size_t wanted = 0);
 
  private:
   std::deque<Packet> queue_;
@@ -61,6 +65,10 @@ class FrameReader {
 
   /// The bytes read so far that were not payload.
   std::uint64_t overhead() const { return overhead_; }
+  /// Whether a message has begun and not ended.
+  bool is_midway() const { return partial_.has_value(); }
+  /// The size of frame that the other end last asked for.
+  std::size_t wanted() const { return wanted_; }
 
  private:
   class Cursor;
@@ -75,6 +83,7 @@ class FrameReader {
   std::size_t offset_ = 0;
   std::uint64_t sequence_ = 0;
   std::uint64_t overhead_ = 0;
+  std::size_t wanted_ = kLeastFrameBytes;
   BytesPool pool_;
   RunningChecksum checksum_;
 };

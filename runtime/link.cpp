@@ -65,15 +65,28 @@ void Link::tick(Seconds elapsed) {
   since_heard_ += elapsed;
   since_sent_ += elapsed;
   const Seconds patience = settings_.failure_timeout * kSilenceShare;
+  const Seconds beat = settings_.failure_timeout * kHeartbeatShare;
+  if ((window_ += elapsed) >= beat) {
+    // Only a window that began and ended inside messages shows that the link can carry no more.
+    if (std::exchange(was_midway_, reader_.is_midway()) && was_midway_) {
+      wanted_ = std::clamp(window_bytes_, kLeastFrameBytes, wanted_);
+    }
+    window_ = {};
+    window_bytes_ = 0;
+  }
   if (since_heard_ >= patience) {
     end({LinkEnd::Kind::kLost, cat("it was silent for ", patience.count(), " s")});
     cancel();
-  } else if (!ended_ && handshake_.done() && !writing_ &&
-             since_sent_ >= settings_.failure_timeout * kHeartbeatShare) {
-    Packet packet;
-    packet.header.mutable_heartbeat();
-    push(std::move(packet));
+  } else if (since_sent_ >= beat) {
+    heartbeat();
   }
+}
+
+void Link::heartbeat() {
+  if (ended_ || !handshake_.done() || writing_) return;
+  Packet packet;
+  packet.header.mutable_heartbeat();
+  push(std::move(packet));
 }
 
 void Link::on_frame(Pieces frame) {
@@ -82,6 +95,11 @@ void Link::on_frame(Pieces frame) {
     const std::uint64_t before = reader_.overhead();
     std::optional<Packet> packet = reader_.read(frame);
     overhead_.received += reader_.overhead() - before;
+    for (const auto& piece : frame) window_bytes_ += piece.size();
+    if (wanted_ < kFramePayloadBytes && window_bytes_ >= 2 * wanted_) {
+      wanted_ = std::min(window_bytes_, kFramePayloadBytes);
+      heartbeat();
+    }
     if (packet) on_packet(std::move(*packet));
   } catch (const BadFrame& error) {
     end({LinkEnd::Kind::kLost, cat("it sent ", error.what())});
@@ -128,7 +146,7 @@ void Link::push(Packet packet) {
 
 void Link::pump() {
   if (writing_ || writer_.empty()) return;
-  const Payload frame = writer_.next();
+  const Payload frame = writer_.next(reader_.wanted(), wanted_);
   overhead_.sent += frame[0].size();
   writing_ = true;
   since_sent_ = {};

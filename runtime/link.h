@@ -70,6 +70,7 @@ class Link {
   void on_frame(Pieces frame);
   void on_packet(Packet packet);
   void end(const LinkEnd& end);
+  void heartbeat();
   void push(Packet packet);
   void pump();
 
@@ -87,6 +88,11 @@ class Link {
   bool carried_messages_ = false;
   Seconds since_heard_{0};
   Seconds since_sent_{0};
+  // We ask for frames of as many bytes as the link has brought within one heartbeat.
+  std::size_t wanted_ = kLeastFrameBytes;
+  std::size_t window_bytes_ = 0;
+  Seconds window_{0};
+  bool was_midway_ = false;
 };
 
 }  // namespace rumor

@@ -187,7 +187,9 @@ void Mesh::await(Neighbour& neighbour, bool report) {
   }
   if (age_ >= start_timeout_) {
     fail(cat("peer ", quote(placement_.name()), " waited ", start_timeout_.count(), " s for ",
-             who(neighbour), ": ", neighbour.last_error, ". Start it, or raise start_timeout."));
+             who(neighbour), ": ", neighbour.last_error,
+             ". If it has failed, its own output says why. If it is slow to start, raise "
+             "start_timeout."));
   } else if (report && !abort_reason_) {
     log_.info(cat("waiting for ", who(neighbour), ": ", neighbour.last_error));
   }

@@ -37,6 +37,7 @@ std::vector<std::string> Peer::neighbours() const {
 }
 
 void Peer::step() { session_->call(StepCall{}); }
+void Peer::check() { session_->call(std::nullopt); }
 void Peer::average() { session_->call(CollectiveCall{Purpose::kAverage}); }
 
 std::vector<Array> Peer::averaged() {

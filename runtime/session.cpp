@@ -100,7 +100,7 @@ Stats Peer::Session::stats() const {
   return stats;
 }
 
-Outcome Peer::Session::call(Call call) {
+Outcome Peer::Session::call(std::optional<Call> call) {
   if (is_forked()) throw InvalidArgument("a peer cannot be used in a forked process.");
   Lock lock(mutex_);
   const Turn turn(*this);

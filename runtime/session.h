@@ -33,7 +33,7 @@ class Peer::Session {
   const Layout& layout() const { return schedule_.layout(); }
   Stats stats() const;
 
-  Outcome call(Call call);
+  Outcome call(std::optional<Call> call);
   void rebind(const std::vector<TensorView>& tensors);
   /// Leaves, or with a reason aborts.
   void end(const std::optional<std::string>& reason);

@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -108,3 +109,9 @@ def write_idx(folder, zipped=False):
             path = folder / f"{part}-{name}-ubyte{'.gz' if zipped else ''}"
             path.write_bytes(gzip.compress(data) if zipped else data)
     return folder
+
+
+def assert_gossiped(folder, size):
+    """Checks what launchers/report.py leaves."""
+    reports = [json.loads(path.read_text()) for path in folder.glob("rank*.json")]
+    assert reports == [{"size": size, "value": pytest.approx((size - 1) / 2, abs=0.01)}] * size

@@ -136,10 +136,11 @@ def test_a_clusters_topology_runs_locally(tmp_path, job):
     assert [peer["name"] for peer in summary["peers"]] == ["a", "b", "c", "d"]
 
 
-def test_a_users_file_is_not_overwritten(tmp_path):
-    (tmp_path / "topology.yaml").write_text("mine")
+@pytest.mark.parametrize("name", ["topology.yaml", "token"])
+def test_a_users_file_is_not_overwritten(tmp_path, name):
+    (tmp_path / name).write_text("mine")
     assert "would overwrite" in refusal("rumor", "launch", "-n", 1, "--out", tmp_path, "--", "true")
-    assert (tmp_path / "topology.yaml").read_text() == "mine"
+    assert (tmp_path / name).read_text() == "mine"
 
 
 def test_two_launches_cannot_share_a_folder(tmp_path, processes):
@@ -155,6 +156,7 @@ def test_two_launches_cannot_share_a_folder(tmp_path, processes):
         (["-n", 2], "either a job file"),
         (["--", "true"], "number of peers"),
         (["-n", 2, "nothing.yaml"], "no job file"),
+        (["-n", 2, "python", "train.py"], "put -- before it"),
         (["-n", 2, "--", "no-such-program"], 'cannot run "no-such-program"'),
         (["-n", 2, "--graph", "rng", "--", "true"], 'Did you mean "ring"?'),
     ],

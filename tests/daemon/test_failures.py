@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from harness import is_training, wait_for
+from harness import is_training, refusal, wait_for, write_idx
 
 
 @pytest.fixture
@@ -46,6 +46,21 @@ def test_every_peer_names_a_lost_one_within_ten_seconds(tmp_path, start, fault):
         assert 'peer "lost"' in line
 
 
+def test_peers_with_other_data_do_not_train(tmp_path, start):
+    labels = write_idx(tmp_path / "other") / "t10k-labels-idx1-ubyte"
+    labels.write_bytes(labels.read_bytes()[:-4] + bytes([2, 2, 2, 2]))
+    for line in errors_of(start(["a", "b"], ["--set", "data.path=other"]).values(), 60):
+        assert "differ in their test data" in line
+
+
+def test_a_second_daemon_of_one_name_leaves_the_first_alone(tmp_path, start):
+    daemons = start(["a", "b"])
+    wait_for(lambda: is_training(tmp_path, "b"))
+    assert 'a peer named "b" already runs' in refusal(*daemons["b"].args)
+    assert '"error"' not in (tmp_path / "b.jsonl").read_text()
+    assert daemons["b"].poll() is None
+
+
 def test_ctrl_c_stops_a_daemon_that_waits_for_a_frozen_neighbour(tmp_path, start):
     daemons = start(["a", "b"])
     wait_for(lambda: is_training(tmp_path, "b"))
@@ -59,6 +74,7 @@ def test_ctrl_c_stops_a_daemon_that_waits_for_a_frozen_neighbour(tmp_path, start
     [
         ([], {"RUMOR_TOKEN": "wrong"}, "wrong token"),
         (["--set", "gossip.codec=minmax4"], {}, '"b" has minmax4'),
+        (["--set", "data.normalise=false"], {}, "differ in their data.normalise"),
         (["--set", "model.hidden=[17]"], {}, '"b" has weight "fc1.weight" float32[17, 196]'),
     ],
 )

@@ -37,6 +37,9 @@ class Peer {
   /// Runs one round. Call it after each optimizer step.
   void step();
 
+  /// Throws now what the next call would, if the run has failed. For long work between two steps.
+  void check();
+
   // Collectives. Every peer must call one, but each may take any number of steps before. A waiting
   // peer keeps gossiping, so its weights may move: do not call one between forward and backward.
 

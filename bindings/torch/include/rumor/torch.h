@@ -52,6 +52,7 @@ class Gossip {
   Stats stats() const { return peer_->stats(); }
 
   void step();
+  void check() { peer_->check(); }
   void average();
   /// New tensors, under the model's names, with the mean of all peers. Frozen ones are shared.
   NamedTensors averaged_state_dict();

@@ -1,0 +1,136 @@
+"""How the package lives in a Python process: imports, signals, forks and exits."""
+
+import os
+import signal
+import sys
+
+import pytest
+
+from harness import ROOT, run
+
+START = "import os, sys, time, numpy, rumor\nx = numpy.zeros(9, 'f4')\n"
+
+
+def launch_script(tmp_path, script, peers=3, **options):
+    command = [sys.executable, "-c", script]
+    return run("rumor", "launch", "-n", peers, "--out", tmp_path, "--", *command, **options)
+
+
+@pytest.fixture
+def start(tmp_path, processes):
+    topology = processes.topology(tmp_path / "t.yaml", ["a", "b"])
+
+    def start_peer(name, script):
+        env = {"RUMOR_TOPOLOGY": str(topology), "RUMOR_PEER": name}
+        return processes.start(sys.executable, "-uc", START + script, env=env)
+
+    return start_peer
+
+
+def test_rumor_works_without_pytorch():
+    script = "import sys; sys.modules['torch'] = None\n" + START
+    script += "rumor.Peer([x]).step(); assert 'libtorch' not in open('/proc/self/maps').read()"
+    run(sys.executable, "-c", script)
+
+
+def test_the_extension_exports_only_its_init_function():
+    import rumor
+
+    symbols = run("nm", "-D", "--defined-only", "-j", rumor._core.__file__).stdout.split()
+    assert symbols == ["PyInit__core"]
+
+
+def test_python_may_exit_without_close(tmp_path):
+    script = START + "peer = rumor.Peer([x])\nfor _ in range(3 + 20 * peer.rank): peer.step()"
+    assert launch_script(tmp_path, script).stderr == ""
+
+
+def test_proxy_variables_are_ignored(tmp_path, processes):
+    proxy = f"http://127.0.0.1:{processes.port().getsockname()[1]}"
+    names = ["http_proxy", "https_proxy", "grpc_proxy", "HTTP_PROXY", "HTTPS_PROXY", "all_proxy"]
+    env = {**os.environ, **dict.fromkeys(names, proxy), "no_proxy": "", "no_grpc_proxy": ""}
+    launch_script(tmp_path, START + "rumor.Peer([x], start_timeout=60).average()", env=env)
+
+
+@pytest.mark.parametrize("first", ["rumor", "grpc, google.protobuf.struct_pb2"])
+def test_grpcio_and_protobuf_work_beside_us(tmp_path, first):
+    script = f"""import {first}
+{START}
+import grpc
+from concurrent.futures import ThreadPoolExecutor
+from google.protobuf.struct_pb2 import Value
+
+peer = rumor.Peer([x])
+server = grpc.server(ThreadPoolExecutor(1))
+echo = grpc.unary_unary_rpc_method_handler(lambda request, _: request)
+server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("t", dict(Echo=echo))])
+port = server.add_insecure_port("127.0.0.1:0")
+server.start()
+with grpc.insecure_channel(f"127.0.0.1:{{port}}") as channel:
+    reply = channel.unary_unary("/t/Echo")(Value(number_value=peer.rank).SerializeToString())
+assert peer.mean(Value.FromString(reply).number_value) == 1
+server.stop(0)
+"""
+    launch_script(tmp_path, script)
+
+
+def test_a_forked_child_cannot_use_or_harm_its_parents_peer(tmp_path):
+    script = """peer = rumor.Peer([x])
+if os.fork() == 0:
+    try:
+        peer.step()
+    except rumor.InvalidArgument:
+        sys.exit(5)
+assert os.waitstatus_to_exitcode(os.wait()[1]) == 5
+peer.average()
+"""
+    launch_script(tmp_path, START + script)
+
+
+@pytest.mark.parametrize(
+    "script",
+    ["peer = rumor.Peer([x])\n1 / 0", "with rumor.Peer([x]):\n    1 / 0"],
+    ids=["bare", "with"],
+)
+def test_an_exception_reaches_the_other_peers(start, script):
+    start("a", script)
+    other = start("b", "peer = rumor.Peer([x])\nwhile True: peer.step()")
+    assert 'PeerFailure: peer "a" stopped: ZeroDivisionError' in other.communicate(timeout=60)[1]
+
+
+def test_ctrl_c_ends_the_wait_for_neighbours(start):
+    script = "import threading\nthreading.Timer(0.5, print).start()\nrumor.Peer([x])"
+    peer = start("a", script)
+    peer.stdout.readline()
+    peer.send_signal(signal.SIGINT)
+    assert peer.communicate(timeout=2)[1].endswith("KeyboardInterrupt\n")
+
+
+def test_ctrl_c_ends_a_collective_and_tells_the_others(start):
+    script = "peer = rumor.Peer([x])\nimport threading\nthreading.Timer(0.3, print).start()\n"
+    waiting = start("a", script + "peer.average()")
+    busy = start("b", "peer = rumor.Peer([x])\nwhile True: time.sleep(0.2), peer.step()")
+    waiting.stdout.readline()
+    waiting.send_signal(signal.SIGINT)
+    assert waiting.communicate(timeout=2)[1].endswith("KeyboardInterrupt\n")
+    assert 'peer "a" was interrupted' in busy.communicate(timeout=60)[1]
+
+
+def test_a_signal_handler_may_close_the_peer_that_waits(start):
+    script = """import signal
+peer = rumor.Peer([x])
+signal.signal(signal.SIGALRM, lambda *_: (peer.close(), sys.exit(9)))
+signal.alarm(1)
+peer.average()
+"""
+    waiting = start("a", script)
+    start("b", "peer = rumor.Peer([x])\ntime.sleep(600)")
+    assert waiting.wait(60) == 9
+
+
+def test_the_consensus_example_converges(tmp_path):
+    command = [sys.executable, ROOT / "examples/python/consensus.py"]
+    lines = run("rumor", "launch", "-n", 4, "--out", tmp_path, "--", *command).stdout.splitlines()
+    first, *_, last = (float(line.split()[-1]) for line in lines)
+    assert first > 1
+    assert last < 1e-5

@@ -1,0 +1,58 @@
+"""Runs training_cases.py on four real processes."""
+
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+import rumor
+import torch
+from harness import run
+from python.training_cases import CASES
+
+
+@pytest.fixture(scope="module")
+def results(tmp_path_factory):
+    out = tmp_path_factory.mktemp("cases")
+    script = Path(__file__).with_name("training_cases.py")
+    run("rumor", "launch", "-n", 4, "--out", out, "--", sys.executable, script, out, timeout=900)
+    return [json.loads((out / f"{rank}.json").read_text()) for rank in range(4)]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_training(results, name):
+    errors = [peer[name]["error"] for peer in results if "error" in peer[name]]
+    assert not errors, "\n".join(errors)
+    assert [peer[name] for peer in results] == [results[0][name]] * 4
+
+
+def test_alone_a_loop_trains_as_it_would_without_rumor(capfd):
+    def train(wrap):
+        torch.manual_seed(0)
+        model = torch.nn.Linear(4, 4)
+        optimizer = torch.optim.Adam(model.parameters())
+        wrap(model, optimizer)
+        for _ in range(5):
+            model(torch.randn(3, 4)).sum().backward()
+            optimizer.step()
+        return model.weight
+
+    assert torch.equal(train(rumor.torch.Gossip), train(lambda *_: None))
+    assert "runs alone" in capfd.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("make_model", "cause"),
+    [
+        (lambda: torch.nn.Linear(2, 2).double(), '"weight" is float64'),
+        (
+            lambda: torch.nn.Linear(2, 2, device="meta"),
+            '"weight" is a torch.strided tensor on meta',
+        ),
+        (lambda: torch.nn.LazyLinear(2), '"weight" is lazy'),
+    ],
+)
+def test_an_unusable_model_is_named(make_model, cause):
+    with pytest.raises(rumor.InvalidArgument, match=cause):
+        rumor.torch.Gossip(make_model())
