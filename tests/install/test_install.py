@@ -67,7 +67,7 @@ def test_the_wheel_trains(wheel, venv, tmp_path, job):
     assert_trains(venv, tmp_path)
     assert "needs rumord" in refusal("rumor", "launch", "-n", 2, job, env=venv, cwd=tmp_path)
 
-    (tmp_path / "typed.py").write_text("import rumor\nrumor.Peer([], interval='2')\n")
+    (tmp_path / "typed.py").write_text("import rumor\nrumor.Codec('fp32', seed='2')\n")
     python = shutil.which("python", path=venv["PATH"])
     mypy = [sys.executable, "-m", "mypy", "--python-executable", python, "typed.py"]
     assert 'expected "int"' in run(*mypy, env=PLAIN, cwd=tmp_path, ok=False).stdout

@@ -71,9 +71,8 @@ def test_mpirun_across_hosts(tmp_path, job):
     with Hosts(2) as hosts:
         # Stands in for ssh. Open MPI tells hosts apart by their names.
         agent = tmp_path / "agent"
-        agent.write_text(
-            f'#!/bin/sh\nshift\nexec {" ".join(hosts.on(1))} unshare --uts sh -c "hostname second; $*"\n'
-        )
+        enter = " ".join([*hosts.on(1), "unshare", "--uts"])
+        agent.write_text(f'#!/bin/sh\nshift\nexec {enter} sh -c "hostname second; $*"\n')
         agent.chmod(0o755)
         env = {
             **os.environ,

@@ -42,6 +42,8 @@ def on_first_node(tmp_path_factory):
         # As on Debian, a node's own name leads to loopback.
         (folder / "hosts1").write_text(f"127.0.0.1 localhost\n127.0.1.1 node1\n{second} node2\n")
         (folder / "hosts2").write_text(f"127.0.0.1 localhost\n{first} node1\n127.0.1.1 node2\n")
+        # No plugin here uses cgroups. Naming a version keeps slurmd from looking for them.
+        (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
         (folder / "munge.key").write_bytes(secrets.token_bytes(128))
         (folder / "munge.key").chmod(0o600)
 

@@ -1,7 +1,7 @@
 """Between the user's lists or dicts of arrays and the engine's entries."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +9,10 @@ from numpy.typing import NDArray
 from . import _core
 
 Arrays: TypeAlias = Sequence[Any] | Mapping[str, Any]
-Copies: TypeAlias = list[NDArray[Any]] | dict[str, NDArray[Any]]
+ArrayList: TypeAlias = list[NDArray[Any]]
+ArrayDict: TypeAlias = dict[str, NDArray[Any]]
+# Copies come back in the kind of container that the arrays came in.
+Copies = TypeVar("Copies", ArrayList, ArrayDict)
 Entry: TypeAlias = tuple[str, object, _core.Role]
 NativeCopy: TypeAlias = tuple[str, str, list[int], NDArray[np.uint8]]
 
@@ -22,7 +25,7 @@ def entries_of(arrays: Arrays) -> list[Entry]:
     return [(str(index), array, _core.Role.WEIGHT) for index, array in enumerate(arrays)]
 
 
-def unpack(copies: Iterable[NativeCopy], *, as_dict: bool, writable: bool) -> Copies:
+def unpack(copies: Iterable[NativeCopy], *, as_dict: bool, writable: bool) -> ArrayList | ArrayDict:
     arrays = {}
     for name, dtype, shape, raw in copies:
         if dtype == "bfloat16":

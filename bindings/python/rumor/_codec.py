@@ -23,7 +23,7 @@ class Codec:
     def encode(self, array: ArrayLike) -> bytes:
         """The bytes that a diff with these values would take. They are read as float32."""
         values = np.asarray(array).astype(np.float32, casting="same_kind", copy=False)
-        return self._native.encode(np.require(values.ravel(), requirements="CA"))
+        return self._native.encode(np.require(values.ravel(), requirements=["C", "A"]))
 
     def decode(self, payload: bytes, shape: int | Sequence[int]) -> NDArray[np.float32]:
         """Takes a size or a shape. Raises InvalidArgument if the payload does not fit it."""

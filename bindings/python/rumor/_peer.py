@@ -1,12 +1,12 @@
-from collections.abc import Mapping
-from typing import Unpack
+from collections.abc import Mapping, Sequence
+from typing import Any, Generic, Unpack, cast, overload
 
-from ._arrays import Arrays, Copies, entries_of, unpack
+from ._arrays import ArrayDict, ArrayList, Arrays, Copies, entries_of, unpack
 from ._member import Member
 from ._options import Options
 
 
-class Peer(Member):
+class Peer(Member, Generic[Copies]):
     """Keeps arrays close to those of its neighbours.
 
     `arrays` is a list or dict of NumPy or DLPack arrays of float32, float16 or bfloat16. They are
@@ -14,6 +14,14 @@ class Peer(Member):
     and takes the first peer's values unless `init="keep"`.
     """
 
+    @overload
+    def __init__(
+        self: "Peer[ArrayDict]", arrays: Mapping[str, Any], **options: Unpack[Options]
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: "Peer[ArrayList]", arrays: Sequence[Any], **options: Unpack[Options]
+    ) -> None: ...
     def __init__(self, arrays: Arrays, **options: Unpack[Options]) -> None:
         self._as_dict = isinstance(arrays, Mapping)
         super().__init__(entries_of(arrays), options)
@@ -23,11 +31,13 @@ class Peer(Member):
 
         Every peer must call it. bfloat16 comes as float32.
         """
-        return unpack(self._native.averaged(), as_dict=self._as_dict, writable=True)
+        return cast(Copies, unpack(self._native.averaged(), as_dict=self._as_dict, writable=True))
 
     def replica(self, name: str) -> Copies:
         """The weights that a neighbour published in this peer's last round.
 
         They are read-only float32 copies. The call waits until they have arrived.
         """
-        return unpack(self._native.replica(name), as_dict=self._as_dict, writable=False)
+        return cast(
+            Copies, unpack(self._native.replica(name), as_dict=self._as_dict, writable=False)
+        )

@@ -1,18 +1,28 @@
 from collections.abc import Mapping, Sequence
-from typing import Unpack
+from typing import Any, Generic, Unpack, cast, overload
 
 from . import _core
-from ._arrays import Arrays, Copies, entries_of, unpack
+from ._arrays import ArrayDict, ArrayList, Arrays, Copies, entries_of, unpack
 from ._options import Options, Stats, native_options, stats_of
 
 
-class Simulation:
+class Simulation(Generic[Copies]):
     """All peers of a run in this process, with the same bits as a real one.
 
     `peers` holds a list or dict of arrays for each peer, as `Peer` takes them. They are updated in
     place. All start from the first peer's values unless `init="keep"`.
     """
 
+    @overload
+    def __init__(
+        self: "Simulation[ArrayDict]",
+        peers: Sequence[Mapping[str, Any]],
+        **options: Unpack[Options],
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: "Simulation[ArrayList]", peers: Sequence[Sequence[Any]], **options: Unpack[Options]
+    ) -> None: ...
     def __init__(self, peers: Sequence[Arrays], **options: Unpack[Options]) -> None:
         self._native = _core.Simulation(list(map(entries_of, peers)), native_options(options))
         self._as_dict = isinstance(peers[0], Mapping)
@@ -40,7 +50,8 @@ class Simulation:
 
     def replica(self, rank: int, neighbour: int) -> Copies:
         """A peer's replica of a neighbour's weights, as read-only float32 copies."""
-        return unpack(self._native.replica(rank, neighbour), as_dict=self._as_dict, writable=False)
+        copies = self._native.replica(rank, neighbour)
+        return cast(Copies, unpack(copies, as_dict=self._as_dict, writable=False))
 
     def stats(self, rank: int = 0) -> Stats:
         """A peer's totals so far. Bytes are those of payloads alone."""

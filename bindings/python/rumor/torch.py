@@ -1,8 +1,8 @@
 """Gossip for PyTorch training loops."""
 
 import contextlib
-from collections.abc import Iterator
-from typing import Any, Unpack
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar, Unpack, cast
 
 import torch
 
@@ -12,6 +12,12 @@ from ._model import Model, memory_of
 from ._options import Options
 
 __all__ = ["Gossip"]
+
+_Method = TypeVar("_Method", bound=Callable[..., Any])
+
+
+def _never_compiled(method: _Method) -> _Method:
+    return cast(_Method, torch.compiler.disable(method))
 
 
 class Gossip(Member):
@@ -55,13 +61,13 @@ class Gossip(Member):
                 optimizer.register_step_post_hook(self._after_optimizer_step),
             ]
 
-    @torch.compiler.disable
+    @_never_compiled
     def step(self) -> None:
         """Runs one round. Needed only if the constructor got no optimizer."""
         with self._following():
             super().step()
 
-    @torch.compiler.disable
+    @_never_compiled
     def average(self) -> None:
         """Gives all peers the same mean of the parameters and float buffers.
 
@@ -71,7 +77,7 @@ class Gossip(Member):
             super().average()
             self._model.mark_written(_core.Role.WEIGHT, _core.Role.BUFFER)
 
-    @torch.compiler.disable
+    @_never_compiled
     def averaged_state_dict(self) -> dict[str, Any]:
         """The state dict that `average()` would give, while this peer keeps its own weights.
 
@@ -95,7 +101,7 @@ class Gossip(Member):
         with self._following():
             super().resync()
 
-    @torch.compiler.disable
+    @_never_compiled
     def _mean(self, values: list[float]) -> list[float]:
         with self._following():
             return super()._mean(values)
@@ -115,11 +121,11 @@ class Gossip(Member):
 
     # An optimizer that calls its base class's step() fires both hooks twice, nested. A count of the
     # depth would stick after an exception, and end the gossip in silence; a flag cannot.
-    @torch.compiler.disable
+    @_never_compiled
     def _before_optimizer_step(self, *_: object) -> None:
         self._step_is_due = True
 
-    @torch.compiler.disable
+    @_never_compiled
     def _after_optimizer_step(self, *_: object) -> None:
         if self._step_is_due:
             self._step_is_due = False
