@@ -39,7 +39,8 @@ Rules::Rules(const Options& options)
       broadcast(keyword("init", options.init, {"broadcast", "keep"}) == "broadcast"),
       failure_timeout(within("failure_timeout", options.failure_timeout, 0.1, kDay)),
       start_timeout(within("start_timeout", options.start_timeout, 0.1, 7 * kDay)),
-      threads(within("threads", options.threads, 0, 1024)) {}
+      threads(within("threads", options.threads, 0, 1024)),
+      stream(options.stream) {}
 
 std::vector<std::pair<std::string, std::string>> Rules::shared() const {
   return {{"algorithm", algorithm},

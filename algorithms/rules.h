@@ -28,6 +28,7 @@ struct Rules {
   double failure_timeout;
   double start_timeout;
   std::size_t threads;  ///< 0 leaves the choice to the runtime.
+  void* stream;
 };
 
 }  // namespace rumor

@@ -3,7 +3,6 @@
 #include <rumor/error.h>
 
 #include <algorithm>
-#include <array>
 
 #include "algorithms/tree_mean.h"
 #include "core/checksum.h"
@@ -42,17 +41,19 @@ TaskResult Worker::perform(const RoundTask& task) {
     roll_back_if(backend_->find_non_finite());
     backend_->capture();
   }
-  PassResult pass = backend_->run({task.mix, inputs, task.snapshot ? std::nullopt : task.publish});
+  PassResult pass = backend_->run({task.mix, inputs, task.snapshot ? std::nullopt : task.publish,
+                                   audited(task.publish), audited(task.mix)});
   if (task.publish) {
     roll_back_if(pass.non_finite);
     if (!pass.non_finite && ++clean_rounds_ >= schedule_.interval()) recent_rollbacks_ = 0;
     if (task.alone) return {};
     result.payload = task.snapshot ? Payload{read_published()} : std::move(pass.diff);
-    result.audit = audit(*task.publish, std::nullopt);
+    result.audit = pass.checksum;
   }
 
-  for (const NeighbourRound& input : task.inputs) {
-    if (audit(*task.mix, input.replica) != input.publication.audit) {
+  for (std::size_t i = 0; i < task.inputs.size(); ++i) {
+    const NeighbourRound& input = task.inputs[i];
+    if (pass.replica_checksums[i] != input.publication.audit) {
       throw Violation{input.neighbour,
                       cat("has other weights than our replica of it, in round ", *task.mix)};
     }
@@ -139,18 +140,11 @@ void Worker::check(Rank neighbour, const Publication& publication) const {
 }
 
 // Hashing all of p would cost as much as a round, so each round takes the next window of it.
-std::uint64_t Worker::audit(std::uint64_t round, std::optional<std::size_t> replica) {
+Window Worker::audited(std::optional<std::uint64_t> round) const {
   const std::size_t size = layout_.flat_size();
-  if (size == 0) return 0;
-  const std::size_t offset = round % ((size + kAuditValues - 1) / kAuditValues) * kAuditValues;
-  std::array<float, kAuditValues> buffer;
-  const std::span<float> window(buffer.data(), std::min(kAuditValues, size - offset));
-  if (replica) {
-    backend_->read_replica(*replica, offset, window);
-  } else {
-    backend_->read_published(offset, window);
-  }
-  return checksum(std::as_bytes(window));
+  if (size == 0 || !round) return {};
+  const std::size_t offset = *round % ((size + kAuditValues - 1) / kAuditValues) * kAuditValues;
+  return {offset, std::min(kAuditValues, size - offset)};
 }
 
 Bytes Worker::read_tensor(std::size_t tensor) {

@@ -38,7 +38,7 @@ class Worker {
   TaskResult perform(const CaptureTask& task);
 
   void check(Rank neighbour, const Publication& publication) const;
-  std::uint64_t audit(std::uint64_t round, std::optional<std::size_t> replica);
+  Window audited(std::optional<std::uint64_t> round) const;
   Bytes read_tensor(std::size_t tensor);
   Bytes read_published();
   void capture_or_refuse();

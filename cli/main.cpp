@@ -30,7 +30,8 @@ int main(int argc, char** argv) {
   app.require_subcommand(1);
   app.failure_message([](const CLI::App* command, const CLI::Error& error) {
     if (command->get_subcommands().empty()) return command->help();
-    const bool stray = error.get_name() == "ExtrasError" && command->got_subcommand("launch");
+    const bool stray = dynamic_cast<const CLI::ExtrasError*>(&error) != nullptr &&
+                       command->got_subcommand("launch");
     return std::string("rumor: error: ") + error.what() +
            (stray ? ". To run a command, put -- before it.\n" : ". See --help.\n");
   });

@@ -16,6 +16,10 @@ if(NOT TARGET yaml-cpp::yaml-cpp)
 endif()
 find_package(gRPC CONFIG REQUIRED)
 
+if(RUMOR_CUDA_FOUND AND NOT TARGET CUDA::cudart_static)
+  find_package(CUDAToolkit REQUIRED)
+endif()
+
 if(RUMOR_TORCH AND RUMOR_TORCH_WHEEL AND NOT TARGET torch)
   # The wheel's own package file demands a CUDA toolkit, even for work on the CPU.
   add_library(torch INTERFACE IMPORTED)

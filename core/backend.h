@@ -19,17 +19,28 @@ struct MixInput {
   const Payload* diff = nullptr;  ///< Valid for the mixed round; null if the replica is up to date.
 };
 
+/// A run of values in a flat copy.
+struct Window {
+  std::size_t offset = 0;
+  std::size_t count = 0;
+};
+
 /// One pass over the weights: mix one round's blocks, then publish another's.
 struct Pass {
   std::optional<std::uint64_t> mix;
   std::span<const MixInput> inputs;
   std::optional<std::uint64_t> publish;
+  /// What to take checksums of afterwards: in p, and in each input's replica.
+  Window published_window{};
+  Window replica_window{};
 };
 
 struct PassResult {
   Payload diff;
   /// The first tensor with a block that was not finite, and so published a zero diff.
   std::optional<std::size_t> non_finite;
+  std::uint64_t checksum = 0;
+  std::vector<std::uint64_t> replica_checksums{};
 };
 
 /// Holds a peer's published weights `p` and its replicas `r`, and does all arithmetic on them and
@@ -42,7 +53,11 @@ class Backend {
   /// The SIMD target or the device.
   virtual std::string kernel() const = 0;
 
-  /// Follows the tensors to these views, which have the same layout.
+  /// Orders later work on this stream of the device.
+  virtual void use_stream(void* /*stream*/) {}
+
+  /// Follows the tensors to these views, which have the same layout. Throws InvalidArgument, and
+  /// changes nothing, if one is on the wrong device.
   virtual void bind(std::span<const TensorView> views) = 0;
 
   /// For each mixed block:      r += decode(diff);  x += sum of weight * (r - p)

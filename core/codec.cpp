@@ -74,15 +74,18 @@ std::vector<std::byte> Codec::encode(std::span<const float> values) const {
   return payload;
 }
 
-void Codec::decode(std::span<const std::byte> payload, std::span<float> values) const {
-  const IeeeMode ieee;
-  const std::vector<Block> blocks = cut_blocks(*this, 0, values.size(), 0);
-  if (!is_valid_segment(*blocks_, blocks, payload)) {
-    throw InvalidArgument(cat("these ", payload.size(), " bytes are not ", values.size(),
+void Codec::check(std::span<const std::byte> payload, std::size_t count) const {
+  if (!is_valid_segment(*blocks_, cut_blocks(*this, 0, count, 0), payload)) {
+    throw InvalidArgument(cat("these ", payload.size(), " bytes are not ", count,
                               " values in the codec ", spec_, "."));
   }
+}
+
+void Codec::decode(std::span<const std::byte> payload, std::span<float> values) const {
+  const IeeeMode ieee;
+  check(payload, values.size());
   std::ranges::fill(values, 0.0F);
-  add_segment(*blocks_, blocks, payload.data(), values.data());
+  add_segment(*blocks_, cut_blocks(*this, 0, values.size(), 0), payload.data(), values.data());
 }
 
 }  // namespace rumor

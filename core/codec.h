@@ -71,7 +71,8 @@ class Codec {
 
   /// Encodes one tensor. Throws InvalidArgument if a value is not finite.
   std::vector<std::byte> encode(std::span<const float> values) const;
-  /// Throws InvalidArgument if the payload is malformed or holds another number of values.
+  /// Both throw InvalidArgument if the payload is malformed or holds another number of values.
+  void check(std::span<const std::byte> payload, std::size_t count) const;
   void decode(std::span<const std::byte> payload, std::span<float> values) const;
 
  private:

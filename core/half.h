@@ -3,6 +3,8 @@
 #include <bit>
 #include <cstdint>
 
+#include "core/portable.h"
+
 // Our own 16-bit casts, so that every machine and library version gives the same bits.
 // They have no branches, and so vectorize.
 namespace rumor {
@@ -10,10 +12,12 @@ namespace rumor {
 struct BFloat16 {
   static constexpr float kMax = 0x1.fep127F;
 
-  static float widen(std::uint16_t bits) { return std::bit_cast<float>(std::uint32_t{bits} << 16); }
+  RUMOR_PORTABLE static float widen(std::uint16_t bits) {
+    return std::bit_cast<float>(std::uint32_t{bits} << 16);
+  }
 
   /// Rounds half to even.
-  static std::uint16_t narrow(float value) {
+  RUMOR_PORTABLE static std::uint16_t narrow(float value) {
     const auto bits = std::bit_cast<std::uint32_t>(value);
     const std::uint32_t rounded = (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
     return static_cast<std::uint16_t>((bits & 0x7fffffff) > 0x7f800000 ? 0x7fc0 : rounded);
@@ -23,7 +27,7 @@ struct BFloat16 {
 struct Float16 {
   static constexpr float kMax = 65504.0F;
 
-  static float widen(std::uint16_t bits) {
+  RUMOR_PORTABLE static float widen(std::uint16_t bits) {
     const std::uint32_t sign = (bits & 0x8000U) << 16;
     const std::uint32_t magnitude = bits & 0x7fffU;
     const std::uint32_t bias = magnitude >= 0x7c00 ? 0x70000000 : 0x38000000;
@@ -34,7 +38,7 @@ struct Float16 {
   }
 
   /// Rounds half to even.
-  static std::uint16_t narrow(float value) {
+  RUMOR_PORTABLE static std::uint16_t narrow(float value) {
     const auto bits = std::bit_cast<std::uint32_t>(value);
     const std::uint32_t magnitude = bits & 0x7fffffff;
     // Floats near 0.5 lie 2^-24 apart, as float16's denormals do, so the addition rounds for us.
@@ -51,14 +55,14 @@ struct Float16 {
 /// The 16-bit weight that stands for a master value. It saturates: quantization error must not turn
 /// a finite weight into Inf.
 template <typename Half>
-std::uint16_t weight_of(float master) {
+RUMOR_PORTABLE std::uint16_t weight_of(float master) {
   const float capped = master > Half::kMax ? Half::kMax : master;
   return Half::narrow(capped < -Half::kMax ? -Half::kMax : capped);
 }
 
 /// Adds to a master what the optimizer has added to its 16-bit weight.
 template <typename Half>
-float absorb(float master, std::uint16_t weight) {
+RUMOR_PORTABLE float absorb(float master, std::uint16_t weight) {
   return master + (Half::widen(weight) - Half::widen(weight_of<Half>(master)));
 }
 

@@ -58,7 +58,8 @@ void check_memory(const TensorView& view, std::size_t count) {
   if (count == 0) return;
   if (view.data == nullptr) refuse(view, "has no memory.");
   if (view.role != Role::kWeight) return;
-  if (reinterpret_cast<std::uintptr_t>(view.data) % size_of(view.dtype) != 0) {
+  const bool aligned = reinterpret_cast<std::uintptr_t>(view.data) % size_of(view.dtype) == 0;
+  if (view.device != kHost && !aligned) {
     refuse(view, "is not aligned to its type. Pass a copy.");
   }
   if (overlaps_itself(view)) {
@@ -97,6 +98,18 @@ void check_apart(std::span<const TensorView> views, const std::vector<TensorInfo
 }
 
 }  // namespace
+
+int device_of(std::span<const TensorView> views) {
+  const auto found = std::ranges::find_if(views, [](const auto& it) { return it.device != kHost; });
+  return found == views.end() ? kHost : found->device;
+}
+
+void check_device(const TensorView& view, int device) {
+  if (view.device == device || count_values(view) == 0) return;
+  const auto name = [](int it) { return it == kHost ? "the CPU" : cat("cuda:", it); };
+  refuse(view, cat("is on ", name(view.device), ", but this peer works on ", name(device),
+                   ". Put the whole model on one device before the gossip starts."));
+}
 
 std::string TensorInfo::describe() const {
   const char* kind = "weight";

@@ -23,6 +23,11 @@ struct TensorInfo {
   std::string describe() const;
 };
 
+/// The first device that any of these is on, or kHost.
+int device_of(std::span<const TensorView> views);
+/// Throws InvalidArgument, naming the tensor, if it has values and they are not on `device`.
+void check_device(const TensorView& view, int device);
+
 /// A model's tensors, apart from their memory.
 ///
 /// A flat copy (published weights, a replica, a snapshot) holds every weight as float32 in logical

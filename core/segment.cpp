@@ -3,15 +3,6 @@
 #include <algorithm>
 
 namespace rumor {
-namespace {
-
-std::byte bit_of(std::size_t index) { return std::byte{1} << (index % 8); }
-
-bool is_present(const std::byte* presence, std::size_t index) {
-  return (presence[index / 8] & bit_of(index)) != std::byte{0};
-}
-
-}  // namespace
 
 std::vector<Block> cut_blocks(const Codec& codec, std::size_t tensor, std::size_t count,
                               std::size_t flat) {
@@ -60,7 +51,7 @@ const std::byte* SegmentWriter::add(std::span<const float> values) {
   std::byte* block = out_ + size_;
   const std::size_t written = codec_->encode(values, block);
   if (written == 0) return nullptr;
-  out_[index / 8] |= bit_of(index);
+  mark_present(out_, index);
   size_ += written;
   return block;
 }

@@ -25,6 +25,14 @@ std::vector<Block> cut_blocks(const Codec& codec, std::size_t tensor, std::size_
 
 inline std::size_t presence_bytes(std::size_t blocks) { return (blocks + 7) / 8; }
 
+inline bool is_present(const std::byte* segment, std::size_t block) {
+  return (std::to_integer<unsigned>(segment[block / 8]) >> (block % 8) & 1) != 0;
+}
+
+inline void mark_present(std::byte* segment, std::size_t block) {
+  segment[block / 8] |= std::byte{1} << (block % 8);
+}
+
 std::size_t max_segment_bytes(const BlockCodec& codec, std::span<const Block> blocks);
 
 [[nodiscard]] bool is_valid_segment(const BlockCodec& codec, std::span<const Block> blocks,

@@ -24,7 +24,7 @@ find_package(Boost CONFIG REQUIRED)
 rumor_use_headers(rumor_runtime Boost::headers)
 target_link_libraries(rumor_runtime
   PUBLIC rumor::algorithms
-  PRIVATE rumor::proto gRPC::grpc++ OpenSSL::Crypto spdlog::spdlog Threads::Threads)
+  PRIVATE rumor::cuda rumor::proto gRPC::grpc++ OpenSSL::Crypto spdlog::spdlog Threads::Threads)
 
 # Abseil's headers pick other symbols under these two macros than its packaged library has.
 set_source_files_properties(transport.cpp PROPERTIES COMPILE_OPTIONS "-DNDEBUG;-U__SANITIZE_THREAD__")

@@ -5,9 +5,16 @@
 
 #include "core/cpu/backend.h"
 #include "core/text.h"
+#include "cuda/backend.h"
 
 namespace rumor {
 namespace {
+
+std::unique_ptr<Backend> make_backend(const Schedule& schedule, std::size_t replicas,
+                                      ThreadPool& threads, int device) {
+  if (device == kHost) return make_cpu_backend(schedule, replicas, threads);
+  return make_cuda_backend(schedule, replicas, device);
+}
 
 std::size_t payload_bytes(const Message& message) {
   const Payload* payload = payload_of(message);
@@ -39,8 +46,10 @@ const Payload* payload_of(const Message& message) {
 Engine::Engine(Rank rank, const Topology& topology, const Rules& rules, const Schedule& schedule,
                ThreadPool& threads, const std::vector<TensorView>& tensors, Log log)
     : node_(rank, topology.graph, rules),
-      worker_(schedule, make_cpu_backend(schedule, topology.graph.degree(rank), threads)),
+      worker_(schedule,
+              make_backend(schedule, topology.graph.degree(rank), threads, device_of(tensors))),
       log_(std::move(log)) {
+  use_stream(rules.stream);
   bind(tensors);
   stats_.kernel = worker_.backend().kernel();
   stats_.parameters = schedule.layout().parameters();

@@ -24,8 +24,8 @@ const Payload* payload_of(const Message& message);
 
 /// One peer apart from its network: what Peer and Simulation have in common.
 ///
-/// `perform` and `bind` touch only the tensors. So they may run while another thread calls the
-/// rest.
+/// `perform`, `use_stream` and `bind` touch only the tensors. So they may run while another thread
+/// calls the rest.
 class Engine {
  public:
   /// `schedule` and `threads` must outlive the engine.
@@ -47,6 +47,7 @@ class Engine {
   Performed perform(const Task& task);
   void finish(Performed performed);
 
+  void use_stream(void* stream) { worker_.backend().use_stream(stream); }
   void bind(const std::vector<TensorView>& tensors) { worker_.backend().bind(tensors); }
 
  private:

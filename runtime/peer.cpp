@@ -54,6 +54,7 @@ std::vector<double> Peer::mean(std::vector<double> values) {
   return session_->call(CollectiveCall{Purpose::kMean, std::move(values)}).values;
 }
 
+void Peer::use_stream(void* stream) { session_->use_stream(stream); }
 void Peer::resync() { session_->call(ResyncCall{}); }
 void Peer::rebind(const std::vector<TensorView>& tensors) { session_->rebind(tensors); }
 

@@ -115,6 +115,12 @@ void Peer::Session::rebind(const std::vector<TensorView>& tensors) {
   engine_.bind(tensors);
 }
 
+void Peer::Session::use_stream(void* stream) {
+  const Lock lock(mutex_);
+  const Turn turn(*this);
+  engine_.use_stream(stream);
+}
+
 void Peer::Session::end(const std::optional<std::string>& reason) {
   if (is_forked()) return;
   Lock lock(mutex_);

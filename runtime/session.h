@@ -35,6 +35,7 @@ class Peer::Session {
 
   Outcome call(std::optional<Call> call);
   void rebind(const std::vector<TensorView>& tensors);
+  void use_stream(void* stream);
   /// Leaves, or with a reason aborts.
   void end(const std::optional<std::string>& reason);
 

@@ -9,12 +9,12 @@ sources() {
 
 lint() {
   if [[ ${1:-} == --fix ]]; then
-    sources '*.h' '*.cpp' | xargs clang-format -i
+    sources '*.h' '*.cpp' '*.cu' '*.cuh' | xargs clang-format -i
     ruff format --quiet
     ruff check --quiet --fix
     return
   fi
-  sources '*.h' '*.cpp' | xargs clang-format --dry-run --Werror
+  sources '*.h' '*.cpp' '*.cu' '*.cuh' | xargs clang-format --dry-run --Werror
   ruff format --check
   ruff check
   build release python_package

@@ -11,6 +11,8 @@ build_wheel() {
   }
   say "building the wheel"
   rm -rf "$builds/wheel/raw" "$root"/dist/rumor-*.whl
+  local nvcc
+  nvcc=$(type -P nvcc) && export CUDAToolkit_ROOT=$(dirname "$(dirname "$(realpath "$nvcc")")")
   export PATH=$tools/bin:/usr/bin:/bin
   unset CC CXX CMAKE_PREFIX_PATH PYTHONPATH
   quietly pip wheel "$root" --no-deps --no-build-isolation --wheel-dir "$builds/wheel/raw" \

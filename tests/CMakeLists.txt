@@ -13,7 +13,8 @@ function(rumor_tests name)
     PROPERTIES TIMEOUT 300 ENVIRONMENT ASAN_OPTIONS=detect_container_overflow=0)
 endfunction()
 
-add_library(test_support STATIC support/fleet.cpp support/local_run.cpp support/reference.cpp)
+add_library(test_support STATIC conformance/cases.cpp conformance/scalar_target.cpp
+  support/fleet.cpp support/local_run.cpp support/reference.cpp)
 target_link_libraries(test_support PUBLIC rumor::runtime hwy::hwy)
 
 rumor_tests(engine_tests
@@ -29,6 +30,8 @@ rumor_tests(engine_tests
   topology/file_test.cpp
   topology/graph_test.cpp)
 target_link_libraries(engine_tests PRIVATE rumor::proto)
+
+add_subdirectory(cuda)
 
 if(RUMOR_TORCH)
   rumor_tests(torch_tests daemon/job_test.cpp torch/gossip_test.cpp)

@@ -4,6 +4,7 @@ import contextlib
 import gzip
 import json
 import os
+import signal
 import socket
 import subprocess
 import time
@@ -61,13 +62,20 @@ def children_of(pid):
     return [int(word) for word in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
 
 
+def answer_ctrl_c():
+    """A shell's background jobs ignore SIGINT, and pass that on."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 class Processes(contextlib.ExitStack):
     """Starts processes and holds ports, and ends them all on exit."""
 
     def start(self, *command, env=None, **options):
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, **options}
         variables = {**os.environ, "OMP_NUM_THREADS": "1", **(env or {})}
-        process = subprocess.Popen([str(word) for word in command], env=variables, **options)
+        process = subprocess.Popen(
+            [str(word) for word in command], env=variables, preexec_fn=answer_ctrl_c, **options
+        )
         self.enter_context(process)
         self.callback(process.kill)
         return process

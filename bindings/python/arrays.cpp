@@ -43,8 +43,11 @@ nb::ndarray<nb::ro> borrow(const std::string& name, const nb::object& object, Ro
   if (!nb::try_cast(object, array, false)) {
     refuse("is not a NumPy or DLPack array of plain numbers. Detach a PyTorch parameter first.");
   }
-  if (array.device_type() != nb::device::cpu::value) {
-    refuse("is not in host memory. Rumor takes tensors on the CPU.");
+  // Pinned memory is host memory.
+  if (const int type = array.device_type(); type != nb::device::cpu::value &&
+                                            type != nb::device::cuda_host::value &&
+                                            type != nb::device::cuda::value) {
+    refuse("is neither in host memory nor on a CUDA device.");
   }
   if (nb::ndarray<> writable; role == Role::kWeight && !nb::try_cast(object, writable, false)) {
     refuse("is read-only, but must be updated in place. Pass a copy.");
@@ -58,6 +61,7 @@ Borrowed::Borrowed(const Entries& entries) {
   for (const auto& [name, object, role] : entries) {
     const auto& array = arrays.emplace_back(borrow(name, object, role));
     TensorView view{name, const_cast<void*>(array.data()), {}, {}, dtype_of(array.dtype()), role};
+    if (array.device_type() == nb::device::cuda::value) view.device = array.device_id();
     for (std::size_t axis = 0; axis < array.ndim(); ++axis) {
       view.shape.push_back(static_cast<std::int64_t>(array.shape(axis)));
       view.strides.push_back(array.stride(axis));

@@ -6,6 +6,7 @@
 #include <rumor/peer.h>
 #include <rumor/simulation.h>
 
+#include <bit>
 #include <mutex>
 #include <optional>
 
@@ -39,6 +40,9 @@ Options answering_signals(Options options) {
   };
   return options;
 }
+
+// Python knows a CUDA stream by its address.
+void* stream_at(std::uintptr_t address) { return std::bit_cast<void*>(address); }
 
 struct BoundPeer {
   BoundPeer(const Entries& entries, const Options& options) : tensors(entries) {
@@ -125,7 +129,10 @@ void bind_records(nb::module_& module) {
       .def_rw("threads", &Options::threads)
       .def_rw("topology", &Options::topology)
       .def_rw("name", &Options::name)
-      .def_rw("token", &Options::token);
+      .def_rw("token", &Options::token)
+      .def_prop_rw(
+          "stream", [](const Options& self) { return std::bit_cast<std::uintptr_t>(self.stream); },
+          [](Options& self, std::uintptr_t address) { self.stream = stream_at(address); });
 
   nb::class_<Stats>(module, "Stats", "See rumor.Stats.")
       .def_ro("kernel", &Stats::kernel)
@@ -160,6 +167,12 @@ void bind_peer(nb::module_& module) {
            "The mean of each value over the peers that call this.")
       .def("resync", forward(&Peer::resync), "Has the next round publish the weights exactly.")
       .def("rebind", rebind, "entries"_a, "Follows the tensors to new memory.")
+      .def(
+          "use_stream",
+          [](BoundPeer& self, std::uintptr_t address) {
+            self.peer->use_stream(stream_at(address));
+          },
+          "address"_a, "Orders later work on this CUDA stream.")
       .def("replica", forward(&Peer::replica), "neighbour"_a, "A neighbour's published weights.")
       .def("close", forward(&Peer::close), "Leaves the run.")
       .def("abort", forward(&Peer::abort), "reason"_a, "Ends the run for all peers.");

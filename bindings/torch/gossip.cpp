@@ -1,4 +1,5 @@
 #include <ATen/autocast_mode.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
 #include <rumor/torch.h>
 #include <torch/csrc/jit/api/module.h>
 #include <torch/nn/module.h>
@@ -9,6 +10,7 @@
 #include <tuple>
 
 #include "core/dtype.h"
+#include "core/layout.h"
 #include "core/text.h"
 
 namespace rumor {
@@ -38,12 +40,26 @@ DType dtype_of(const at::Tensor& tensor) {
 }
 
 TensorView view_of(const std::string& name, const at::Tensor& tensor, Role role) {
-  if (!tensor.is_cpu() || tensor.layout() != at::kStrided) {
+  if (!(tensor.is_cpu() || tensor.is_cuda()) || tensor.layout() != at::kStrided) {
     throw InvalidArgument(cat("tensor ", quote(name), " is a ", tensor.layout(), " tensor on ",
-                              tensor.device(), ". Rumor takes dense tensors on the CPU."));
+                              tensor.device(), ". Rumor takes dense CPU and CUDA tensors."));
   }
-  return {name, tensor.data_ptr(), tensor.sizes().vec(), tensor.strides().vec(), dtype_of(tensor),
-          role};
+  return {name,
+          tensor.data_ptr(),
+          tensor.sizes().vec(),
+          tensor.strides().vec(),
+          dtype_of(tensor),
+          role,
+          tensor.is_cuda() ? tensor.get_device() : kHost};
+}
+
+// This needs no CUDA header, so one build serves a libtorch with CUDA and one without.
+void* current_stream(const std::vector<TensorView>& views) {
+  const int device = device_of(views);
+  if (device == kHost) return nullptr;
+  const c10::impl::VirtualGuardImpl cuda(at::kCUDA);
+  return cuda.getStream(at::Device(at::kCUDA, static_cast<at::DeviceIndex>(device)))
+      .native_handle();
 }
 
 }  // namespace
@@ -119,7 +135,9 @@ Gossip::Gossip(Reader read, torch::optim::Optimizer* optimizer, const Options& o
   const Contents contents = read_();
   if (optimizer != nullptr) contents.check_holds(*optimizer);
   for (const TensorView& view : contents.views) roles_.push_back(view.role);
-  peer_ = std::make_unique<Peer>(contents.views, options);
+  Options on_stream = options;
+  on_stream.stream = current_stream(contents.views);
+  peer_ = std::make_unique<Peer>(contents.views, on_stream);
   mark_changed(contents, true);
 }
 
@@ -137,14 +155,14 @@ void Gossip::average() {
 
 Gossip::NamedTensors Gossip::averaged_state_dict() {
   Contents contents = follow();
-  const std::vector<Array> arrays = peer_->averaged();
+  std::vector<Array> arrays = peer_->averaged();
   mark_changed(contents, false);
   auto array = arrays.begin();
   for (std::size_t i = 0; i < contents.tensors.size(); ++i) {
     at::Tensor& tensor = contents.tensors[i];
     if (contents.views[i].role == Role::kFrozen) continue;
-    tensor = at::empty(tensor.sizes(), tensor.options());
-    std::ranges::copy((array++)->bytes, static_cast<std::byte*>(tensor.data_ptr()));
+    tensor = at::from_blob((array++)->bytes.data(), tensor.sizes(), tensor.scalar_type())
+                 .to(tensor.device(), tensor.scalar_type(), /*non_blocking=*/false, /*copy=*/true);
   }
   NamedTensors state;
   for (const auto& [name, place] : contents.names)
@@ -172,6 +190,7 @@ Gossip::Contents Gossip::follow() {
     Role& role = contents.views[i].role;
     if (role == Role::kFrozen && roles_[i] == Role::kWeight) role = Role::kWeight;
   }
+  peer_->use_stream(current_stream(contents.views));
   peer_->rebind(contents.views);
   return contents;
 }

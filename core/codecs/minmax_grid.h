@@ -3,6 +3,8 @@
 #include <cmath>
 #include <cstddef>
 
+#include "core/portable.h"
+
 namespace rumor {
 
 /// The grid of Bagua's MinMaxUInt8: a code stands for (code + lowest) / scale.
@@ -12,10 +14,10 @@ struct MinMaxGrid {
   /// Values are clamped to this size first. Beyond it, value * scale can overflow.
   static constexpr float kLimit = 0x1p96F;
 
-  MinMaxGrid(float least, float most, float top_code)
+  RUMOR_PORTABLE MinMaxGrid(float least, float most, float top_code)
       : top(top_code),
         scale(top_code / (most - least + 1e-7F)),
-        lowest(std::rint(most * scale) - top_code) {}
+        lowest(rintf(most * scale) - top_code) {}
 
   float top;
   float scale;

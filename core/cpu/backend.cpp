@@ -5,6 +5,7 @@
 
 #include "core/cpu/kernels.h"
 #include "core/cpu/strided.h"
+#include "core/window_checksum.h"
 
 namespace rumor {
 namespace {
@@ -60,6 +61,7 @@ class CpuBackend final : public Backend {
   std::string kernel() const override { return cpu::simd_target(); }
 
   void bind(std::span<const TensorView> views) override {
+    for (const TensorView& view : views) check_device(view, kHost);
     views_.clear();
     for (const TensorView& view : views) views_.emplace_back(view);
   }
@@ -81,7 +83,12 @@ class CpuBackend final : public Backend {
         mix(mixed[index - sent.size()], index - sent.size(), pass.inputs, scratch);
       }
     });
-    return {std::move(diff), non_finite.get()};
+    PassResult result{std::move(diff), non_finite.get(),
+                      checksum(published_, pass.published_window)};
+    for (const MixInput& input : pass.inputs) {
+      result.replica_checksums.push_back(checksum(replicas_[input.replica], pass.replica_window));
+    }
+    return result;
   }
 
   std::optional<std::size_t> find_non_finite() override {
@@ -149,6 +156,12 @@ class CpuBackend final : public Backend {
  private:
   static std::span<float> part(const Bytes& flat, const Block& block) {
     return flat.as<float>().subspan(block.flat, block.count);
+  }
+  static std::uint64_t checksum(const Bytes& flat, Window window) {
+    const auto values = flat.as<float>().subspan(window.offset, window.count);
+    std::uint64_t sum = 0;
+    for (std::size_t i = 0; i < values.size(); ++i) sum += checksum_term(i, values[i]);
+    return sum;
   }
   std::span<float> master(const Block& block) const {
     return masters_[block.tensor].as<float>().subspan(block.offset, block.count);

@@ -11,26 +11,36 @@ namespace rumor::cpu {
 /// Reads and writes a view's values in logical order, however they lie in memory.
 class Strided {
  public:
-  explicit Strided(const TensorView& view);
+  struct Axis {
+    std::int64_t size;
+    std::int64_t stride;  ///< In bytes.
+    bool operator==(const Axis&) const = default;
+  };
 
-  /// The values, if they lie in logical order with no gaps; else null.
-  std::byte* packed() const { return axes_.empty() ? data_ : nullptr; }
+  explicit Strided(const TensorView& view);
+  bool operator==(const Strided&) const = default;
+
+  std::byte* data() const { return data_; }
+  /// Innermost first, merged where they can be; none if the values are packed.
+  const std::vector<Axis>& axes() const { return axes_; }
+
+  /// The values, if they lie in logical order with no gaps and are aligned; else null. Weights that
+  /// are mapped from a safetensors file need not be aligned.
+  std::byte* packed() const {
+    return axes_.empty() && (reinterpret_cast<std::uintptr_t>(data_) & (item_ - 1)) == 0 ? data_
+                                                                                         : nullptr;
+  }
 
   void gather(std::size_t offset, std::size_t count, void* to) const;
   void scatter(std::size_t offset, std::size_t count, const void* from) const;
 
  private:
-  struct Axis {
-    std::int64_t size;
-    std::int64_t stride;  // In bytes.
-  };
-
   template <typename Copy>
   void visit(std::size_t offset, std::size_t count, const Copy& copy) const;
 
   std::byte* data_;
   std::size_t item_;
-  std::vector<Axis> axes_;  // Innermost first; none if packed.
+  std::vector<Axis> axes_;
 };
 
 }  // namespace rumor::cpu

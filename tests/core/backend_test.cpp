@@ -3,9 +3,11 @@
 
 #include <cfenv>
 
+#include "core/cpu/backend.h"
 #include "core/cpu/kernels.h"
 #include "core/text.h"
 #include "runtime/sim_network.h"
+#include "tests/conformance/gtest.h"
 #include "tests/support/fleet.h"
 #include "tests/support/reference.h"
 #include "topology/generators.h"
@@ -16,6 +18,18 @@
 
 namespace rumor::test {
 namespace {
+
+class CpuTarget final : public conformance::HostTarget {
+  std::unique_ptr<Backend> make_backend(const Schedule& schedule, std::size_t replicas) override {
+    return make_cpu_backend(schedule, replicas, threads_);
+  }
+  ThreadPool threads_{2};
+};
+
+RUMOR_CONFORMANCE_SUITE(Cpu) {
+  CpuTarget target;
+  GetParam().run(target);
+}
 
 // Degrees differ, so the weights do too.
 constexpr const char* kGraph = "{edges: [[0, 1], [1, 2], [2, 3], [3, 1]]}";

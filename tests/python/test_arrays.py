@@ -55,6 +55,21 @@ def test_views_and_dlpack_tensors_are_updated_in_place():
     assert simulation.stats(1)["parameters"] == 17
 
 
+def test_weights_may_be_unaligned_as_those_mapped_from_a_file_are():
+    def gossip(offset):
+        peers = []
+        for rank in range(3):
+            memory = torch.frombuffer(
+                bytearray(20_000), dtype=torch.float32, offset=offset, count=3000
+            )
+            peers.append([memory.copy_(torch.tensor(noise(rank, 3000)))])
+        simulation = rumor.Simulation(peers, init="keep")
+        simulation.step()
+        return peers[0][0].clone()
+
+    assert torch.equal(gossip(offset=1), gossip(offset=0))
+
+
 def test_averaged_gives_bfloat16_as_float32():
     with rumor.Peer([torch.tensor([1.5, -2], dtype=torch.bfloat16), np.zeros(0, "f2")]) as peer:
         values, empty = peer.averaged()

@@ -39,6 +39,9 @@ struct Options {
   std::string name{};
   /// The secret that all peers share. Empty means `RUMOR_TOKEN`.
   std::string token{};
+  /// For CUDA tensors: the `cudaStream_t` that orders Rumor's work with yours. Null is the default
+  /// stream. `Gossip` follows PyTorch's current stream instead.
+  void* stream = nullptr;
   /// Asked every 50 ms while a call waits, on the caller's thread. If it returns true, the call
   /// throws `Interrupted` and the peer leaves the run.
   std::function<bool()> interrupted{};

@@ -1,5 +1,6 @@
 """Keeps track of a PyTorch model's tensors while training changes them."""
 
+import contextlib
 import functools
 import logging
 from collections.abc import Iterator
@@ -19,10 +20,10 @@ def memory_of(name: str, tensor: torch.Tensor) -> tuple[object, ...]:
     """Equal for tensors that are the same values in the same memory."""
     if torch.nn.parameter.is_lazy(tensor):
         raise _core.InvalidArgument(f'tensor "{name}" is lazy. Run a forward pass before Gossip.')
-    if not tensor.is_cpu or tensor.layout != torch.strided:
+    if not (tensor.is_cpu or tensor.is_cuda) or tensor.layout != torch.strided:
         raise _core.InvalidArgument(
             f'tensor "{name}" is a {tensor.layout} tensor on {tensor.device}. '
-            "Rumor takes dense tensors on the CPU."
+            "Rumor takes dense CPU and CUDA tensors."
         )
     return (tensor.data_ptr() or id(tensor), tensor.shape, tensor.stride(), tensor.dtype)
 
@@ -54,6 +55,7 @@ class Model:
         self._fingerprint: list[object] = []
         self.tensors: dict[str, torch.Tensor] = {}
         self.roles: dict[str, _core.Role] = {}
+        self._gpu: torch.device | None = None
 
     def read(self) -> list[Entry]:
         """Lists the tensors as they are now. Call `accept` once the engine has taken them."""
@@ -72,7 +74,15 @@ class Model:
                 roles[first] = _Role.WEIGHT
         self._check_optimizer(set(names))
         self._read = tensors, roles
+        self._gpu = next((tensor.device for tensor in tensors.values() if tensor.is_cuda), None)
         return [(name, tensor.detach(), roles[name]) for name, tensor in tensors.items()]
+
+    def on_device(self) -> contextlib.AbstractContextManager[object]:
+        """PyTorch hands over a CUDA tensor only while its device is the current one."""
+        return torch.cuda.device(self._gpu) if self._gpu else contextlib.nullcontext()
+
+    def stream(self) -> int:
+        return torch.cuda.current_stream(self._gpu).cuda_stream if self._gpu else 0
 
     def accept(self) -> None:
         tensors, self.roles = self._read

@@ -36,6 +36,8 @@ class Options(TypedDict, total=False):
     """This peer's name in that file. By default RUMOR_PEER."""
     token: str
     """The secret that all peers share. By default RUMOR_TOKEN."""
+    stream: int
+    """For CUDA arrays: the address of your stream. `Gossip` follows PyTorch's current one."""
 
 
 class Stats(TypedDict):

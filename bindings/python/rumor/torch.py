@@ -50,7 +50,9 @@ class Gossip(Member):
             )
         self._module = model
         self._model = Model(model, optimizer)
-        super().__init__(self._model.read(), options)
+        entries = self._model.read()
+        with self._model.on_device():
+            super().__init__(entries, {**options, "stream": self._model.stream()})
         self._model.accept()
         self._model.mark_written(*_core.Role)
         self._step_is_due = False
@@ -89,7 +91,7 @@ class Gossip(Member):
         for name, _, shape, raw in copies:
             own = self._model.tensors[name]
             mean = torch.from_numpy(raw).view(own.dtype) if raw.size else own.detach().clone()
-            means[memory_of(name, own)] = mean.reshape(shape)
+            means[memory_of(name, own)] = mean.reshape(shape).to(own.device)
         state = self._module.state_dict(keep_vars=True)
         for name, value in state.items():
             if isinstance(value, torch.Tensor):
@@ -110,8 +112,11 @@ class Gossip(Member):
     def _following(self) -> Iterator[None]:
         """Brings the engine up to date with the model before a call, and PyTorch after it."""
         if self._finalizer.alive and self._model.has_changed():
-            self._native.rebind(self._model.read())
+            entries = self._model.read()
+            with self._model.on_device():
+                self._native.rebind(entries)
             self._model.accept()
+        self._native.use_stream(self._model.stream())
         if self._model.take_loaded():
             self._native.resync()
         rounds = self._native.stats().rounds

@@ -30,6 +30,9 @@ enum class Role {
   kBuffer,  ///< Never quantized. `average()` takes the mean, or the first peer's if not a float.
 };
 
+/// The device of a tensor in host memory.
+inline constexpr int kHost = -1;
+
 /// Memory that the caller owns and Rumor updates in place.
 struct TensorView {
   std::string name;
@@ -38,6 +41,7 @@ struct TensorView {
   std::vector<std::int64_t> strides;  ///< In elements. Empty means row-major with no gaps.
   DType dtype = DType::kFloat32;
   Role role = Role::kWeight;
+  int device = kHost;  ///< Or the number of a CUDA device. A peer's weights are all on one.
 };
 
 /// A copy of a tensor, row-major, in host memory.

@@ -55,6 +55,8 @@ class Peer {
   void resync();
   /// Follows the same tensors to new memory. Throws InvalidArgument if one has changed otherwise.
   void rebind(const std::vector<TensorView>& tensors);
+  /// Replaces `Options::stream`.
+  void use_stream(void* stream);
   /// The weights that a neighbour published in our last round, as float32. Waits for them.
   std::vector<Array> replica(const std::string& neighbour);
 

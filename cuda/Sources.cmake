@@ -1,0 +1,14 @@
+# The CUDA back end's files and flags, for the library, its emulated twin and gpu-check.
+set(RUMOR_CUDA_SOURCES backend.cpp channel.cpp codec.cpp device.cpp kernels.cu slots.cpp)
+list(TRANSFORM RUMOR_CUDA_SOURCES PREPEND ${CMAKE_CURRENT_LIST_DIR}/)
+
+function(rumor_configure_kernels target)
+  set_target_properties(${target} PROPERTIES
+    CUDA_ARCHITECTURES "80-real;90-real;80-virtual"
+    CUDA_STANDARD 20
+    CUDA_RUNTIME_LIBRARY None)
+  # The CPU's bits need IEEE arithmetic: no fused multiply-add, exact division, denormals kept.
+  target_compile_options(${target} PRIVATE
+    "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;--prec-div=true;--ftz=false;--expt-relaxed-constexpr>"
+    "$<$<COMPILE_LANGUAGE:CUDA>:-Xptxas=--warn-on-spills>")
+endfunction()

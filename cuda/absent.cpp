@@ -1,0 +1,33 @@
+// The whole CUDA back end, in a build without it.
+
+#include <rumor/error.h>
+
+#include "core/text.h"
+#include "cuda/backend.h"
+
+namespace rumor {
+namespace {
+
+[[noreturn]] void refuse(int device) {
+  throw InvalidArgument(cat("a tensor is on cuda:", device, ", but this Rumor was built without ",
+                            "CUDA. Build it again with nvcc on the path, or use the CPU."));
+}
+
+}  // namespace
+
+std::unique_ptr<Backend> make_cuda_backend(const Schedule& /*schedule*/, std::size_t /*replicas*/,
+                                           int device) {
+  refuse(device);
+}
+
+std::vector<std::byte> cuda::encode(const Codec& /*codec*/, std::span<const float> /*values*/,
+                                    int device, void* /*stream*/) {
+  refuse(device);
+}
+
+void cuda::decode(const Codec& /*codec*/, std::span<const std::byte> /*payload*/,
+                  std::span<float> /*values*/, int device, void* /*stream*/) {
+  refuse(device);
+}
+
+}  // namespace rumor

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "core/backend.h"
+#include "core/schedule.h"
+
+// Everything here throws Error if CUDA reports one, or if this build or machine has no CUDA.
+namespace rumor {
+
+/// A back end whose weights, published weights and replicas are all on one device. Other tensors
+/// may also be in host memory. `schedule` must outlive it.
+///
+/// Kernels run on the caller's stream, and copies on a stream of its own. Each method returns once
+/// its own work is done, and waits for nothing else on the device. Only `bind` may allocate there.
+std::unique_ptr<Backend> make_cuda_backend(const Schedule& schedule, std::size_t replicas,
+                                           int device);
+
+namespace cuda {
+
+/// `Codec::encode` and `Codec::decode`, with the same bytes, for values in device memory.
+std::vector<std::byte> encode(const Codec& codec, std::span<const float> values, int device,
+                              void* stream);
+void decode(const Codec& codec, std::span<const std::byte> payload, std::span<float> values,
+            int device, void* stream);
+
+}  // namespace cuda
+}  // namespace rumor

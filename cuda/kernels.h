@@ -1,0 +1,122 @@
+#pragma once
+
+#include <cuda_runtime.h>
+#include <rumor/tensor.h>
+
+#include <cstddef>
+#include <cstdint>
+
+// What the kernels take, and the calls that launch them. All pointers are to device memory.
+namespace rumor::cuda {
+
+inline constexpr std::uint32_t kThreads = 256;
+inline constexpr std::uint32_t kLanes = 8;  ///< The values of one thread.
+inline constexpr std::uint32_t kTileValues = kThreads * kLanes;
+
+struct Axis {
+  std::int64_t size;
+  std::int64_t stride;  ///< In bytes.
+};
+
+struct Tensor {
+  std::byte* data;
+  float* master;             ///< Null unless it is a 16-bit weight.
+  const Axis* axes;          ///< Innermost first.
+  std::uint32_t axis_count;  ///< 0 if the values lie in logical order with no gaps.
+  std::uint32_t item;        ///< The bytes of a value.
+  DType dtype;
+};
+
+/// On the device, each block of a diff has an aligned slot: this header, then its codes.
+struct alignas(32) Slot {
+  enum State : std::uint32_t { kAbsent, kPresent, kNonFinite };
+  float least;
+  float most;
+  State state;
+};
+
+/// The work of one thread block: a codec block, or a piece of a long one.
+struct Tile {
+  std::uint64_t offset;  ///< In its tensor.
+  std::uint64_t flat;
+  std::uint64_t slot;   ///< In bytes from the start of a diff,
+  std::uint64_t codes;  ///< and likewise.
+  std::uint64_t block;  ///< Its number in the round.
+  std::uint32_t tensor;
+  std::uint32_t count;
+};
+
+struct Tiles {
+  const Tile* data = nullptr;
+  std::size_t count = 0;
+};
+
+struct Neighbour {
+  float* replica;
+  const std::byte* diff;  ///< Null if the replica is up to date.
+  float weight;
+};
+
+struct Round {
+  const Tensor* tensors = nullptr;
+  Tiles sent{};
+  Tiles mixed{};       ///< Those that are mixed and not sent.
+  bool fused = false;  ///< Whether the sent tiles are mixed too.
+  const Neighbour* neighbours = nullptr;
+  std::uint32_t degree = 0;
+  float* published = nullptr;  ///< With null, the tensors are only encoded, and nothing changes.
+  std::byte* diff = nullptr;
+  /// Two words a block, if any block is longer than a tile. The round then takes two launches.
+  std::uint32_t* ranges = nullptr;
+};
+
+/// `bits` is 4 or 8 for minmax, and 32 for fp32.
+void launch_round(int bits, const Round& round, cudaStream_t stream);
+
+/// Writes what a diff decodes to into a flat copy.
+void launch_decode(int bits, Tiles tiles, const std::byte* diff, float* flat, cudaStream_t stream);
+
+struct Sweep {
+  enum Job {
+    kCapture,        ///< flat = master = x.
+    kRestore,        ///< x = master = flat.
+    kRead,           ///< flat = x, as the next round would see it.
+    kFindNonFinite,  ///< *found = the most of itself and ~tensor, for each tensor that is not
+                     ///< finite.
+  };
+  Job job;
+  const Tensor* tensors;
+  Tiles tiles;
+  float* flat = nullptr;
+  std::uint64_t flat_start = 0;  ///< The position of `flat[0]`.
+  std::uint32_t* found = nullptr;
+};
+
+void launch_sweep(const Sweep& sweep, cudaStream_t stream);
+
+/// Copies `count` values from `offset` on, between a tensor and packed memory.
+struct Gather {
+  const Tensor* tensor;
+  std::uint64_t offset;
+  std::uint64_t count;
+  std::byte* packed;
+  bool to_tensor;
+};
+
+void launch_gather(const Gather& gather, cudaStream_t stream);
+
+/// sums[0] is the checksum of a window of `published`, and sums[1 + j] that of neighbour j's
+/// replica.
+struct Audit {
+  const float* published;
+  std::uint64_t published_count;
+  const Neighbour* neighbours;
+  std::uint32_t degree;
+  std::uint64_t replica_offset;
+  std::uint64_t replica_count;
+  unsigned long long* sums;
+};
+
+void launch_audit(const Audit& audit, cudaStream_t stream);
+
+}  // namespace rumor::cuda

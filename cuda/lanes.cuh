@@ -1,0 +1,246 @@
+#pragma once
+
+#include "core/codecs/minmax_grid.h"
+#include "core/half.h"
+#include "cuda/kernels.h"
+
+// One thread's eight values: how they are loaded, stored and coded. Every loop over them is
+// unrolled, so that they stay in registers.
+#ifdef __CUDACC__
+#define RUMOR_FOR_LANES(i) _Pragma("unroll") for (std::uint32_t i = 0; i < kLanes; ++i)
+#else
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
+#define RUMOR_FOR_LANES(i) for (std::uint32_t i = 0; i < kLanes; ++i)
+#endif
+
+namespace rumor::cuda {
+
+template <typename T>
+struct Lanes {
+  T at[kLanes] = {};
+};
+using Floats = Lanes<float>;
+using Halves = Lanes<std::uint16_t>;
+
+/// Where this thread's values are. A tail has fewer than eight, or none.
+struct Place {
+  __device__ explicit Place(const Tile& tile)
+      : first(threadIdx.x * kLanes),
+        count(tile.count > first ? (tile.count - first < kLanes ? tile.count - first : kLanes) : 0),
+        offset(tile.offset + first),
+        flat(tile.flat + first) {}
+
+  std::uint32_t first;  ///< In the tile.
+  std::uint32_t count;
+  std::uint64_t offset;
+  std::uint64_t flat;
+};
+
+// Pointers that come from a table could point anywhere. This tells the compiler that they are
+// global.
+template <typename T>
+__device__ __forceinline__ T* global(T* pointer) {
+#ifdef __CUDA_ARCH__
+  __builtin_assume(__isGlobal(pointer));
+#endif
+  return pointer;
+}
+
+__device__ __forceinline__ bool is_whole_and_aligned(const void* pointer, std::uint32_t count) {
+  return count == kLanes && reinterpret_cast<std::uintptr_t>(pointer) % 16 == 0;
+}
+
+__device__ __forceinline__ Floats load(const float* from, std::uint32_t count) {
+  if (is_whole_and_aligned(from, count)) {
+    const float4 a = global(reinterpret_cast<const float4*>(from))[0];
+    const float4 b = global(reinterpret_cast<const float4*>(from))[1];
+    return {{a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w}};
+  }
+  Floats values;
+  RUMOR_FOR_LANES(i) {
+    if (i < count) values.at[i] = global(from)[i];
+  }
+  return values;
+}
+
+__device__ __forceinline__ void store(float* to, std::uint32_t count, const Floats& values) {
+  const float* v = values.at;
+  if (is_whole_and_aligned(to, count)) {
+    __stwb(reinterpret_cast<float4*>(to), make_float4(v[0], v[1], v[2], v[3]));
+    __stwb(reinterpret_cast<float4*>(to) + 1, make_float4(v[4], v[5], v[6], v[7]));
+    return;
+  }
+  RUMOR_FOR_LANES(i) {
+    if (i < count) global(to)[i] = v[i];
+  }
+}
+
+__device__ __forceinline__ Halves load(const std::uint16_t* from, std::uint32_t count) {
+  Halves values;
+  if (is_whole_and_aligned(from, count)) {
+    const uint4 packed = *global(reinterpret_cast<const uint4*>(from));
+    const std::uint32_t words[] = {packed.x, packed.y, packed.z, packed.w};
+    RUMOR_FOR_LANES(i) values.at[i] = static_cast<std::uint16_t>(words[i / 2] >> (i % 2 * 16));
+    return values;
+  }
+  RUMOR_FOR_LANES(i) {
+    if (i < count) values.at[i] = global(from)[i];
+  }
+  return values;
+}
+
+__device__ __forceinline__ void store(std::uint16_t* to, std::uint32_t count,
+                                      const Halves& values) {
+  if (is_whole_and_aligned(to, count)) {
+    std::uint32_t words[4] = {};
+    RUMOR_FOR_LANES(i) words[i / 2] |= std::uint32_t{values.at[i]} << (i % 2 * 16);
+    __stwb(reinterpret_cast<uint4*>(to), make_uint4(words[0], words[1], words[2], words[3]));
+    return;
+  }
+  RUMOR_FOR_LANES(i) {
+    if (i < count) global(to)[i] = values.at[i];
+  }
+}
+
+__device__ inline std::byte* address_of(const Tensor& tensor, std::uint64_t index) {
+  if (tensor.axis_count == 0) return tensor.data + index * tensor.item;
+  std::int64_t bytes = 0;
+  for (std::uint32_t axis = 0; axis < tensor.axis_count; ++axis) {
+    const Axis step = global(tensor.axes)[axis];
+    bytes += static_cast<std::int64_t>(index % step.size) * step.stride;
+    index /= step.size;
+  }
+  return tensor.data + bytes;
+}
+
+template <typename T>
+__device__ __forceinline__ Lanes<T> load_view(const Tensor& tensor, const Place& place) {
+  if (tensor.axis_count == 0) {
+    return load(reinterpret_cast<const T*>(tensor.data) + place.offset, place.count);
+  }
+  Lanes<T> values;
+  RUMOR_FOR_LANES(i) {
+    if (i < place.count) {
+      values.at[i] = *global(reinterpret_cast<const T*>(address_of(tensor, place.offset + i)));
+    }
+  }
+  return values;
+}
+
+template <typename T>
+__device__ __forceinline__ void store_view(const Tensor& tensor, const Place& place,
+                                           const Lanes<T>& values) {
+  if (tensor.axis_count == 0) {
+    return store(reinterpret_cast<T*>(tensor.data) + place.offset, place.count, values);
+  }
+  RUMOR_FOR_LANES(i) {
+    if (i < place.count) {
+      *global(reinterpret_cast<T*>(address_of(tensor, place.offset + i))) = values.at[i];
+    }
+  }
+}
+
+/// The weights as the caller sees them.
+__device__ __forceinline__ Floats load_widened(const Tensor& tensor, const Place& place) {
+  if (tensor.dtype == DType::kFloat32) return load_view<float>(tensor, place);
+  const Halves weights = load_view<std::uint16_t>(tensor, place);
+  const bool ieee = tensor.dtype == DType::kFloat16;
+  Floats x;
+  RUMOR_FOR_LANES(i)
+  x.at[i] = ieee ? Float16::widen(weights.at[i]) : BFloat16::widen(weights.at[i]);
+  return x;
+}
+
+/// The weights as a round sees them: for 16 bits, the master and what the optimizer has added.
+__device__ __forceinline__ Floats load_live(const Tensor& tensor, const Place& place) {
+  if (tensor.dtype == DType::kFloat32) return load_view<float>(tensor, place);
+  const Halves weights = load_view<std::uint16_t>(tensor, place);
+  Floats x = load(tensor.master + place.offset, place.count);
+  if (tensor.dtype == DType::kFloat16) {
+    RUMOR_FOR_LANES(i) x.at[i] = absorb<Float16>(x.at[i], weights.at[i]);
+  } else {
+    RUMOR_FOR_LANES(i) x.at[i] = absorb<BFloat16>(x.at[i], weights.at[i]);
+  }
+  return x;
+}
+
+__device__ __forceinline__ void store_live(const Tensor& tensor, const Place& place,
+                                           const Floats& x) {
+  if (tensor.dtype == DType::kFloat32) return store_view(tensor, place, x);
+  store(tensor.master + place.offset, place.count, x);
+  Halves weights;
+  if (tensor.dtype == DType::kFloat16) {
+    RUMOR_FOR_LANES(i) weights.at[i] = weight_of<Float16>(x.at[i]);
+  } else {
+    RUMOR_FOR_LANES(i) weights.at[i] = weight_of<BFloat16>(x.at[i]);
+  }
+  store_view(tensor, place, weights);
+}
+
+__device__ __forceinline__ float clamp(float value, float least, float most) {
+  return fminf(fmaxf(value, least), most);
+}
+
+/// A codec on one thread's values. Slots are padded, so a tail's codes are read and written whole.
+template <int Bits>
+struct Coder {
+  static constexpr std::uint32_t kTop = (1U << Bits) - 1;
+
+  __device__ Coder(float least, float most) : grid(least, most, static_cast<float>(kTop)) {}
+
+  __device__ Floats read(const std::byte* codes, const Place& place) const {
+    const std::uint32_t thread = place.first / kLanes;
+    if constexpr (Bits == 4) {
+      return decode(global(reinterpret_cast<const std::uint32_t*>(codes))[thread]);
+    } else {
+      const uint2 words = global(reinterpret_cast<const uint2*>(codes))[thread];
+      return decode(words.x | std::uint64_t{words.y} << 32);
+    }
+  }
+
+  /// Returns what the codes decode to.
+  __device__ Floats write(std::byte* codes, const Place& place, const Floats& values) const {
+    std::uint64_t packed = 0;
+    RUMOR_FOR_LANES(i) {
+      const float value = clamp(values.at[i], -MinMaxGrid::kLimit, MinMaxGrid::kLimit);
+      const float code = clamp(rintf(value * grid.scale) - grid.lowest, 0, grid.top);
+      if (i < place.count) packed |= std::uint64_t{static_cast<std::uint32_t>(code)} << (i * Bits);
+    }
+    const std::uint32_t thread = place.first / kLanes;
+    const auto low = static_cast<std::uint32_t>(packed);
+    if constexpr (Bits == 4) {
+      global(reinterpret_cast<std::uint32_t*>(codes))[thread] = low;
+    } else {
+      __stwb(reinterpret_cast<uint2*>(codes) + thread,
+             make_uint2(low, static_cast<std::uint32_t>(packed >> 32)));
+    }
+    return decode(packed);
+  }
+
+  __device__ Floats decode(std::uint64_t packed) const {
+    Floats values;
+    RUMOR_FOR_LANES(i) {
+      const auto code = static_cast<float>(static_cast<std::uint32_t>(packed >> (i * Bits)) & kTop);
+      values.at[i] = (code + grid.lowest) / grid.scale;
+    }
+    return values;
+  }
+
+  MinMaxGrid grid;
+};
+
+template <>
+struct Coder<32> {
+  __device__ Coder(float /*least*/, float /*most*/) {}
+
+  __device__ Floats read(const std::byte* codes, const Place& place) const {
+    return load(reinterpret_cast<const float*>(codes) + place.first, place.count);
+  }
+
+  __device__ Floats write(std::byte* codes, const Place& place, const Floats& values) const {
+    store(reinterpret_cast<float*>(codes) + place.first, place.count, values);
+    return values;
+  }
+};
+
+}  // namespace rumor::cuda

@@ -1,0 +1,77 @@
+#include <cstring>
+
+#include "cuda/backend.h"
+#include "cuda/device.h"
+#include "tests/conformance/target.h"
+
+namespace rumor::conformance {
+namespace {
+
+class CudaTarget final : public Target {
+ public:
+  explicit CudaTarget(int device) : device_(device), stream_(nullptr, cudaStreamDestroy) {
+    const cuda::OnDevice on_device(device);
+    stream_ = cuda::make_stream();
+  }
+  ~CudaTarget() override { cudaStreamSynchronize(stream_.get()); }
+
+  int device() const override { return device_; }
+
+  std::unique_ptr<Backend> make_backend(const Schedule& schedule, std::size_t replicas) override {
+    auto backend = make_cuda_backend(schedule, replicas, device_);
+    backend->use_stream(stream_.get());
+    return backend;
+  }
+
+  std::vector<std::byte> encode(const Codec& codec, std::span<const float> values) override {
+    return cuda::encode(codec, values, device_, stream_.get());
+  }
+
+  void decode(const Codec& codec, std::span<const std::byte> payload,
+              std::span<float> values) override {
+    cuda::decode(codec, payload, values, device_, stream_.get());
+  }
+
+  std::byte* allocate(std::size_t bytes) override {
+    const cuda::OnDevice on_device(device_);
+    return memories_.emplace_back(bytes).get();
+  }
+
+  void write(std::byte* to, std::span<const std::byte> bytes) override {
+    if (bytes.empty()) return;
+    void* staged = std::memcpy(stage(bytes.size()), bytes.data(), bytes.size());
+    copy(to, staged, bytes.size(), cudaMemcpyHostToDevice);
+  }
+
+  std::vector<std::byte> read(const std::byte* from, std::size_t bytes) override {
+    if (bytes == 0) return {};
+    std::byte* staged = stage(bytes);
+    copy(staged, from, bytes, cudaMemcpyDeviceToHost);
+    cuda::check(cudaStreamSynchronize(stream_.get()), "finish the test's copy");
+    return {staged, staged + bytes};
+  }
+
+ private:
+  // Kept to the end, since freeing it would wait for the device and so hide a missing wait.
+  std::byte* stage(std::size_t bytes) {
+    return static_cast<std::byte*>(staging_.emplace_back(cuda::make_pinned(bytes)).get());
+  }
+
+  void copy(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind) {
+    const cuda::OnDevice on_device(device_);
+    cuda::check(cudaMemcpyAsync(to, from, bytes, kind, stream_.get()), "copy for the test");
+  }
+
+  int device_;
+  cuda::Owned<cudaStream_t> stream_;
+  std::vector<cuda::Memory> memories_;
+  std::vector<cuda::Owned<void*>> staging_;
+};
+
+}  // namespace
+
+std::unique_ptr<Target> make_cuda_target(int device) {
+  return std::make_unique<CudaTarget>(device);
+}
+
+}  // namespace rumor::conformance

@@ -1,0 +1,207 @@
+// The Backend interface, one value at a time.
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/cpu/strided.h"
+#include "core/half.h"
+#include "core/window_checksum.h"
+#include "tests/conformance/target.h"
+
+namespace rumor::conformance {
+namespace {
+
+using Flat = std::vector<float>;
+
+class ScalarBackend final : public Backend {
+ public:
+  ScalarBackend(const Schedule& schedule, std::size_t replicas)
+      : schedule_(schedule),
+        layout_(schedule.layout()),
+        master_(layout_.flat_size()),
+        p_(master_),
+        r_(replicas, master_) {}
+
+  std::string kernel() const override { return "scalar"; }
+  void bind(std::span<const TensorView> views) override {
+    views_ = std::vector<cpu::Strided>(views.begin(), views.end());
+  }
+
+  PassResult run(const Pass& pass) override {
+    Flat x(p_.size());
+    read_live(x);
+    PassResult result;
+    if (pass.mix) mix(*pass.mix, pass.inputs, x);
+    if (pass.publish) {
+      for (const Segment& segment : schedule_.segments(*pass.publish)) publish(segment, x, result);
+    }
+    for (const auto& round : {pass.mix, pass.publish}) {
+      if (round)
+        for_values(*round, [&](std::size_t tensor, std::size_t at) { set(tensor, at, x[at]); });
+    }
+    result.checksum = checksum(p_, pass.published_window);
+    for (const MixInput& input : pass.inputs) {
+      result.replica_checksums.push_back(checksum(r_[input.replica], pass.replica_window));
+    }
+    return result;
+  }
+
+  std::optional<std::size_t> find_non_finite() override {
+    std::optional<std::size_t> found;
+    for_all([&](std::size_t tensor, std::size_t at) {
+      if (!std::isfinite(seen(tensor, at))) found = std::min(tensor, found.value_or(tensor));
+    });
+    return found;
+  }
+
+  void capture() override {
+    for_all([&](std::size_t tensor, std::size_t at) { p_[at] = master_[at] = seen(tensor, at); });
+  }
+  void roll_back() override {
+    for_all([&](std::size_t tensor, std::size_t at) { set(tensor, at, p_[at]); });
+  }
+  void adopt(std::span<const float> weights) override {
+    p_.assign(weights.begin(), weights.end());
+    std::ranges::fill(r_, p_);
+    roll_back();
+  }
+
+  void read_live(std::span<float> out) override {
+    for_all([&](std::size_t tensor, std::size_t at) {
+      const DType dtype = layout_[tensor].dtype;
+      out[at] = seen(tensor, at);
+      if (is_half(dtype))
+        out[at] = master_[at] + (out[at] - widen(dtype, narrow(dtype, master_[at])));
+    });
+  }
+  void read_published(std::size_t offset, std::span<float> out) override {
+    std::copy_n(p_.data() + offset, out.size(), out.begin());
+  }
+  void read_replica(std::size_t replica, std::size_t offset, std::span<float> out) override {
+    std::copy_n(r_[replica].data() + offset, out.size(), out.begin());
+  }
+  void write_replica(std::size_t replica, std::span<const float> weights) override {
+    r_[replica].assign(weights.begin(), weights.end());
+  }
+  void read_tensor(std::size_t tensor, std::byte* out) override {
+    views_[tensor].gather(0, layout_[tensor].count, out);
+  }
+  void write_tensor(std::size_t tensor, const std::byte* values) override {
+    views_[tensor].scatter(0, layout_[tensor].count, values);
+  }
+
+ private:
+  static float widen(DType dtype, std::uint16_t bits) {
+    return dtype == DType::kFloat16 ? Float16::widen(bits) : BFloat16::widen(bits);
+  }
+  static std::uint16_t narrow(DType dtype, float value) {
+    return dtype == DType::kFloat16 ? weight_of<Float16>(value) : weight_of<BFloat16>(value);
+  }
+  static std::uint64_t checksum(const Flat& flat, Window window) {
+    std::uint64_t sum = 0;
+    for (std::size_t i = 0; i < window.count; ++i) sum += checksum_term(i, flat[window.offset + i]);
+    return sum;
+  }
+
+  // These call `body(tensor, position in a flat copy)`.
+  template <typename Body>
+  void for_values(std::uint64_t round, const Body& body) const {
+    for (const Segment& segment : schedule_.segments(round)) {
+      for (const Block& block : segment.blocks) {
+        for (std::size_t i = 0; i < block.count; ++i) body(block.tensor, block.flat + i);
+      }
+    }
+  }
+  template <typename Body>
+  void for_all(const Body& body) const {
+    for (std::size_t round = 0; round < schedule_.interval(); ++round) for_values(round, body);
+  }
+
+  float seen(std::size_t tensor, std::size_t at) const {
+    const TensorInfo& info = layout_[tensor];
+    float single = 0;
+    std::uint16_t half = 0;
+    views_[tensor].gather(at - info.flat, 1,
+                          is_half(info.dtype) ? static_cast<void*>(&half) : &single);
+    return is_half(info.dtype) ? widen(info.dtype, half) : single;
+  }
+
+  void set(std::size_t tensor, std::size_t at, float value) {
+    const TensorInfo& info = layout_[tensor];
+    const std::uint16_t half = narrow(info.dtype, master_[at] = value);
+    views_[tensor].scatter(at - info.flat, 1,
+                           is_half(info.dtype) ? static_cast<const void*>(&half) : &value);
+  }
+
+  void mix(std::uint64_t round, std::span<const MixInput> inputs, Flat& x) {
+    for (const MixInput& input : inputs) {
+      if (input.diff != nullptr) schedule_.add_diff(round, *input.diff, r_[input.replica]);
+    }
+    for_values(round, [&](std::size_t /*tensor*/, std::size_t at) {
+      float sum = 0;
+      for (const MixInput& input : inputs) sum += input.weight * (r_[input.replica][at] - p_[at]);
+      x[at] += sum;
+    });
+  }
+
+  void publish(const Segment& segment, Flat& x, PassResult& result) {
+    const BlockCodec& codec = schedule_.codec().blocks();
+    const Bytes bytes(segment.max_bytes);
+    SegmentWriter writer(codec, segment.blocks.size(), bytes.data());
+    for (const Block& block : segment.blocks) {
+      const std::span p(&p_[block.flat], block.count);
+      Flat diff(block.count);
+      bool finite = true;
+      for (std::size_t i = 0; i < diff.size(); ++i) {
+        // A block that is not mixed still gets its empty sum, which turns -0 into 0.
+        diff[i] = (x[block.flat + i] + 0.0F) - p[i];
+        finite = finite && std::isfinite(p[i] + diff[i]);
+      }
+      if (!finite) {
+        writer.skip();
+        if (!result.non_finite) result.non_finite = block.tensor;
+      } else if (const std::byte* encoded = writer.add(diff)) {
+        codec.decode_add(encoded, p, 0);
+      }
+      std::ranges::copy(p, &x[block.flat]);
+    }
+    result.diff.push_back(bytes.slice(0, writer.size()));
+  }
+
+  const Schedule& schedule_;
+  const Layout& layout_;
+  std::vector<cpu::Strided> views_;
+  Flat master_;
+  Flat p_;
+  std::vector<Flat> r_;
+};
+
+class ScalarTarget final : public HostTarget {
+  std::unique_ptr<Backend> make_backend(const Schedule& schedule, std::size_t replicas) override {
+    return std::make_unique<ScalarBackend>(schedule, replicas);
+  }
+};
+
+}  // namespace
+
+HostTarget::~HostTarget() {
+  for (const auto& mapping : mappings_) munmap(mapping.data(), mapping.size());
+}
+
+// Only the pages that are touched take memory.
+std::byte* HostTarget::allocate(std::size_t bytes) {
+  void* memory = mmap(nullptr, bytes + 1, PROT_READ | PROT_WRITE,
+                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (memory == MAP_FAILED) throw std::bad_alloc();
+  return mappings_.emplace_back(static_cast<std::byte*>(memory), bytes + 1).data();
+}
+
+void HostTarget::write(std::byte* to, std::span<const std::byte> bytes) {
+  std::ranges::copy(bytes, to);
+}
+
+std::unique_ptr<Target> make_scalar_target() { return std::make_unique<ScalarTarget>(); }
+
+}  // namespace rumor::conformance

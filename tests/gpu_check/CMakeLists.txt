@@ -1,0 +1,25 @@
+# A project of its own that needs only nvcc and CMake: ./dev gpu-check builds and runs it.
+cmake_minimum_required(VERSION 3.25)
+project(rumor_gpu_check LANGUAGES CXX CUDA)
+
+set(CMAKE_CXX_STANDARD 20)
+get_filename_component(root ../.. ABSOLUTE)
+include(${root}/cuda/Sources.cmake)
+find_package(CUDAToolkit REQUIRED)
+
+set(plain_core bytes codec codecs/fp32 codecs/registry cpu/strided dtype invariant layout schedule
+  segment text)
+list(TRANSFORM plain_core REPLACE "(.+)" "${root}/core/\\1.cpp")
+
+add_executable(gpu_check
+  ${plain_core}
+  ${RUMOR_CUDA_SOURCES}
+  ../conformance/cases.cpp
+  ../conformance/cuda_target.cpp
+  ../conformance/scalar_target.cpp
+  main.cpp
+  scalar_minmax.cpp)
+rumor_configure_kernels(gpu_check)
+target_include_directories(gpu_check PRIVATE ${root} ${root}/core/include)
+target_compile_options(gpu_check PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off>)
+target_link_libraries(gpu_check PRIVATE CUDA::cudart_static)
