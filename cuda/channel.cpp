@@ -28,7 +28,8 @@ void Channel::put(const void* bytes, std::size_t count) {
     std::byte* place = await_current();
     if (bytes != nullptr) std::memcpy(place, static_cast<const std::byte*>(bytes) + done, size);
     done += size;
-    if ((used_ += size) == kBufferBytes) send_current();
+    used_ += size;
+    if (used_ == kBufferBytes) send_current();
   }
 }
 
@@ -59,7 +60,8 @@ void Channel::take(void* bytes, std::size_t count) {
     const std::byte* place = await_current();
     if (bytes != nullptr) std::memcpy(static_cast<std::byte*>(bytes) + done, place, size);
     done += size;
-    if ((used_ += size) < kBufferBytes) continue;
+    used_ += size;
+    if (used_ < kBufferBytes) continue;
     fetch_into(buffers_[current_]);
     current_ ^= 1;
     used_ = 0;

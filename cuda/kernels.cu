@@ -163,7 +163,7 @@ __global__ void __launch_bounds__(kThreads) sweep_kernel(const Sweep sweep) {
   if (sweep.job == Sweep::kFindNonFinite) {
     const Floats x = load_widened(tensor, place);
     bool finite = true;
-    RUMOR_FOR_LANES(i) finite = finite && is_finite(x.at[i]);
+    for (const float value : x.at) finite = finite && is_finite(value);
     if (!finite) atomicMax(sweep.found, ~tile.tensor);
     return;
   }

@@ -66,7 +66,8 @@ void Link::tick(Seconds elapsed) {
   since_sent_ += elapsed;
   const Seconds patience = settings_.failure_timeout * kSilenceShare;
   const Seconds beat = settings_.failure_timeout * kHeartbeatShare;
-  if ((window_ += elapsed) >= beat) {
+  window_ += elapsed;
+  if (window_ >= beat) {
     // Only a window that began and ended inside messages shows that the link can carry no more.
     if (std::exchange(was_midway_, reader_.is_midway()) && was_midway_) {
       wanted_ = std::clamp(window_bytes_, kLeastFrameBytes, wanted_);

@@ -239,7 +239,7 @@ bool Mesh::is_connected() const {
 
 std::string Mesh::who(const Neighbour& neighbour) const {
   const Topology& topology = placement_.topology;
-  const std::string name = cat("peer ", quote(topology.names[neighbour.rank]));
+  std::string name = cat("peer ", quote(topology.names[neighbour.rank]));
   // At a rendezvous, only the first peer's address is known.
   if (neighbour.rank >= topology.addresses.size()) return name;
   return cat(name, " (", topology.addresses[neighbour.rank].text(), ")");

@@ -46,7 +46,10 @@ void check_can_listen(const Address& address) { bind_to(address); }
 std::string local_host_toward(const Address& remote) {
   const addrinfo hints{.ai_socktype = SOCK_DGRAM};
   addrinfo* found = nullptr;
-  getaddrinfo(remote.host.c_str(), cat(remote.port).c_str(), &hints, &found);
+  if (const int error =
+          getaddrinfo(remote.host.c_str(), cat(remote.port).c_str(), &hints, &found)) {
+    throw Error(cat("cannot look up ", remote.text(), ": ", gai_strerror(error), "."));
+  }
   const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(found, freeaddrinfo);
   // IPv4 first: a name's IPv6 address is often link-local, and of no use to a third machine.
   for (const int family : {AF_INET, AF_INET6}) {

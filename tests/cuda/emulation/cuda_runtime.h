@@ -106,8 +106,8 @@ inline void atomicMax(unsigned* to, unsigned value) { *to = *to < value ? value 
 inline void atomicAdd(unsigned long long* to, unsigned long long value) { *to += value; }
 // NOLINTEND(bugprone-reserved-identifier)
 
-/// Runs `kernel` once for each thread of each block.
-void run_grid(unsigned blocks, unsigned threads, const std::function<void()>& kernel);
+/// Runs `kernel` once for each of the `count` threads of each block.
+void run_grid(unsigned blocks, unsigned count, const std::function<void()>& kernel);
 /// Notes a barrier or wait, and returns whether it has been removed.
 bool is_removed(const Site& site);
 

@@ -68,7 +68,9 @@ struct Runtime {
 bool holds(const Allocations& allocations, const void* memory, std::size_t bytes) {
   const auto* start = static_cast<const std::byte*>(memory);
   auto found = allocations.upper_bound(start);
-  return found != allocations.begin() && (--found, start + bytes <= found->first + found->second);
+  if (found == allocations.begin()) return false;
+  --found;
+  return start + bytes <= found->first + found->second;
 }
 
 cudaError_t allocate(Allocations& allocations, void** memory, std::size_t bytes) {
