@@ -11,13 +11,6 @@ gpu_check() {
   quietly cmake --build "$tree" -j "$(nproc)"
   "$tree/gpu_check" cases
 
-  for tool in memcheck racecheck synccheck; do
-    if type -P compute-sanitizer >/dev/null; then
-      compute-sanitizer --tool "$tool" --error-exitcode 1 "$tree/gpu_check" cases
-    else
-      echo "skipped $tool: there is no compute-sanitizer on the path"
-    fi
-  done
 
   "$tree/gpu_check" time
   if python3 -c 'import torch; exit(not torch.cuda.is_available())' 2>/dev/null; then
@@ -25,6 +18,15 @@ gpu_check() {
   else
     echo "skipped PyTorch operations: python3 has no PyTorch with CUDA"
   fi
+
+  # Last, since they are slow and cannot attach in some containers.
+  for tool in memcheck racecheck synccheck; do
+    if type -P compute-sanitizer >/dev/null; then
+      compute-sanitizer --tool "$tool" --error-exitcode 1 "$tree/gpu_check" cases
+    else
+      echo "skipped $tool: there is no compute-sanitizer on the path"
+    fi
+  done
 }
 
 # Some CUDA toolkits come without the disassembler.

@@ -20,7 +20,7 @@ def _describe(error: BaseException) -> str:
 def _end_unclosed(native: _core.Peer) -> None:
     # Python sets last_value when an exception ends a script, but also after any typo at a prompt.
     error = getattr(sys, "last_value", None)
-    if error is None or hasattr(sys, "ps1") or "pytest" in sys.modules:
+    if error is None or hasattr(sys, "ps1"):
         native.close()
     else:
         native.abort(_describe(error))

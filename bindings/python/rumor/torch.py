@@ -111,12 +111,13 @@ class Gossip(Member):
     @contextlib.contextmanager
     def _following(self) -> Iterator[None]:
         """Brings the engine up to date with the model before a call, and PyTorch after it."""
+        self._native.use_stream(self._model.stream())
         if self._finalizer.alive and self._model.has_changed():
             entries = self._model.read()
             with self._model.on_device():
                 self._native.rebind(entries)
             self._model.accept()
-        self._native.use_stream(self._model.stream())
+
         if self._model.take_loaded():
             self._native.resync()
         rounds = self._native.stats().rounds
