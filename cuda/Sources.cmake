@@ -2,6 +2,12 @@
 set(RUMOR_CUDA_SOURCES backend.cpp channel.cpp codec.cpp device.cpp kernels.cu slots.cpp)
 list(TRANSFORM RUMOR_CUDA_SOURCES PREPEND ${CMAKE_CURRENT_LIST_DIR}/)
 
+# Debian 12's CMake does not know that nvcc has C++20, and would quietly ask for C++17.
+if(CMAKE_VERSION VERSION_LESS 3.25.2)
+  set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+  set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+endif()
+
 function(rumor_configure_kernels target)
   set_target_properties(${target} PROPERTIES
     CUDA_ARCHITECTURES "80-real;90-real;80-virtual"
