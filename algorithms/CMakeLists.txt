@@ -1,8 +1,16 @@
 rumor_library(algorithms
   collectives.cpp
+  healer.cpp
+  inflow.cpp
+  live_graph.cpp
+  membership.cpp
+  muster.cpp
   node.cpp
+  results.cpp
+  roster.cpp
   rounds.cpp
   rules.cpp
+  screen.cpp
   startup.cpp
   tree_mean.cpp
   worker.cpp)

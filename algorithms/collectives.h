@@ -1,75 +1,72 @@
 #pragma once
 
+#include <deque>
+#include <map>
 #include <optional>
 #include <vector>
 
+#include "algorithms/results.h"
 #include "algorithms/tasks.h"
 
 namespace rumor {
 
-/// What a finished call returns.
-struct Outcome {
-  std::vector<double> values;
-  Payload payload;
-};
-
-/// `mean()` and `average()` over the spanning tree.
+/// `mean()` and `average()` over the spanning tree of the present peers.
 ///
 /// Peers may enter a collective after different numbers of rounds, and keep gossiping while they
 /// wait. Small Ready messages therefore go up the tree first. Once all peers wait at one round,
-/// none will start another, and only then do the tensors travel.
+/// none will start another, and only then do the tensors travel. A change of view starts it anew.
 class Collectives {
  public:
-  Collectives(Rank self, const TreeNode& tree);
+  /// `view` and `results` must outlive this.
+  Collectives(const View& view, Results& results) : view_(view), results_(results) {}
 
-  /// How many have been completed, which is also the number of the next.
-  std::uint64_t number() const { return number_; }
-  /// Whether this peer is in a collective.
+  /// Whether this peer is in a collective that has no result yet.
   bool active() const { return stage_ != Stage::kIdle; }
   /// Whether it waits for the others to enter, and so must keep up with their rounds.
   bool gathering() const { return stage_ == Stage::kGather; }
-  /// Whether the collective cannot end without more from this neighbour.
-  bool needs(Rank neighbour) const;
 
   void begin(Purpose purpose, std::vector<double> values);
+  /// Starts anew, if the view or the count of results has changed.
+  void follow();
   /// Reports that this peer waits at `round`, once its subtree does.
   void report(std::uint64_t round, Outbox& outbox);
+  void on_close(Rank neighbour) { children_.erase(neighbour); }
 
   std::optional<Task> next_task();
-  /// Returns whether the tensors have now been replaced by the mean.
-  bool finish(TaskResult result, Outbox& outbox);
-  Outcome take_outcome() { return std::move(outcome_); }
+  void finish(TaskResult result, Outbox& outbox);
+  /// The result that has ended the call, if one has.
+  std::optional<Result> take_result() { return std::exchange(result_, std::nullopt); }
 
-  void receive(Rank from, Ready ready);
+  // A message of another attempt has been overtaken, and is dropped.
+  void receive(Rank from, Ready ready) { children_[from].ready = std::move(ready); }
   void receive(Rank from, const Decision& decision, Outbox& outbox);
   void receive(Rank from, PartialMean partial);
-  void receive(Rank from, FinalMean mean, Outbox& outbox);
+  void receive(Result result, Outbox& outbox);
 
  private:
-  enum class Stage { kIdle, kGather, kContribute, kAwaitMean, kConclude };
+  enum class Stage { kIdle, kGather, kContribute, kCombine, kAwaitMean };
 
   struct Child {
-    Rank rank = 0;
     std::optional<Ready> ready{};
     std::optional<PartialMean> partial{};
   };
 
-  Child& child(Rank rank);
-  void decide(const Decision& decision, Outbox& outbox);
-  void spread(Payload mean, Outbox& outbox);
-  void complete();
+  void decide(Purpose purpose, Outbox& outbox);
 
-  Rank self_;
-  std::optional<Rank> parent_;
-  std::vector<Child> children_;
-  std::uint64_t number_ = 0;
+  const View& view_;
+  Results& results_;
+  std::map<Rank, Child> children_;
   Stage stage_ = Stage::kIdle;
   Purpose wanted_ = Purpose::kMean;
-  Purpose decided_ = Purpose::kMean;
   std::vector<double> values_;
+  std::deque<Attempt> joined_;  // The attempts that this call has reported to.
+  std::optional<Result> result_;
+
+  // Of the current attempt.
+  Attempt attempt_;
   std::optional<std::uint64_t> reported_round_;
+  Purpose decided_ = Purpose::kMean;
   std::size_t subtree_peers_ = 0;
-  Outcome outcome_;
 };
 
 }  // namespace rumor

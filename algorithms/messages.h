@@ -1,79 +1,188 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
 
 #include "core/bytes.h"
+#include "topology/address.h"
 #include "topology/graph.h"
 
-// What neighbours tell each other. A link delivers messages whole, once and in order.
+// What neighbours tell each other. A link delivers messages whole, once and in order, until it
+// breaks. A peer is known by its id (`Topology::id_of`).
 namespace rumor {
+
+/// No round, counter or version reaches this, so none can wrap.
+inline constexpr std::uint64_t kMaxCount = std::uint64_t{1} << 60;
+
+inline constexpr std::size_t kMaxReasonBytes = 2000;
+
+// Membership.
+
+/// What a peer says of itself. Nobody else changes it.
+struct Member {
+  enum class State { kTraining, kStarting, kFinished, kFailed };
+
+  std::string name;
+  Rank id = 0;
+  std::uint64_t version = 0;
+  std::uint64_t instance = 0;  ///< Drawn anew at each start.
+  State state = State::kTraining;
+  bool searching = false;  ///< For peers that it has lost touch with.
+  bool dial_only = false;
+  Address address{};
+  std::optional<Rank> contact{};  ///< Through whom a newcomer joined.
+  std::vector<Rank> links{};      ///< Those that are open, sorted.
+  std::string reason{};           ///< Why it failed.
+
+  bool has_left() const { return state == State::kFinished || state == State::kFailed; }
+  bool operator==(const Member&) const = default;
+};
+
+/// Flooded: records that the receiver may not have.
+struct Members {
+  std::vector<Member> records;
+};
+
+/// Flooded: every peer stops after this round.
+struct Halt {
+  std::uint64_t round = 0;
+};
+
+/// The last message on a link. The sender has left, as its record says, or needs the link no more.
+struct Leave {};
+
+// The start.
+
+/// Asks for starting weights, with a checksum of each of the sender's tensors. With `founding`, it
+/// also says that the sender's whole subtree is up, and has not been in this run before.
+struct Digests {
+  bool founding = false;
+  Payload payload{};
+};
+
+/// The reply: a part a tensor, empty where the receiver is to keep its own.
+struct Tensors {
+  bool founding = false;
+  std::uint64_t run = 0;
+  std::uint64_t round = 0;
+  std::uint64_t progress = 0;
+  Payload payload{};
+};
+
+// Rounds.
+
+/// The sender has weights, and takes part in rounds. Sent again, it mends a replica.
+struct Subscribe {
+  bool snapshot = true;  ///< Whether it needs one.
+};
 
 /// One round of a peer's published weights.
 struct Publication {
+  enum class Kind {
+    kDiff,
+    kSnapshot,  ///< The payload is a flat copy of p.
+    kResumed,   ///< A snapshot of weights from a checkpoint.
+    kAverage,   ///< p is the result that `audit` names. There is no payload.
+  };
+
   std::uint64_t round = 0;
   std::uint64_t collectives = 0;  ///< How many the sender had completed.
-  std::size_t degree = 0;
-  bool snapshot = false;    ///< The payload is a flat copy of p, and not a diff.
+  std::uint64_t progress = 0;     ///< The step that the sender's training had reached.
+  std::size_t degree = 0;         ///< 0 if this round is not to be mixed on this link.
+  Kind kind = Kind::kDiff;
   std::uint64_t audit = 0;  ///< The checksum of this round's sample of the sender's p.
-  Payload payload;
+  Payload payload{};
 };
 
-/// Up the tree at the start: a checksum of each of the sender's tensors.
-struct Digests {
-  Payload payload;
-};
-
-/// Down the tree in reply: a part a tensor, empty where the checksums were equal.
-struct Tensors {
-  Payload payload;
-};
+// Collectives.
 
 /// When peers wait in different collectives, the one that comes first here is done first.
 enum class Purpose {
   kMean,     ///< Of numbers.
+  kGather,   ///< Of numbers: for each caller its id, their count, and them.
   kPreview,  ///< Of the tensors, which stay as they are.
   kAverage,  ///< Of the tensors, which take the result.
 };
 
-inline constexpr std::size_t kMaxMeanValues = std::size_t{1} << 16;
+inline bool moves_tensors(Purpose purpose) { return purpose >= Purpose::kPreview; }
 
-/// Up the tree: the sender's whole subtree waits in collective `number`, at `round`.
-struct Ready {
+inline constexpr std::size_t kMaxMeanValues = std::size_t{1} << 16;
+inline constexpr std::size_t kMaxGatherValues = kMaxMeanValues / kMaxPeers - 2;
+
+/// One try at a collective. It ends when the member list changes.
+struct Attempt {
   std::uint64_t number = 0;
-  std::uint64_t round = 0;
-  Purpose purpose = Purpose::kMean;
-  std::size_t callers = 0;  ///< Of `mean()`.
-  std::vector<double> sums;
+  std::uint64_t view = 0;  ///< The checksum of the member list.
+
+  std::uint64_t id() const { return view + number * 0x9e3779b97f4a7c15; }
+  bool operator==(const Attempt&) const = default;
 };
 
-/// Down the tree: every peer is ready.
-struct Decision {
-  std::uint64_t number = 0;
+/// Up the tree: the sender's whole subtree waits at `round`.
+struct Ready {
+  Attempt attempt{};
+  std::uint64_t round = 0;
   Purpose purpose = Purpose::kMean;
-  std::vector<double> means;
+  std::size_t callers = 0;  ///< With that purpose.
+  bool clash = false;       ///< They gave different numbers of values.
+  std::vector<double> values{};
+};
+
+/// Down the tree: every peer is ready, and the tensors may travel.
+struct Decision {
+  Attempt attempt{};
+  Purpose purpose = Purpose::kAverage;
 };
 
 /// Up the tree: the mean tensors of the sender's subtree.
 struct PartialMean {
-  std::uint64_t number = 0;
+  Attempt attempt{};
   std::size_t peers = 0;
-  Payload payload;
+  Payload payload{};
 };
 
-/// Down the tree: the mean tensors of all peers.
-struct FinalMean {
-  std::uint64_t number = 0;
-  Payload payload;
+/// Down the tree, or in reply to a Claim.
+struct Result {
+  Attempt attempt{};
+  Purpose purpose = Purpose::kMean;
+  bool clash = false;
+  std::vector<double> values{};
+  Payload payload{};
 };
 
-/// The sender has finished, and sends nothing more.
-struct Leave {};
+/// The sender has completed this many collectives.
+struct Tally {
+  std::uint64_t count = 0;
+  /// The view of the last one's result, which the sender offers. None once every peer has it.
+  std::optional<std::uint64_t> held{};
+};
 
-using Message =
-    std::variant<Publication, Digests, Tensors, Ready, Decision, PartialMean, FinalMean, Leave>;
+/// Asks for the result that a Tally offered.
+struct Claim {};
+
+/// Up the tree: the sender's whole subtree has the result before `attempt`.
+struct Receipt {
+  Attempt attempt{};
+};
+
+using Message = std::variant<Members, Halt, Leave, Digests, Tensors, Subscribe, Publication, Ready,
+                             Decision, PartialMean, Result, Tally, Claim, Receipt>;
+
+/// The bulk of a message, or null if it has none.
+inline const Payload* payload_of(const Message& message) {
+  return std::visit(
+      [](const auto& it) -> const Payload* {
+        if constexpr (requires { it.payload; }) return &it.payload;
+        return nullptr;
+      },
+      message);
+}
+
+/// As a destination: all open links.
+inline constexpr Rank kEveryone = SIZE_MAX;
 
 struct Envelope {
   Rank to = 0;
@@ -82,7 +191,7 @@ struct Envelope {
 
 using Outbox = std::vector<Envelope>;
 
-/// Thrown inside the engine when a neighbour breaks the protocol.
+/// A neighbour's breach of the protocol.
 struct Violation {
   Rank neighbour;
   std::string deed;  ///< Completes "peer X ...".

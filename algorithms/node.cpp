@@ -1,119 +1,321 @@
 #include "algorithms/node.h"
 
+#include <rumor/error.h>
+
 #include <algorithm>
 #include <utility>
 
 #include "core/invariant.h"
+#include "core/text.h"
 
 namespace rumor {
 
-Node::Node(Rank self, const Graph& graph, const Rules& rules)
-    : neighbours_(graph.neighbours(self)),
-      startup_(graph.tree(self), rules.broadcast),
-      rounds_(neighbours_, rules),
-      collectives_(self, graph.tree(self)) {}
+Node::Node(const Topology& topology, const Member& self, const Rules& rules)
+    : membership_(topology, self, rules),
+      startup_(roster().tree(), rules.broadcast, self.instance),
+      rounds_(self.id, topology.names.size(), rules),
+      view_{0, roster().tree()},
+      results_(view_),
+      collectives_(view_, results_),
+      staleness_(rules.staleness) {
+  advance();
+}
 
-bool Node::busy() const {
-  return !startup_.done() || rounds_.running() || collectives_.active() || read_;
+bool Node::is_past(const Clock& clock) const {
+  return just_joined_ && clock.round < rounds_.clock().round;
 }
 
 void Node::begin(Call call) {
-  RUMOR_ASSERT(!busy());
-  if (std::holds_alternative<StepCall>(call)) {
-    rounds_.begin();
-  } else if (auto* collective = std::get_if<CollectiveCall>(&call)) {
-    collectives_.begin(collective->purpose, std::move(collective->values));
-  } else {
-    if (std::holds_alternative<ResyncCall>(call)) rounds_.resync();
-    read_ = std::move(call);
-  }
+  RUMOR_ASSERT(!busy() && !membership_.has_left());
+  startup_.on_call();
+  outcome_ = {};
+  std::visit(Overloaded{[&](StepCall& /*it*/) {
+                          just_joined_ = false;
+                          membership_.wake();
+                          rounds_.begin(true);
+                        },
+                        [&](CollectiveCall& it) {
+                          membership_.wake();
+                          if (it.purpose == Purpose::kGather) {
+                            it.values.insert(it.values.begin(),
+                                             {static_cast<double>(roster().self().id),
+                                              static_cast<double>(it.values.size())});
+                          }
+                          collectives_.begin(it.purpose, std::move(it.values));
+                        },
+                        [&](ResyncCall& /*it*/) {
+                          rounds_.resync();
+                          call_has_task_ = true;
+                        },
+                        [&](RestoreCall& it) { rounds_.restore(it.clock); },
+                        [&](ReplicaCall& /*it*/) { call_has_task_ = true; }, [](auto& /*it*/) {}},
+             call);
+  call_ = std::move(call);
   advance();
 }
 
-Outcome Node::take_outcome() {
-  Outcome outcome = collectives_.take_outcome();
-  if (!read_result_.empty()) outcome.payload = std::exchange(read_result_, {});
-  return outcome;
+// No peer can be past that round before the word reaches it: it travels ahead of the rounds that
+// each waits for.
+void Node::halt() {
+  if (membership_.has_left()) return;
+  on_halt(rounds_.clock().round + 2 + (staleness_ + 1) * roster().reach());
+  advance();
 }
 
-void Node::leave() {
-  RUMOR_ASSERT(!busy());
-  for (const Rank neighbour : neighbours_) outbox_.push_back({neighbour, Leave{}});
+void Node::fail(std::exception_ptr failure, const std::string& reason) {
+  depart(std::move(failure), reason);
+}
+
+void Node::tick(double seconds) {
+  membership_.tick(seconds);
+  advance();
+}
+
+void Node::on_open(Rank id, const Greeting& greeting) {
+  if (membership_.links().contains(id))
+    close(id, LinkEnd{LinkEnd::Kind::kDeclined, "a new one replaces it"});
+  membership_.on_open(id, greeting);
+  startup_.on_open(id);
+  rounds_.on_open(id, !membership_.is_disturbed(), outbox_);
+  if (last_round_) outbox_.push_back({id, Halt{*last_round_}});
+  advance();
+}
+
+void Node::on_unopened(Rank id, const LinkEnd& end) {
+  membership_.on_unopened(id, end, orders_);
+  advance();
+}
+
+void Node::on_close(Rank id, const LinkEnd& end) {
+  close(id, end);
+  advance();
 }
 
 void Node::receive(Rank from, Message message) {
-  std::visit(Overloaded{[&](Publication& it) { rounds_.receive(from, std::move(it)); },
-                        [&](Digests& it) { startup_.receive(from, std::move(it)); },
-                        [&](Tensors& it) { startup_.receive(from, std::move(it)); },
-                        [&](Ready& it) { collectives_.receive(from, std::move(it)); },
-                        [&](Decision& it) { collectives_.receive(from, it, outbox_); },
-                        [&](PartialMean& it) { collectives_.receive(from, std::move(it)); },
-                        [&](FinalMean& it) { collectives_.receive(from, std::move(it), outbox_); },
-                        [&](Leave& /*leave*/) {
-                          rounds_.on_leave(from);
-                          departed_.push_back(from);
-                        }},
-             message);
+  try {
+    dispatch(from, message);
+  } catch (const Violation& violation) {
+    return reject(violation);
+  }
   advance();
 }
 
-std::optional<Task> Node::next_task() {
-  if (owner_ != Owner::kNobody) return std::nullopt;
-  if (!startup_.done()) return lend(Owner::kStartup, startup_.next_task());
-  if (rounds_.running()) return lend(Owner::kRounds, rounds_.next_task());
-  if (read_) {
-    const auto* replica = std::get_if<ReplicaCall>(&*read_);
-    return lend(Owner::kRead, replica ? rounds_.read_replica(replica->neighbour) : CaptureTask{});
-  }
-  // An average drops the unmixed round. Waiting for it first means that no diff from before the
-  // average can arrive after it.
-  if (!rounds_.awaited().empty()) return std::nullopt;
-  return lend(Owner::kCollectives, collectives_.next_task());
+void Node::reject(const Violation& violation) {
+  membership_.strike(violation, orders_);
+  hang_up(violation.neighbour);
+  advance();
 }
 
 void Node::finish(TaskResult result) {
   const Owner owner = std::exchange(owner_, Owner::kNobody);
   RUMOR_ASSERT(owner != Owner::kNobody);
-  if (owner == Owner::kStartup) {
-    startup_.finish(std::move(result), outbox_);
-  } else if (owner == Owner::kRounds) {
-    rounds_.finish(std::move(result), collectives_.number(), outbox_);
+  for (const Rank id : result.mismatched) {
+    if (!membership_.links().contains(id)) {
+      rounds_.on_close(id, false);
+    } else if (membership_.strike({id, "has other weights than our replica of it"}, orders_)) {
+      hang_up(id);
+    } else {
+      rounds_.mend(id, outbox_);
+    }
+  }
+  if (owner == Owner::kRounds) {
+    rounds_.finish(std::move(result), results_.count(), outbox_);
   } else if (owner == Owner::kCollectives) {
-    if (collectives_.finish(std::move(result), outbox_)) rounds_.reset();
-  } else {
-    read_.reset();
-    read_result_ = std::move(result.payload);
+    collectives_.finish(std::move(result), outbox_);
+  } else if (owner == Owner::kCall) {
+    finish_call_task(result);
+  } else if (const auto start = startup_.finish(std::move(result), rounds_.clock().round,
+                                                rounds_.clock().progress, outbox_)) {
+    rounds_.start(start->tensors, outbox_);
+    just_joined_ = !start->tensors.founding;
+    if (just_joined_) {
+      orders_.notices.push_back(
+          {Notice::Level::kInfo, cat("joined the run at step ", start->tensors.progress,
+                                     ", with the weights of ", roster().describe(*start->donor))});
+    }
   }
   advance();
 }
 
-Outbox Node::take_outbox() { return std::exchange(outbox_, {}); }
+void Node::dispatch(Rank from, Message& message) {
+  std::visit(Overloaded{[&](Members& it) { membership_.receive(from, it); },
+                        [&](Halt& it) { on_halt(it.round); },
+                        [&](Leave& /*it*/) { close(from, std::nullopt); },
+                        [&](Digests& it) { startup_.receive(from, std::move(it)); },
+                        [&](Tensors& it) { startup_.receive(from, std::move(it)); },
+                        [&](Subscribe& it) {
+                          startup_.on_subscribe(from);
+                          rounds_.receive(from, it);
+                        },
+                        [&](Publication& it) { rounds_.receive(from, std::move(it)); },
+                        [&](Ready& it) { collectives_.receive(from, std::move(it)); },
+                        [&](Decision& it) { collectives_.receive(from, it, outbox_); },
+                        [&](PartialMean& it) { collectives_.receive(from, std::move(it)); },
+                        [&](Result& it) { collectives_.receive(std::move(it), outbox_); },
+                        [&](Tally& it) { results_.receive(from, it, outbox_); },
+                        [&](Claim& it) { results_.receive(from, it, outbox_); },
+                        [&](Receipt& it) { results_.receive(from, it); }},
+             message);
+}
 
-void Node::advance() {
-  // A root that decides a mean while it waits in average() goes on to the next number at once.
-  std::optional<std::uint64_t> tried;
-  while (collectives_.gathering() && !rounds_.running() && tried != collectives_.number()) {
-    tried = collectives_.number();
-    // A later round from a neighbour that has completed this collective is no reason to run one:
-    // our own result is on its way.
-    if (rounds_.is_behind(collectives_.number())) {
-      rounds_.begin();
-    } else {
-      collectives_.report(rounds_.round(), outbox_);
-    }
-  }
-  for (const Rank neighbour : departed_) {
-    if (startup_.needs(neighbour)) throw Violation{neighbour, "left before the run had started"};
-    if (collectives_.needs(neighbour)) {
-      throw Violation{neighbour,
-                      "has left the run, but average() and mean() need every peer to call them"};
-    }
+void Node::on_halt(std::uint64_t round) {
+  if (last_round_ && *last_round_ <= round) return;
+  last_round_ = round;
+  outbox_.push_back({kEveryone, Halt{round}});
+}
+
+void Node::close(Rank id, const std::optional<LinkEnd>& end) {
+  post();
+  membership_.on_close(id, end, orders_);
+  startup_.on_close(id);
+  rounds_.on_close(id, !end);
+  results_.on_close(id);
+  collectives_.on_close(id);
+}
+
+void Node::hang_up(Rank id) {
+  close(id, LinkEnd{LinkEnd::Kind::kDeclined, "it broke the protocol"});
+  orders_.hangups.push_back(id);
+}
+
+void Node::finish_call_task(TaskResult& result) {
+  if (!result.mismatched.empty()) return;
+  call_has_task_ = false;
+  outcome_.payload = std::move(result.payload);
+  if (const std::optional<Result> average = std::exchange(average_, std::nullopt)) {
+    rounds_.adopt({average->attempt.id(), average->payload[0]}, average->attempt.view == view_.id,
+                  results_.count(), outbox_);
   }
 }
 
-std::optional<Task> Node::lend(Owner owner, std::optional<Task> task) {
-  if (task) owner_ = owner;
-  return task;
+void Node::advance() {
+  follow_members();
+  if (!membership_.has_left()) {
+    if (membership_.is_disturbed() && !startup_.has_weights())
+      startup_.on_disturbed(roster().can_found());
+    if (membership_.is_mustered()) startup_.on_connected();
+    startup_.advance(outbox_);
+    follow_collective();
+    plan();
+  }
+  post();
+}
+
+void Node::follow_members() {
+  const bool needs_others = rounds_.running() || collectives_.active() || results_.holds();
+  const Membership::Stance stance = {startup_.run(), needs_others, last_round_.has_value()};
+  while (true) {
+    if (const auto reason = membership_.update(stance, orders_, outbox_)) {
+      return depart(std::make_exception_ptr(PeerFailure(*reason)), reason);
+    }
+    const std::optional<Rank> surplus = membership_.surplus();
+    if (!surplus) break;
+    outbox_.push_back({*surplus, Leave{}});
+    close(*surplus, std::nullopt);
+  }
+  if (view_.id == roster().view()) return;
+  view_ = {roster().view(), roster().tree()};
+  results_.on_new_view(outbox_);
+  rounds_.on_new_view();
+}
+
+// While a peer searches, the list may lack peers that live. So it lets no collective end.
+void Node::follow_collective() {
+  const bool certain = !roster().self().searching && !membership_.is_short();
+  // A root that decides a mean while it waits in average() goes on to the next number at once.
+  std::optional<std::uint64_t> tried;
+  for (collectives_.follow(); collectives_.gathering() && !rounds_.running() &&
+                              !has_reached_halt() &&
+                              std::exchange(tried, results_.count()) != results_.count();) {
+    // A later round from a neighbour that has completed this collective is no reason to run one:
+    // our own result is on its way.
+    if (rounds_.is_behind(results_.count()) || last_round_) {
+      rounds_.begin(false);
+    } else if (certain) {
+      collectives_.report(rounds_.clock().round, outbox_);
+    }
+  }
+  if (!roster().self().searching) results_.advance(outbox_);
+  if (owner_ != Owner::kNobody || !call_ || !std::holds_alternative<CollectiveCall>(*call_)) return;
+
+  if (!collectives_.gathering()) rounds_.cancel();
+  std::optional<Result> result = collectives_.take_result();
+  if (!result) return;
+  if (result->purpose == Purpose::kAverage) {
+    average_ = std::move(result);
+    call_has_task_ = true;
+  } else if (result->clash) {
+    outcome_.mistake = "the peers gave mean() different numbers of values.";
+  } else {
+    outcome_ = {std::move(result->values), std::move(result->payload)};
+  }
+}
+
+void Node::plan() {
+  if (!call_ || owner_ != Owner::kNobody) return;
+  if (std::holds_alternative<FinishCall>(*call_)) {
+    if (!results_.holds()) depart(nullptr, std::nullopt);
+    return;
+  }
+  if (call_has_task_) plan_call();
+  if (owner_ != Owner::kNobody ||
+      lend(Owner::kStartup, startup_.next_task(rounds_.initial_links()))) {
+    return;
+  }
+  const bool held = membership_.is_short() && !last_round_ && !rounds_.owes_snapshot();
+  if (!held && lend(Owner::kRounds, rounds_.next_task(outbox_))) return;
+  if (lend(Owner::kCollectives, collectives_.next_task())) return;
+  if (rounds_.running() || call_has_task_) return;
+
+  const bool in_rounds = std::holds_alternative<StepCall>(*call_) || collectives_.gathering();
+  if ((in_rounds && has_reached_halt()) || (last_round_ && !startup_.has_weights())) {
+    const std::string reason =
+        cat("the run was asked to stop, and has after round ", *last_round_, ".");
+    depart(std::make_exception_ptr(Stopped(reason)), reason);
+  } else if (startup_.has_weights() && !collectives_.active()) {
+    call_.reset();
+  }
+}
+
+void Node::plan_call() {
+  const auto* replica = std::get_if<ReplicaCall>(&*call_);
+  if (replica == nullptr) {
+    lend(Owner::kCall, average_ ? Task(AdoptTask{average_->payload}) : CaptureTask{});
+  } else if (!lend(Owner::kCall, rounds_.read_replica(replica->neighbour, outbox_)) &&
+             !rounds_.expects_replica(replica->neighbour)) {
+    call_has_task_ = false;
+    outcome_.mistake = cat("there is no replica of ", quote(roster().name(replica->neighbour)),
+                           " in this round: the link to it has just changed.");
+  }
+}
+
+bool Node::lend(Owner owner, std::optional<Task> task) {
+  if (!task) return false;
+  owner_ = owner;
+  task_ = std::move(task);
+  return true;
+}
+
+bool Node::has_reached_halt() const { return last_round_ && rounds_.clock().round >= *last_round_; }
+
+void Node::depart(std::exception_ptr failure, const std::optional<std::string>& reason) {
+  if (membership_.has_left()) return;
+  post();
+  membership_.leave(reason, orders_);
+  failure_ = std::move(failure);
+  call_.reset();
+  task_.reset();
+}
+
+void Node::post() {
+  const std::set<Rank>& links = membership_.links();
+  for (Envelope& envelope : std::exchange(outbox_, {})) {
+    if (envelope.to == kEveryone) {
+      for (const Rank id : links) orders_.messages.push_back({id, envelope.message});
+    } else if (links.contains(envelope.to)) {
+      orders_.messages.push_back(std::move(envelope));
+    }
+  }
 }
 
 }  // namespace rumor

@@ -1,133 +1,317 @@
 #include "algorithms/rounds.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "core/invariant.h"
 #include "core/text.h"
 
 namespace rumor {
 
-// After a broadcast, every replica is known. Peers that keep their own weights must publish them
-// first, as round 0.
-Rounds::Rounds(const std::vector<Rank>& neighbours, const Rules& rules)
-    : overlap_(rules.overlap),
-      stage_(rules.broadcast ? Stage::kIdle : Stage::kPublish),
-      started_(rules.broadcast),
-      snapshot_(!rules.broadcast) {
-  for (const Rank neighbour : neighbours) links_.push_back({neighbour, started_ ? 1U : 0U});
-}
+using Kind = Publication::Kind;
 
-void Rounds::begin() {
-  RUMOR_ASSERT(!running());
-  stage_ = Stage::kPublish;
-}
+Rounds::Rounds(Rank self, std::size_t size, const Rules& rules)
+    : self_(self),
+      size_(size),
+      overlap_(rules.overlap),
+      broadcast_(rules.broadcast),
+      staleness_(rules.staleness) {}
 
-std::optional<Task> Rounds::next_task() {
-  if (!running() || !awaited().empty()) return std::nullopt;
-  RoundTask task;
-  if (stage_ == Stage::kPublish) {
-    task.publish = started_ ? round_ + 1 : 0;
-    // With nobody to send to, a diff would only add quantization error.
-    task.alone = links_.empty();
-    task.snapshot = snapshot_ || task.alone;
-  }
-  if (unmixed_ && !links_.empty()) {
-    task.mix = round_;
-    // Without overlap, a round is mixed after it is published. Only round 0 comes before.
-    task.inputs = take_inputs(stage_ == Stage::kMix || (overlap_ && !snapshot_));
-  }
-  return task;
-}
-
-void Rounds::finish(TaskResult result, std::uint64_t collectives, Outbox& outbox) {
-  if (stage_ == Stage::kMix) {
-    unmixed_ = false;
-    stage_ = Stage::kIdle;
-    return;
-  }
-  if (started_) ++round_;
-  degree_sent_ = std::ranges::count(links_, false, &Link::dropped);
-  const Publication publication{round_,    collectives,  degree_sent_,
-                                snapshot_, result.audit, std::move(result.payload)};
+std::vector<Rank> Rounds::neighbours() const {
+  std::vector<Rank> ids;
   for (const Link& link : links_) {
-    if (!link.left) outbox.push_back({link.neighbour, publication});
+    if (link.publishing) ids.push_back(link.neighbour);
   }
-  stage_ = overlap_ || !started_ ? Stage::kIdle : Stage::kMix;
-  started_ = unmixed_ = true;
-  snapshot_ = false;
-}
-
-void Rounds::receive(Rank from, Publication publication) {
-  Link& link = links_[index_of(from)];
-  // A neighbour needs our round t to publish t + 1, which also bounds what can queue here.
-  if (publication.round != link.next_round || publication.round > round_ + 1) {
-    throw Violation{from, cat("sent round ", publication.round, " out of turn")};
-  }
-  if (publication.degree < 1 || publication.degree >= kMaxPeers) {
-    throw Violation{from, cat("claims to have ", publication.degree, " neighbours")};
-  }
-  ++link.next_round;
-  link.pending.push_back(std::move(publication));
-}
-
-void Rounds::on_leave(Rank from) { links_[index_of(from)].left = true; }
-
-bool Rounds::is_behind(std::uint64_t collectives) const {
-  return std::ranges::any_of(links_, [&](const Link& link) {
-    return !link.pending.empty() && link.pending.back().round > round_ &&
-           link.pending.back().collectives <= collectives;
-  });
+  return ids;
 }
 
 std::vector<Rank> Rounds::awaited() const {
-  std::vector<Rank> ranks;
+  std::vector<Rank> ids;
   for (const Link& link : links_) {
-    if (awaits(link)) ranks.push_back(link.neighbour);
+    if (awaits(link)) ids.push_back(link.neighbour);
   }
-  return ranks;
+  return ids;
 }
 
-void Rounds::reset() {
+std::size_t Rounds::queued() const {
+  std::size_t count = 0;
+  for (const Link& link : links_) count += link.inflow.pending().size();
+  return count;
+}
+
+void Rounds::on_open(Rank neighbour, bool initial, Outbox& outbox) {
+  on_close(neighbour, false);
+  const auto order = [this](Rank id) {
+    return std::max(id, self_) < size_ ? (self_ + size_ - id) % size_ : id;
+  };
+  const auto place = std::ranges::find_if(
+      links_, [&](const Link& link) { return order(link.neighbour) > order(neighbour); });
+  links_.insert(place, {neighbour, initial})->mending = true;
+  if (started_) outbox.push_back({neighbour, Subscribe{}});
+}
+
+void Rounds::on_close(Rank neighbour, bool left) {
+  Link* link = find(neighbour);
+  if (link != nullptr && left && (link->publishing || link->initial)) {
+    link->left = true;
+  } else {
+    std::erase_if(links_, [&](const Link& it) { return it.neighbour == neighbour; });
+  }
+}
+
+void Rounds::on_new_view() {
+  for (Link& link : links_) link.marker_due = false;
+}
+
+std::size_t Rounds::initial_links() const {
+  return std::ranges::count(links_, true, &Link::initial);
+}
+
+// Founders wait for each other from the first round on, so that no result depends on timing. After
+// a broadcast, every replica is known. Peers that keep their own weights publish them as round 0.
+void Rounds::start(const Tensors& from, Outbox& outbox) {
+  started_ = true;
+  pristine_ = from.founding;
+  clock_ = {from.round, from.progress, from.founding && !broadcast_};
+  std::size_t replica = 0;
   for (Link& link : links_) {
-    if (has_current(link)) link.pending.pop_front();
+    const bool founder = from.founding && link.initial;
+    if (!link.left) outbox.push_back({link.neighbour, Subscribe{!founder}});
+    if (!founder) continue;
+    if (!broadcast_) {
+      link.debt = Debt::kMixable;
+    } else {
+      // A neighbour that has come by other weights has asked for a snapshot already.
+      if (!link.asked) link.debt = Debt::kNone;
+      link.publishing = true;
+      link.mending = false;
+      link.replica = replica++;
+      link.inflow.assume_start();
+    }
+    link.subscribed = true;
   }
-  unmixed_ = snapshot_ = false;
 }
 
-std::optional<Task> Rounds::read_replica(Rank neighbour) const {
-  const std::size_t index = index_of(neighbour);
-  const Link& link = links_[index];
-  if (awaits(link)) return std::nullopt;
-  ReadReplicaTask task{neighbour, index, std::nullopt};
-  if (has_current(link)) task.pending = link.pending.front();
+void Rounds::receive(Rank from, const Subscribe& subscribe) {
+  Link& link = *find(from);
+  link.subscribed = true;
+  link.asked = link.asked || subscribe.snapshot;
+  if (subscribe.snapshot && link.debt == Debt::kNone) link.debt = Debt::kPlain;
+}
+
+void Rounds::receive(Rank from, Publication publication) {
+  Link& link = *find(from);
+  const std::uint64_t round = publication.round;
+  if (publication.kind == Kind::kSnapshot || publication.kind == Kind::kResumed)
+    link.mending = false;
+  // It may be ahead by its staleness on either side of a skip, and each may be marked.
+  if (!link.inflow.push(std::move(publication), 2 * staleness_ + 6)) {
+    throw Violation{from, cat("sent round ", round, " out of turn")};
+  }
+}
+
+void Rounds::begin(bool step) {
+  RUMOR_ASSERT(!running());
+  stage_ = Stage::kPublish;
+  stepping_ = step;
+}
+
+void Rounds::restore(const Clock& clock) {
+  pristine_ = false;
+  clock_.progress = clock.progress;
+  if (clock.round < clock_.round) return resync();
+  clock_ = clock;
+  resumed_ = true;
+  resync_ = false;
+  for (Link& link : links_) link.debt = clock.unmixed ? Debt::kMixable : Debt::kPlain;
+}
+
+void Rounds::adopt(KnownAverage average, bool all_follow, std::uint64_t collectives,
+                   Outbox& outbox) {
+  clock_.unmixed = resync_ = false;
+  for (Link& link : links_) {
+    link.degree_sent = 0;
+    if (!link.publishing || link.left) continue;
+    link.marker_due = all_follow;
+    outbox.push_back({link.neighbour, Publication{clock_.round, collectives, clock_.progress, 0,
+                                                  Kind::kAverage, average.id}});
+  }
+  average_ = std::move(average);
+}
+
+bool Rounds::is_behind(std::uint64_t collectives) const {
+  return std::ranges::any_of(links_, [&](const Link& link) {
+    const auto& heard = link.inflow.heard();
+    return !link.left && heard && heard->round > clock_.round && heard->collectives <= collectives;
+  });
+}
+
+bool Rounds::owes_snapshot() const {
+  return started_ && std::ranges::any_of(links_, [](const Link& link) {
+           return link.subscribed && !link.left && link.debt != Debt::kNone;
+         });
+}
+
+std::optional<Task> Rounds::next_task(Outbox& outbox) {
+  if (owes_snapshot()) {
+    work_ = Work::kSnapshot;
+    return SnapshotTask{};
+  }
+  if (!running()) return std::nullopt;
+  // The others have resumed from checkpoints, and this peer's untrained weights must not reach
+  // them.
+  if (const Publication* resumed = find_resumed()) {
+    restore({resumed->round, resumed->progress, false});
+    return FollowTask{resumed->payload[0]};
+  }
+  if (!awaited().empty()) return std::nullopt;
+  work_ = Work::kRound;
+  return plan_round(outbox);
+}
+
+std::optional<Task> Rounds::read_replica(Rank neighbour, Outbox& outbox) {
+  Link* link = find(neighbour);
+  if (link == nullptr || awaits(*link)) return std::nullopt;
+  std::optional<NeighbourRound> input = take_input(*link, outbox);
+  if (!input) return std::nullopt;
+  return ReadReplicaTask{replicas(), std::move(*input)};
+}
+
+bool Rounds::expects_replica(Rank neighbour) {
+  const Link* link = find(neighbour);
+  return link != nullptr && !link->left && link->subscribed && (awaits(*link) || link->mending);
+}
+
+void Rounds::finish(TaskResult result, std::uint64_t collectives, Outbox& outbox) {
+  const Work work = std::exchange(work_, Work::kNone);
+  if (work == Work::kSnapshot) return pay_snapshots(result.payload, collectives, outbox);
+  if (work == Work::kNone) return;
+  if (stage_ == Stage::kPublish) return publish(std::move(result), collectives, outbox);
+  clock_.unmixed = false;
+  stage_ = Stage::kIdle;
+}
+
+void Rounds::mend(Rank neighbour, Outbox& outbox) {
+  Link* link = find(neighbour);
+  if (link == nullptr) return;
+  link->inflow.invalidate();
+  if (!std::exchange(link->mending, true)) outbox.push_back({neighbour, Subscribe{}});
+}
+
+Rounds::Link* Rounds::find(Rank neighbour) {
+  const auto link = std::ranges::find(links_, neighbour, &Link::neighbour);
+  return link == links_.end() ? nullptr : &*link;
+}
+
+bool Rounds::is_current(const Link& link) const {
+  return link.inflow.heard() && link.inflow.heard()->round + staleness_ >= clock_.round;
+}
+
+bool Rounds::awaits(const Link& link) const {
+  if (!link.publishing || link.left) return false;
+  return !is_current(link) || (link.marker_due && !link.inflow.has_marked(average_->id));
+}
+
+std::size_t Rounds::degree() const {
+  return std::ranges::count_if(links_, [](const Link& link) { return link.subscribed; });
+}
+
+std::size_t Rounds::replicas() const {
+  std::size_t count = 0;
+  for (const Link& link : links_) count = std::max(count, link.replica ? *link.replica + 1 : 0);
+  return count;
+}
+
+std::optional<NeighbourRound> Rounds::take_input(Link& link, Outbox& outbox) {
+  const std::size_t waiting = link.inflow.pending().size();
+  std::vector<Publication> backlog = link.inflow.take(clock_.round, average_);
+  if (!link.inflow.applied()) {
+    if (link.inflow.pending().size() < waiting) mend(link.neighbour, outbox);
+    return std::nullopt;
+  }
+  for (std::size_t replica = 0; !link.replica; ++replica) {
+    if (std::ranges::count(links_, std::optional(replica), &Link::replica) == 0)
+      link.replica = replica;
+  }
+  return NeighbourRound{link.neighbour, *link.replica, 0, std::move(backlog)};
+}
+
+const Publication* Rounds::find_resumed() const {
+  if (!pristine_) return nullptr;
+  for (const Link& link : links_) {
+    for (const Publication& it : link.inflow.pending()) {
+      if (it.kind == Kind::kResumed && it.round > clock_.round) return &it;
+    }
+  }
+  return nullptr;
+}
+
+RoundTask Rounds::plan_round(Outbox& outbox) {
+  // Dropping a link here, and not when its Leave arrives, keeps timing out of the result.
+  std::erase_if(links_, [this](const Link& link) { return link.left && !is_current(link); });
+
+  // Without overlap, a round is mixed after it is published. Only round 0 comes before.
+  const bool pull = clock_.unmixed && (stage_ == Stage::kMix || (overlap_ && !resync_));
+  RoundTask task{.mix = clock_.round};
+  std::optional<std::uint64_t> slowest;
+  std::uint64_t next = clock_.round + 1;
+  for (Link& link : links_) {
+    link.marker_due = false;
+    if (const auto& heard = link.inflow.heard()) {
+      next = std::max(next + staleness_, heard->round) - staleness_;
+    }
+    std::optional<NeighbourRound> input = take_input(link, outbox);
+    if (!input) continue;
+    const Publication& theirs = *link.inflow.applied();
+    slowest = std::min(slowest.value_or(theirs.progress), theirs.progress);
+    if (pull && link.degree_sent > 0 && theirs.degree > 0 &&
+        theirs.round + staleness_ >= clock_.round) {
+      input->weight = mixing_weight<float>(link.degree_sent, theirs.degree);
+    }
+    if (input->weight > 0 || !input->backlog.empty()) task.inputs.push_back(std::move(*input));
+  }
+  average_.reset();
+  task.replicas = replicas();
+  if (stage_ == Stage::kMix) return task;
+
+  // With nobody to send to, a diff would only add quantization error.
+  task.alone = std::ranges::none_of(links_, &Link::publishing) && task.inputs.empty();
+  task.snapshot = resync_ || task.alone;
+  task.publish = next;
+  draft_ = {.round = next,
+            .progress = std::max(clock_.progress, slowest.value_or(0)) + (stepping_ ? 1 : 0),
+            .degree = degree(),
+            .kind = task.snapshot ? Kind::kSnapshot : Kind::kDiff};
   return task;
 }
 
-std::size_t Rounds::index_of(Rank neighbour) const {
-  const auto link = std::ranges::find(links_, neighbour, &Link::neighbour);
-  RUMOR_ASSERT(link != links_.end());
-  return link - links_.begin();
-}
-
-bool Rounds::has_current(const Link& link) const {
-  return unmixed_ && !link.pending.empty() && link.pending.front().round == round_;
-}
-
-bool Rounds::awaits(const Link& link) const { return unmixed_ && !link.left && !has_current(link); }
-
-std::vector<NeighbourRound> Rounds::take_inputs(bool pull) {
-  std::vector<NeighbourRound> inputs;
-  for (std::size_t index = 0; index < links_.size(); ++index) {
-    Link& link = links_[index];
-    // Dropping a link here, and not when its Leave arrives, keeps timing out of the result.
-    link.dropped = !has_current(link);
-    if (link.dropped) continue;
-    Publication& publication = link.pending.front();
-    const float weight = pull ? mixing_weight<float>(degree_sent_, publication.degree) : 0;
-    inputs.push_back({link.neighbour, index, weight, std::move(publication)});
-    link.pending.pop_front();
+void Rounds::publish(TaskResult result, std::uint64_t collectives, Outbox& outbox) {
+  Publication publication = draft_;
+  publication.collectives = collectives;
+  publication.audit = result.audit;
+  publication.payload = std::move(result.payload);
+  for (Link& link : links_) {
+    if (!link.publishing) continue;
+    link.degree_sent = publication.degree;
+    if (!link.left) outbox.push_back({link.neighbour, publication});
   }
-  return inputs;
+  clock_ = {publication.round, publication.progress, true};
+  stage_ = overlap_ ? Stage::kIdle : Stage::kMix;
+  resync_ = resumed_ = false;
+}
+
+// A new link takes no part in the round that its snapshot is stamped with: the weights of that
+// round are already spoken for.
+void Rounds::pay_snapshots(const Payload& flat, std::uint64_t collectives, Outbox& outbox) {
+  for (Link& link : links_) {
+    if (!link.subscribed || link.left || link.debt == Debt::kNone) continue;
+    link.degree_sent = link.debt == Debt::kMixable ? degree() : 0;
+    link.debt = Debt::kNone;
+    link.publishing = true;
+    outbox.push_back(
+        {link.neighbour, Publication{clock_.round, collectives, clock_.progress, link.degree_sent,
+                                     resumed_ ? Kind::kResumed : Kind::kSnapshot, 0, flat}});
+  }
 }
 
 }  // namespace rumor

@@ -1,67 +1,128 @@
 #pragma once
 
-#include <deque>
 #include <optional>
+#include <vector>
 
+#include "algorithms/inflow.h"
 #include "algorithms/rules.h"
 #include "algorithms/tasks.h"
 
 namespace rumor {
 
-/// The rounds of `low_precision`: when to mix and publish, and with which of the neighbours' diffs.
+/// Where a peer stands in its rounds: what a checkpoint keeps beside the weights.
+struct Clock {
+  std::uint64_t round = 0;     ///< The last one published. Round 0 is the start.
+  std::uint64_t progress = 0;  ///< Steps, taken or skipped while the neighbours went on.
+  bool unmixed = false;        ///< The last round is still to be mixed.
+};
+
+/// When to mix and publish, and with which of the neighbours' diffs, on links that come and go.
+///
+/// The round is a logical clock. A peer waits until no neighbour is more than `staleness` behind
+/// it, and skips rounds to be no more than that behind any. Both bound what can queue.
 class Rounds {
  public:
-  Rounds(const std::vector<Rank>& neighbours, const Rules& rules);
+  /// `size` is the topology's. Links are summed downward from `self`, as in Graph.
+  Rounds(Rank self, std::size_t size, const Rules& rules);
 
-  /// The last round published. Round 0 is the start.
-  std::uint64_t round() const { return round_; }
+  const Clock& clock() const { return clock_; }
   bool running() const { return stage_ != Stage::kIdle; }
+  /// Those that this peer publishes to, or still has a round of.
+  std::vector<Rank> neighbours() const;
+  /// Those that the next round has to wait for.
+  std::vector<Rank> awaited() const;
+  /// The publications that wait to be mixed.
+  std::size_t queued() const;
 
-  void begin();
-  /// The next round publishes the weights exactly, and does not pull them toward the neighbours'.
-  void resync() { snapshot_ = true; }
+  /// A link is `initial` if it is one of the topology's, and opened before any fault.
+  void on_open(Rank neighbour, bool initial, Outbox& outbox);
+  /// If the neighbour has `left`, its last rounds are still mixed.
+  void on_close(Rank neighbour, bool left);
+  /// Stops expecting every neighbour to take the last average.
+  void on_new_view();
+  std::size_t initial_links() const;
+  /// This peer has its weights.
+  void start(const Tensors& from, Outbox& outbox);
 
-  /// The work that can be done now. Call `finish` with its result before asking again.
-  std::optional<Task> next_task();
-  void finish(TaskResult result, std::uint64_t collectives, Outbox& outbox);
-
+  void receive(Rank from, const Subscribe& subscribe);
+  /// Throws Violation.
   void receive(Rank from, Publication publication);
-  void on_leave(Rank from);
+
+  /// Begins a round, after an optimizer step or in a collective.
+  void begin(bool step);
+  void cancel() { stage_ = Stage::kIdle; }
+  /// The next round publishes the weights exactly, and does not pull them toward the neighbours'.
+  void resync() { resync_ = true; }
+  /// The weights are now those of a checkpoint.
+  void restore(const Clock& clock);
+  /// The weights are now this average. Drops the unmixed round, and tells the neighbours.
+  void adopt(KnownAverage average, bool all_follow, std::uint64_t collectives, Outbox& outbox);
 
   /// Whether a neighbour that had completed at most `collectives` has published a later round.
   bool is_behind(std::uint64_t collectives) const;
-  /// The neighbours whose publication of `round()` is still to come.
-  std::vector<Rank> awaited() const;
-  /// Forgets the unmixed round, once all weights and replicas are the same.
-  void reset();
+  bool owes_snapshot() const;
 
-  /// Nothing, while that neighbour is awaited.
-  std::optional<Task> read_replica(Rank neighbour) const;
+  /// The work that can be done now. Call `finish` with its result before asking again.
+  std::optional<Task> next_task(Outbox& outbox);
+  /// Nothing, while that neighbour is awaited or its replica is being mended.
+  std::optional<Task> read_replica(Rank neighbour, Outbox& outbox);
+  /// Whether what `read_replica` waits for is on its way.
+  bool expects_replica(Rank neighbour);
+  void finish(TaskResult result, std::uint64_t collectives, Outbox& outbox);
+  /// That neighbour's replica has failed its audit.
+  void mend(Rank neighbour, Outbox& outbox);
 
  private:
   enum class Stage { kIdle, kPublish, kMix };
 
+  // The snapshot that this peer owes on a link.
+  enum class Debt { kNone, kPlain, kMixable };
+
   struct Link {
     Rank neighbour = 0;
-    std::uint64_t next_round = 0;
-    std::deque<Publication> pending{};
-    bool left = false;     // It has said so. Its last publications may be pending.
-    bool dropped = false;  // Its publications have run out, so it no longer counts in the degree.
+    bool initial = false;
+    bool subscribed = false;  // It has weights, or is sure to get the same as ours.
+    bool publishing = false;  // It has what our diffs build on.
+    bool left = false;
+    Debt debt = Debt::kPlain;
+    bool asked = false;       // It has asked for a snapshot.
+    bool mending = false;     // We have asked for one.
+    bool marker_due = false;  // It is about to take our last average.
+    std::size_t degree_sent = 0;
+    std::optional<std::size_t> replica{};
+    Inflow inflow{};
   };
 
-  std::size_t index_of(Rank neighbour) const;
-  bool has_current(const Link& link) const;
+  Link* find(Rank neighbour);
+  bool is_current(const Link& link) const;
   bool awaits(const Link& link) const;
-  std::vector<NeighbourRound> take_inputs(bool pull);
+  std::size_t degree() const;
+  std::size_t replicas() const;
+  std::optional<NeighbourRound> take_input(Link& link, Outbox& outbox);
+  const Publication* find_resumed() const;
+  RoundTask plan_round(Outbox& outbox);
+  void publish(TaskResult result, std::uint64_t collectives, Outbox& outbox);
+  void pay_snapshots(const Payload& flat, std::uint64_t collectives, Outbox& outbox);
 
+  const Rank self_;
+  const std::size_t size_;
+  const bool overlap_;
+  const bool broadcast_;
+  const std::size_t staleness_;
   std::vector<Link> links_;
-  bool overlap_;
-  Stage stage_;
-  bool started_;
-  bool snapshot_;
-  bool unmixed_ = false;
-  std::uint64_t round_ = 0;
-  std::size_t degree_sent_ = 0;
+  bool started_ = false;
+  Clock clock_;
+  Stage stage_ = Stage::kIdle;
+  bool stepping_ = false;
+  bool resync_ = false;
+  bool pristine_ = false;  // A founder that knows of no checkpoint.
+  bool resumed_ = false;   // The weights are a checkpoint's, and no round has changed them.
+  std::optional<KnownAverage> average_;
+
+  // The task that is out.
+  enum class Work { kNone, kRound, kSnapshot };
+  Work work_ = Work::kNone;
+  Publication draft_;
 };
 
 }  // namespace rumor

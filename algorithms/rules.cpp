@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "core/text.h"
+#include "topology/graph.h"
 
 namespace rumor {
 namespace {
@@ -40,15 +41,26 @@ Rules::Rules(const Options& options)
       failure_timeout(within("failure_timeout", options.failure_timeout, 0.1, kDay)),
       start_timeout(within("start_timeout", options.start_timeout, 0.1, 7 * kDay)),
       threads(within("threads", options.threads, 0, 1024)),
-      stream(options.stream) {}
+      stream(options.stream),
+      staleness(within("staleness", options.staleness, 0, kMaxStaleness)),
+      min_peers(within<int>("min_peers", options.min_peers, 1, kMaxPeers)),
+      terms(options.terms) {
+  std::size_t bytes = 0;
+  for (const auto& [name, value] : terms) bytes += 1 + name.size() + value.size();
+  within<std::size_t>("the size of terms", bytes, 0, kMaxTermsBytes);
+}
 
 std::vector<std::pair<std::string, std::string>> Rules::shared() const {
-  return {{"algorithm", algorithm},
-          {"codec", codec.spec()},
-          {"interval", cat(interval)},
-          {"overlap", overlap ? "true" : "false"},
-          {"init", broadcast ? "broadcast" : "keep"},
-          {"failure_timeout", cat(failure_timeout)}};
+  std::vector<std::pair<std::string, std::string>> all = {
+      {"algorithm", algorithm},
+      {"codec", codec.spec()},
+      {"interval", cat(interval)},
+      {"overlap", overlap ? "true" : "false"},
+      {"staleness", cat(staleness)},
+      {"init", broadcast ? "broadcast" : "keep"},
+      {"failure_timeout", cat(failure_timeout)}};
+  for (const auto& [name, value] : terms) all.emplace_back(cat("term ", quote(name)), value);
+  return all;
 }
 
 }  // namespace rumor

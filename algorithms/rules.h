@@ -13,6 +13,8 @@ namespace rumor {
 /// The options, checked.
 struct Rules {
   static constexpr int kMaxInterval = 100'000;
+  static constexpr int kMaxStaleness = 1000;
+  static constexpr std::size_t kMaxTermsBytes = 10'000;
 
   /// Throws InvalidArgument, naming the option.
   explicit Rules(const Options& options);
@@ -29,6 +31,9 @@ struct Rules {
   double start_timeout;
   std::size_t threads;  ///< 0 leaves the choice to the runtime.
   void* stream;
+  std::size_t staleness;
+  std::size_t min_peers;
+  std::map<std::string, std::string> terms;
 };
 
 }  // namespace rumor

@@ -7,73 +7,78 @@
 
 #include "algorithms/messages.h"
 
-// The tensor work that a Node asks for, and a Worker does.
+// The tensor work that a Node asks for, and a Worker does. Every payload in it has been screened.
 namespace rumor {
 
 struct NeighbourRound {
   Rank neighbour = 0;
   std::size_t replica = 0;
   float weight = 0;
-  Publication publication;
+  /// What the replica has yet to take in: at most one snapshot, then diffs.
+  std::vector<Publication> backlog{};
 };
 
 /// Mix one round, publish the next, or both. Gives the payload and audit of what it published.
 struct RoundTask {
-  std::optional<std::uint64_t> mix;
-  std::vector<NeighbourRound> inputs;
-  std::optional<std::uint64_t> publish;
+  std::size_t replicas = 0;  ///< How many are in use.
+  std::uint64_t mix = 0;
+  std::vector<NeighbourRound> inputs{};
+  std::optional<std::uint64_t> publish{};
   bool snapshot = false;
   bool alone = false;  ///< Nobody needs the payload.
+};
+
+/// Gives a flat copy of a replica, once it has taken in its backlog.
+struct ReadReplicaTask {
+  std::size_t replicas = 0;
+  NeighbourRound input;
+};
+
+/// Gives a flat copy of the published weights.
+struct SnapshotTask {};
+
+/// Makes the live weights the published ones, exactly.
+struct CaptureTask {};
+
+/// Makes a flat copy the live and the published weights.
+struct FollowTask {
+  Bytes flat;
 };
 
 /// Gives the payload of a Digests message.
 struct DigestTask {};
 
-/// Takes the parent's tensors, if any, as the starting point of this peer and its replicas.
+/// Takes the payload of a Tensors message as the starting point of this peer, and of that many
+/// replicas.
 struct LoadTask {
-  std::optional<Rank> parent;
   Payload tensors;
+  std::size_t replicas = 0;
 };
 
 /// Gives the payload of the Tensors message that answers `digests`.
 struct ServeTask {
-  Rank child = 0;
   Payload digests;
 };
 
 /// Gives the mean of this peer's tensors and its children's subtrees.
 struct ContributeTask {
-  struct Share {
-    Rank child = 0;
-    PartialMean mean;
-  };
-  std::vector<Share> shares;
+  std::vector<PartialMean> shares;
   bool root = false;
 };
 
-/// Checks the mean of all peers. With `adopt`, makes it this peer's tensors and its replicas.
-struct ConcludeTask {
-  Rank from = 0;
+/// Makes the mean of all peers this peer's tensors.
+struct AdoptTask {
   Payload mean;
-  bool adopt = false;
 };
 
-/// Gives a flat copy of a replica, with the publication that it has not yet taken in.
-struct ReadReplicaTask {
-  Rank neighbour = 0;
-  std::size_t replica = 0;
-  std::optional<Publication> pending;
-};
-
-/// Makes the live weights the published ones, exactly.
-struct CaptureTask {};
-
-using Task = std::variant<RoundTask, DigestTask, LoadTask, ServeTask, ContributeTask, ConcludeTask,
-                          ReadReplicaTask, CaptureTask>;
+using Task = std::variant<RoundTask, ReadReplicaTask, SnapshotTask, CaptureTask, FollowTask,
+                          DigestTask, LoadTask, ServeTask, ContributeTask, AdoptTask>;
 
 struct TaskResult {
-  Payload payload;
+  Payload payload{};
   std::uint64_t audit = 0;
+  /// The neighbours whose replicas failed their audit.
+  std::vector<Rank> mismatched{};
 };
 
 }  // namespace rumor

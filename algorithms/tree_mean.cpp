@@ -18,11 +18,11 @@ void blend(std::span<Real> own, std::size_t part, const ContributeTask& task) {
     double peers = sound ? 1 : 0;
     bool equal = true;
     for (const auto& share : task.shares) {
-      const Real value = share.mean.payload[part].as<Real>()[i];
+      const Real value = share.payload[part].as<Real>()[i];
       if (!std::isfinite(value)) continue;
       equal = equal && value == own[i];
-      sum += static_cast<double>(share.mean.peers) * value;
-      peers += static_cast<double>(share.mean.peers);
+      sum += static_cast<double>(share.peers) * value;
+      peers += static_cast<double>(share.peers);
     }
     if (!equal) own[i] = static_cast<Real>(sum / peers);
   }
@@ -87,7 +87,8 @@ bool is_valid_mean(const Layout& layout, const Payload& mean, bool final) {
 }
 
 void adopt_mean(const Layout& layout, Backend& backend, const Payload& mean) {
-  backend.adopt(mean[0].as<float>());
+  backend.write_published(mean[0].as<float>());
+  backend.roll_back();
   std::size_t part = 1;
   for (const std::size_t tensor : layout.buffers()) {
     backend.write_tensor(tensor, unpack_buffer(layout[tensor], mean[part++]).bytes.data());

@@ -19,7 +19,7 @@ Payload contribute(const Layout& layout, Backend& backend, const ContributeTask&
 
 [[nodiscard]] bool is_valid_mean(const Layout& layout, const Payload& mean, bool final);
 
-/// Makes a valid final mean the back end's tensors and replicas.
+/// Makes a valid final mean the back end's tensors and its published weights.
 void adopt_mean(const Layout& layout, Backend& backend, const Payload& mean);
 
 /// The weights and buffers of a valid final mean, each in its own type.

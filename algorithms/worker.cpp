@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "algorithms/screen.h"
 #include "algorithms/tree_mean.h"
 #include "core/checksum.h"
 #include "core/float_mode.h"
@@ -24,41 +25,92 @@ TaskResult Worker::run(const Task& task) {
   return std::visit([this](const auto& it) { return perform(it); }, task);
 }
 
-TaskResult Worker::perform(const RoundTask& task) {
-  for (const NeighbourRound& input : task.inputs) check(input.neighbour, input.publication);
+SavedTensors Worker::save() {
+  const IeeeMode ieee;
+  SavedTensors saved{zeroed_floats(layout_.flat_size()), read_published(),
+                     Payload(layout_.tensors().size())};
+  for (const std::size_t tensor : layout_.buffers()) saved.raw[tensor] = read_tensor(tensor);
+  backend_->read_live(saved.live.as<float>());
+  if (!is_valid_flat(layout_, saved.live)) {
+    saved.live = saved.published;
+    return saved;
+  }
+  for (const std::size_t tensor : layout_.weights()) {
+    const TensorInfo& info = layout_[tensor];
+    if (!is_half(info.dtype) || info.count == 0) continue;
+    backend_->read_master(tensor, saved.live.as<float>().subspan(info.flat, info.count));
+    saved.raw[tensor] = read_tensor(tensor);
+  }
+  return saved;
+}
 
+void Worker::restore(const SavedTensors& saved) {
+  run(FollowTask{saved.live});
+  backend_->write_published(saved.published.as<float>());
+  for (std::size_t tensor = 0; tensor < saved.raw.size(); ++tensor) {
+    if (!saved.raw[tensor].empty()) backend_->write_tensor(tensor, saved.raw[tensor].data());
+  }
+}
+
+TaskResult Worker::perform(const RoundTask& task) {
+  backend_->keep_replicas(task.replicas);
+  TaskResult result;
   std::vector<MixInput> inputs;
+  inputs.reserve(task.inputs.size());
   for (const NeighbourRound& input : task.inputs) {
-    const Publication& sent = input.publication;
-    if (sent.snapshot) backend_->write_replica(input.replica, sent.payload[0].as<float>());
-    inputs.push_back({input.replica, input.weight, sent.snapshot ? nullptr : &sent.payload});
+    // In step with its neighbours, a peer has just the one diff, and takes it in as it mixes.
+    std::span<const Publication> backlog = input.backlog;
+    const bool fused = !backlog.empty() && backlog.back().kind == Publication::Kind::kDiff &&
+                       backlog.back().round == task.mix;
+    const bool sound = catch_up(input.replica, backlog.first(backlog.size() - (fused ? 1 : 0)));
+    if (!sound) result.mismatched.push_back(input.neighbour);
+    inputs.push_back({input.replica, sound ? input.weight : 0,
+                      fused && sound ? &backlog.back().payload : nullptr});
   }
 
-  TaskResult result;
-  if (task.publish == 0) {
-    capture_or_refuse();
-  } else if (task.snapshot) {
+  if (task.snapshot) {
     roll_back_if(backend_->find_non_finite());
     backend_->capture();
   }
-  PassResult pass = backend_->run({task.mix, inputs, task.snapshot ? std::nullopt : task.publish,
-                                   audited(task.publish), audited(task.mix)});
-  if (task.publish) {
-    roll_back_if(pass.non_finite);
-    if (!pass.non_finite && ++clean_rounds_ >= schedule_.interval()) recent_rollbacks_ = 0;
-    if (task.alone) return {};
-    result.payload = task.snapshot ? Payload{read_published()} : std::move(pass.diff);
-    result.audit = pass.checksum;
-  }
-
-  for (std::size_t i = 0; i < task.inputs.size(); ++i) {
+  const auto mix = inputs.empty() ? std::nullopt : std::optional(task.mix);
+  PassResult pass = backend_->run({mix, inputs, task.snapshot ? std::nullopt : task.publish,
+                                   audited(task.publish), audited(mix)});
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
     const NeighbourRound& input = task.inputs[i];
-    if (pass.replica_checksums[i] != input.publication.audit) {
-      throw Violation{input.neighbour,
-                      cat("has other weights than our replica of it, in round ", *task.mix)};
+    if (inputs[i].diff != nullptr && pass.replica_checksums[i] != input.backlog.back().audit) {
+      result.mismatched.push_back(input.neighbour);
     }
   }
+  if (!task.publish) return result;
+
+  roll_back_if(pass.non_finite);
+  if (!pass.non_finite && ++clean_rounds_ >= schedule_.interval()) recent_rollbacks_ = 0;
+  if (!task.alone)
+    result.payload = task.snapshot ? Payload{read_published()} : std::move(pass.diff);
+  result.audit = pass.checksum;
   return result;
+}
+
+TaskResult Worker::perform(const ReadReplicaTask& task) {
+  backend_->keep_replicas(task.replicas);
+  if (!catch_up(task.input.replica, task.input.backlog))
+    return {.mismatched = {task.input.neighbour}};
+  const Bytes flat(layout_.flat_size() * sizeof(float));
+  backend_->read_replica(task.input.replica, flat.as<float>());
+  return {{flat}};
+}
+
+TaskResult Worker::perform(const SnapshotTask& /*task*/) { return {{read_published()}}; }
+
+TaskResult Worker::perform(const CaptureTask& /*task*/) {
+  capture_or_refuse();
+  return {};
+}
+
+TaskResult Worker::perform(const FollowTask& task) {
+  backend_->write_published(task.flat.as<float>());
+  backend_->roll_back();
+  return {};
 }
 
 TaskResult Worker::perform(const DigestTask& /*task*/) {
@@ -70,73 +122,55 @@ TaskResult Worker::perform(const DigestTask& /*task*/) {
 }
 
 TaskResult Worker::perform(const LoadTask& task) {
-  if (task.parent) {
-    const auto fits = [](const Bytes& part, const TensorInfo& info) {
-      return part.empty() || part.size() == info.bytes();
-    };
-    if (!std::ranges::equal(task.tensors, layout_.tensors(), fits)) {
-      throw Violation{*task.parent, "sent malformed starting weights"};
-    }
-  }
   for (std::size_t tensor = 0; tensor < task.tensors.size(); ++tensor) {
     if (!task.tensors[tensor].empty()) backend_->write_tensor(tensor, task.tensors[tensor].data());
   }
   capture_or_refuse();
-  backend_->adopt(read_published().as<float>());
+  if (task.replicas == 0) return {};
+  backend_->keep_replicas(task.replicas);
+  const Bytes flat = read_published();
+  for (std::size_t replica = 0; replica < task.replicas; ++replica) {
+    backend_->write_replica(replica, flat.as<float>());
+  }
   return {};
 }
 
 TaskResult Worker::perform(const ServeTask& task) {
-  const std::size_t count = layout_.tensors().size();
-  if (task.digests.size() != 1 || task.digests[0].size() != count * sizeof(std::uint64_t)) {
-    throw Violation{task.child, "sent malformed checksums"};
-  }
+  if (task.digests.empty()) return {};
+  roll_back_if(backend_->find_non_finite());
   TaskResult result;
-  for (std::size_t tensor = 0; tensor < count; ++tensor) {
+  for (std::size_t tensor = 0; tensor < layout_.tensors().size(); ++tensor) {
     const Bytes values = read_tensor(tensor);
     const bool known = checksum(values.as()) == task.digests[0].as<std::uint64_t>()[tensor];
-    result.payload.push_back(known ? Bytes() : values);
+    // A NaN among the weights has often passed through a buffer too, such as a running mean.
+    const bool poisoned = rollbacks_ > 0 && layout_[tensor].role == Role::kBuffer &&
+                          !is_finite(layout_[tensor], values);
+    result.payload.push_back(known || poisoned ? Bytes() : values);
   }
   return result;
 }
 
 TaskResult Worker::perform(const ContributeTask& task) {
-  for (const auto& share : task.shares) {
-    if (!is_valid_mean(layout_, share.mean.payload, false)) {
-      throw Violation{share.child, "sent a malformed partial mean"};
-    }
-  }
   roll_back_if(backend_->find_non_finite());
   return {contribute(layout_, *backend_, task)};
 }
 
-TaskResult Worker::perform(const ConcludeTask& task) {
-  if (!is_valid_mean(layout_, task.mean, true)) throw Violation{task.from, "sent a malformed mean"};
-  if (task.adopt) adopt_mean(layout_, *backend_, task.mean);
+TaskResult Worker::perform(const AdoptTask& task) {
+  adopt_mean(layout_, *backend_, task.mean);
   return {};
 }
 
-TaskResult Worker::perform(const ReadReplicaTask& task) {
-  if (task.pending) check(task.neighbour, *task.pending);
-  if (task.pending && task.pending->snapshot) return {task.pending->payload};
-  const Bytes flat(layout_.flat_size() * sizeof(float));
-  backend_->read_replica(task.replica, 0, flat.as<float>());
-  if (task.pending)
-    schedule_.add_diff(task.pending->round, task.pending->payload, flat.as<float>());
-  return {{flat}};
-}
-
-TaskResult Worker::perform(const CaptureTask& /*task*/) {
-  capture_or_refuse();
-  return {};
-}
-
-void Worker::check(Rank neighbour, const Publication& publication) const {
-  const Payload& payload = publication.payload;
-  const bool valid = publication.snapshot
-                         ? payload.size() == 1 && is_valid_flat(layout_, payload[0])
-                         : schedule_.is_valid_diff(publication.round, payload);
-  if (!valid) throw Violation{neighbour, cat("sent a malformed round ", publication.round)};
+// Returns whether the replica passed its audits.
+bool Worker::catch_up(std::size_t replica, std::span<const Publication> backlog) {
+  return std::ranges::all_of(backlog, [&](const Publication& sent) {
+    if (sent.kind != Publication::Kind::kDiff) {
+      backend_->write_replica(replica, sent.payload[0].as<float>());
+      return true;
+    }
+    const MixInput input = {replica, 0, &sent.payload};
+    const Pass pass = {sent.round, {&input, 1}, std::nullopt, {}, audited(sent.round)};
+    return backend_->run(pass).replica_checksums[0] == sent.audit;
+  });
 }
 
 // Hashing all of p would cost as much as a round, so each round takes the next window of it.
@@ -155,7 +189,7 @@ Bytes Worker::read_tensor(std::size_t tensor) {
 
 Bytes Worker::read_published() {
   Bytes flat(layout_.flat_size() * sizeof(float));
-  backend_->read_published(0, flat.as<float>());
+  backend_->read_published(flat.as<float>());
   return flat;
 }
 

@@ -9,11 +9,19 @@
 
 namespace rumor {
 
-/// Does a Node's tasks on a back end. It checks all that a neighbour sent before it changes any
-/// weight, and throws Violation if that is malformed.
+/// A peer's tensors, as a checkpoint keeps them.
+struct SavedTensors {
+  Bytes live;       ///< A flat copy. For a 16-bit tensor, its master.
+  Bytes published;  ///< A flat copy.
+  /// A part a tensor, in its own type: the buffers, and the 16-bit weights, which the optimizer may
+  /// have moved since their masters last met them. Empty for the others.
+  Payload raw;
+};
+
+/// Does a Node's tasks on a back end.
 class Worker {
  public:
-  /// This many rollbacks, with no clean sweep of the weights between them, end the run.
+  /// This many rollbacks, with no clean sweep of the weights between them, end this peer.
   static constexpr std::size_t kMaxRollbacks = 10;
 
   /// `schedule` must outlive the worker.
@@ -22,6 +30,10 @@ class Worker {
   Backend& backend() { return *backend_; }
   TaskResult run(const Task& task);
 
+  /// Live weights that are not finite are saved as the published ones.
+  SavedTensors save();
+  void restore(const SavedTensors& saved);
+
   /// How often NaN or Inf has sent the weights back to the published ones.
   std::uint64_t rollbacks() const { return rollbacks_; }
   /// The tensor behind the last rollback.
@@ -29,15 +41,17 @@ class Worker {
 
  private:
   TaskResult perform(const RoundTask& task);
+  TaskResult perform(const ReadReplicaTask& task);
+  TaskResult perform(const SnapshotTask& task);
+  TaskResult perform(const CaptureTask& task);
+  TaskResult perform(const FollowTask& task);
   TaskResult perform(const DigestTask& task);
   TaskResult perform(const LoadTask& task);
   TaskResult perform(const ServeTask& task);
   TaskResult perform(const ContributeTask& task);
-  TaskResult perform(const ConcludeTask& task);
-  TaskResult perform(const ReadReplicaTask& task);
-  TaskResult perform(const CaptureTask& task);
+  TaskResult perform(const AdoptTask& task);
 
-  void check(Rank neighbour, const Publication& publication) const;
+  bool catch_up(std::size_t replica, std::span<const Publication> backlog);
   Window audited(std::optional<std::uint64_t> round) const;
   Bytes read_tensor(std::size_t tensor);
   Bytes read_published();

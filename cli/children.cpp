@@ -5,6 +5,7 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <csignal>
@@ -29,10 +30,24 @@ struct Pipe {
   Descriptor in;
 };
 
-// Runs in the new process. The launcher has one thread, so it is safe to allocate here.
-[[noreturn]] void become(std::vector<std::string> command,
-                         const std::map<std::string, std::string>& variables, pid_t launcher,
-                         int errors, int report) {
+std::vector<std::string> environment_with(const std::map<std::string, std::string>& variables) {
+  std::vector<std::string> entries;
+  for (char* const* entry = environ; *entry != nullptr; ++entry) {
+    if (!variables.contains(std::string(split(*entry, '=')[0]))) entries.emplace_back(*entry);
+  }
+  for (const auto& [name, value] : variables) entries.push_back(cat(name, "=", value));
+  return entries;
+}
+
+std::vector<char*> pointers_to(std::vector<std::string>& words) {
+  std::vector<char*> pointers(words.size() + 1);
+  std::ranges::transform(words, pointers.begin(), [](std::string& word) { return word.data(); });
+  return pointers;
+}
+
+// Runs in the new process. The launcher has other threads, so this must not allocate.
+[[noreturn]] void become(char* const* words, char* const* environment, pid_t launcher, int errors,
+                         int report) {
   setpgid(0, 0);
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != launcher) _exit(1);
@@ -43,12 +58,7 @@ struct Pipe {
     dup2(nothing, STDOUT_FILENO);
     dup2(errors, STDERR_FILENO);
   }
-  for (const auto& [name, value] : variables) setenv(name.c_str(), value.c_str(), 1);
-  std::vector<char*> words;
-  words.reserve(command.size() + 1);
-  for (std::string& word : command) words.push_back(word.data());
-  words.push_back(nullptr);
-  execvp(words[0], words.data());
+  execvpe(words[0], words, environment);
   const int cause = errno;
   _exit(write(report, &cause, sizeof cause) > 0 ? 127 : 126);
 }
@@ -67,17 +77,21 @@ std::string Children::Child::ending() const {
 
 Children::~Children() { stop(SIGKILL, {}); }
 
-void Children::start(const std::vector<std::string>& command,
+void Children::start(std::size_t index, std::vector<std::string> command,
                      const std::map<std::string, std::string>& variables, bool capture) {
+  std::vector<std::string> entries = environment_with(variables);
+  const std::vector<char*> environment = pointers_to(entries);
+  const std::vector<char*> words = pointers_to(command);
   Pipe errors;
   Pipe report;
   const pid_t launcher = getpid();
   const pid_t pid = fork();
   if (pid < 0) throw Error(cat("cannot start a peer: ", std::strerror(errno), "."));
   if (pid == 0)
-    become(command, variables, launcher, capture ? errors.in.get() : -1, report.in.get());
+    become(words.data(), environment.data(), launcher, capture ? errors.in.get() : -1,
+           report.in.get());
 
-  Child& child = children_.emplace_back(Child{pid});
+  Child& child = children_[index] = {pid};
   if (capture) {
     fcntl(errors.out.get(), F_SETFL, O_NONBLOCK);
     child.errors = std::move(errors.out);
@@ -90,27 +104,23 @@ void Children::start(const std::vector<std::string>& command,
   }
 }
 
-bool Children::update() {
-  const bool had_failure = first_failure_.has_value();
-  bool running = false;
+std::vector<std::size_t> Children::reap() {
+  std::vector<std::size_t> ended;
   for (std::size_t index = 0; index < children_.size(); ++index) {
     Child& child = children_[index];
-    if (child.wait_status) continue;
+    if (!child.running()) continue;
     siginfo_t info{};
     waitid(P_PID, child.pid, &info, WEXITED | WNOHANG | WNOWAIT);
-    if (info.si_pid == 0) {
-      running = true;
-      continue;
-    }
+    if (info.si_pid == 0) continue;
     // Until the child is reaped, no other group can have its number.
     kill(-child.pid, SIGKILL);
     waitpid(child.pid, &child.wait_status.emplace(), 0);
-    if (child.failed() && !had_failure && (!first_failure_ || WIFSIGNALED(*child.wait_status))) {
-      first_failure_ = index;
-    }
+    ended.insert(WIFSIGNALED(*child.wait_status) ? ended.begin() : ended.end(), index);
   }
-  return running;
+  return ended;
 }
+
+bool Children::any_running() const { return std::ranges::any_of(children_, &Child::running); }
 
 std::vector<Children::Line> Children::take_lines() {
   std::vector<Line> lines;
@@ -134,17 +144,19 @@ std::vector<Children::Line> Children::take_lines() {
 
 bool Children::wait(std::chrono::milliseconds time) {
   const auto deadline = std::chrono::steady_clock::now() + time;
-  while (update()) {
+  for (reap(); any_running(); reap()) {
     if (std::chrono::steady_clock::now() >= deadline) return false;
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
   }
   return true;
 }
 
+void Children::signal(std::size_t index, int signal) const {
+  if (children_[index].running()) kill(-children_[index].pid, signal);
+}
+
 void Children::stop(int signal, std::chrono::milliseconds grace) {
-  for (const Child& child : children_) {
-    if (!child.wait_status) kill(-child.pid, signal);
-  }
+  for (std::size_t index = 0; index < children_.size(); ++index) this->signal(index, signal);
   if (signal == SIGKILL) {
     wait(std::chrono::seconds(10));
   } else if (!wait(grace)) {

@@ -22,6 +22,7 @@ class Children {
     Descriptor errors{};
     std::string unread{};
 
+    bool running() const { return pid != 0 && !wait_status; }
     bool failed() const { return wait_status && *wait_status != 0; }
     /// As a shell reports it.
     int exit_status() const;
@@ -33,31 +34,32 @@ class Children {
     std::string text;
   };
 
-  Children() = default;
+  explicit Children(std::size_t count) : children_(count) {}
   ~Children();
   Children(const Children&) = delete;
   Children& operator=(const Children&) = delete;
 
   /// With `capture`, stdout is dropped and stderr comes through `take_lines`. Otherwise both are
   /// ours. Throws InvalidArgument if the command cannot be run.
-  void start(const std::vector<std::string>& command,
+  void start(std::size_t index, std::vector<std::string> command,
              const std::map<std::string, std::string>& variables, bool capture);
 
-  /// Notes the children that have ended, and returns whether any is left.
-  bool update();
+  /// Returns those that have ended since the last call. One that was killed comes before those that
+  /// may only report it.
+  std::vector<std::size_t> reap();
+  bool any_running() const;
   std::vector<Line> take_lines();
   const Child& operator[](std::size_t index) const { return children_[index]; }
-  /// The first that was seen to fail. One that was killed counts before those that report it.
-  std::optional<std::size_t> first_failure() const { return first_failure_; }
 
-  /// Returns whether all have ended within that time.
-  bool wait(std::chrono::milliseconds time);
+  void signal(std::size_t index, int signal) const;
   /// Sends a signal to all, and kills those that are left after `grace`.
   void stop(int signal, std::chrono::milliseconds grace);
 
  private:
+  /// Returns whether all have ended within that time.
+  bool wait(std::chrono::milliseconds time);
+
   std::vector<Child> children_;
-  std::optional<std::size_t> first_failure_;
 };
 
 }  // namespace rumor::cli

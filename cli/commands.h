@@ -20,9 +20,28 @@ struct LaunchArguments {
   std::vector<std::string> overrides;
   std::string job;
   std::vector<std::string> command;  ///< What follows `--`.
+  bool restart = false;
+  bool fresh = false;
+};
+
+struct RemoteArguments {
+  std::string target;  ///< An address, a topology file or the folder of a launch.
+  std::string topology;
+  std::string tls;
+  bool json = false;
+};
+
+struct CertsArguments {
+  TopologyArguments topology;
+  std::vector<std::string> names;
+  std::string out;
+  int days = 825;
 };
 
 int launch(const LaunchArguments& arguments);
 int show_topology(const TopologyArguments& arguments, bool json);
+int show_status(const RemoteArguments& arguments);
+int stop_run(const RemoteArguments& arguments);
+int make_certs(const CertsArguments& arguments);
 
 }  // namespace rumor::cli

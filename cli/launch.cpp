@@ -1,32 +1,26 @@
 #include <rumor/error.h>
 
-#include <csignal>
 #include <iostream>
-#include <thread>
 
-#include "cli/children.h"
 #include "cli/commands.h"
 #include "cli/progress.h"
-#include "cli/run_folder.h"
+#include "cli/supervisor.h"
 #include "core/text.h"
-#include "core/thread_pool.h"
 #include "runtime/command.h"
 
 namespace rumor::cli {
 namespace {
 
 namespace fs = std::filesystem;
-using namespace std::chrono_literals;
-
-constexpr auto kStopGrace = 1200ms;
-constexpr std::string_view kDaemonError = "rumord: error: ";
-
 void check(const LaunchArguments& arguments) {
   if (arguments.job.empty() == arguments.command.empty()) {
     throw InvalidArgument("give either a job file, or -- and a command.");
   }
   if (arguments.job.empty() && !arguments.overrides.empty()) {
     throw InvalidArgument("--set changes a job file. Give a command its options in its own way.");
+  }
+  if (arguments.job.empty() && arguments.fresh) {
+    throw InvalidArgument("--fresh removes a job's checkpoints. A command keeps its own.");
   }
   if (!arguments.job.empty() && !fs::is_regular_file(arguments.job)) {
     throw InvalidArgument(cat("there is no job file ", quote(arguments.job),
@@ -46,64 +40,17 @@ std::string find_daemon() {
       "source: in a checkout of Rumor, use `./dev run rumor launch ...`.");
 }
 
-std::map<std::string, std::string> variables_for(const RunFolder& run, Rank rank) {
-  std::map<std::string, std::string> variables = {
-      {"RUMOR_TOPOLOGY", fs::absolute(run.topology_file())},
-      {"RUMOR_PEER", run.topology().names[rank]},
-      {"RUMOR_TOKEN", run.token()}};
-  // libtorch, BLAS and Rumor's kernels would each take every core, in every peer.
-  if (environment_variable("OMP_NUM_THREADS").empty()) {
-    const std::size_t share = available_cores() / run.topology().names.size();
-    variables["OMP_NUM_THREADS"] = cat(std::max<std::size_t>(share, 1));
-  }
-  return variables;
-}
-
-// Runs the peers until all have ended, one has failed or we are told to stop.
-template <typename Tick>
-void supervise(Children& peers, const Tick& tick) {
-  for (bool running = true; running && !peers.first_failure() && stop_signal() == 0;) {
-    std::this_thread::sleep_for(50ms);
-    running = peers.update();
-    tick();
-  }
-  if (stop_signal() != 0) {
-    peers.stop(stop_signal(), kStopGrace);
-    throw Interrupted("interrupted.");
-  }
-}
-
-// Names all that have failed so far. A peer that causes a failure is often not the first to exit.
-std::string list_failures(const Children& peers, const std::vector<std::string>& names) {
-  std::map<std::string, std::vector<std::string>> by_ending;
-  for (Rank rank = 0; rank < names.size(); ++rank) {
-    if (peers[rank].failed()) by_ending[peers[rank].ending()].push_back(quote(names[rank]));
-  }
-  std::vector<std::string> sentences;
-  sentences.reserve(by_ending.size());
-  for (const auto& [ending, who] : by_ending) {
-    sentences.push_back(cat(who.size() == 1 ? "peer " : "peers ", join(who), " ", ending));
-  }
-  return join(sentences, "; ") + ".";
-}
-
-int stop_after_failure(Children& peers, const std::string& message) {
-  peers.stop(SIGTERM, kStopGrace);
-  std::cerr << "rumor: error: " << message << "\n";
-  return peers[*peers.first_failure()].exit_status();
+int report(const Supervisor::Failure& failure) {
+  std::cerr << "rumor: error: " << failure.message << "\n";
+  return failure.status;
 }
 
 int run_program(const LaunchArguments& arguments) {
   const RunFolder run(arguments.topology, arguments.out);
-  Children peers;
-  for (Rank rank = 0; rank < run.topology().names.size() && stop_signal() == 0; ++rank) {
-    peers.start(arguments.command, variables_for(run, rank), false);
-  }
-  supervise(peers, [] {});
-  if (!peers.first_failure()) return 0;
-  // The peer that caused the failure may still be printing why.
-  peers.wait(3s);
-  return stop_after_failure(peers, list_failures(peers, run.topology().names));
+  const auto say = [](const std::string& line) { std::cerr << line + "\n"; };
+  const auto failure =
+      Supervisor(run, {arguments.command, arguments.command, arguments.restart, false, say}).run();
+  return failure ? report(*failure) : 0;
 }
 
 int run_job(const LaunchArguments& arguments) {
@@ -115,33 +62,26 @@ int run_job(const LaunchArguments& arguments) {
     command.insert(command.end(), {"--set", assignment});
   }
   command.insert(command.end(), {"--", arguments.job});
+  std::vector<std::string> first_command = command;
+  if (arguments.fresh) first_command.insert(first_command.begin() + 1, "--fresh");
 
   std::cout << "Training " << arguments.job << " on " << names.size()
             << (names.size() == 1 ? " peer\n" : " peers\n") << std::flush;
   Progress progress(run.path(), names);
-  Children peers;
-  for (Rank rank = 0; rank < names.size() && stop_signal() == 0; ++rank) {
-    peers.start(command, variables_for(run, rank), true);
+  Supervisor supervisor(run, {command, first_command, arguments.restart, true,
+                              [&](const std::string& line) { progress.interject(line); },
+                              [&] {
+                                progress.update();
+                                return progress.has_started();
+                              }});
+  const auto failure = supervisor.run();
+  if (failure && !supervisor.has_any_succeeded()) return report(*failure);
+  if (const auto step = progress.stopped_at()) {
+    std::cout << "\nStopped at step " << *step << ". To go on, launch again with --out "
+              << run.path().string() << "\n";
+  } else {
+    print_summary(run.path());
   }
-  // One mistake stops every peer with much the same words, so only the first one's are shown.
-  std::vector<std::string> errors(names.size());
-  supervise(peers, [&] {
-    for (const auto& [rank, line] : peers.take_lines()) {
-      if (!errors[rank].empty()) {
-        errors[rank] += "\n" + line;
-      } else if (line.starts_with(kDaemonError)) {
-        errors[rank] = line.substr(kDaemonError.size());
-      } else {
-        progress.interject(line);
-      }
-    }
-    progress.update();
-  });
-  if (const auto failed = peers.first_failure()) {
-    const std::string& error = errors[*failed];
-    return stop_after_failure(peers, error.empty() ? list_failures(peers, names) : error);
-  }
-  print_summary(run.path());
   return 0;
 }
 

@@ -10,16 +10,47 @@ namespace {
 
 using rumor::cli::TopologyArguments;
 
-void add_graph_options(CLI::App& command, TopologyArguments& arguments, CLI::Option* file) {
+void add_peers_option(CLI::App& command, TopologyArguments& arguments) {
   command.add_option("-n,--peers", arguments.peers, "The number of peers")
       ->type_name("N")
       ->check(CLI::Range(1, static_cast<int>(rumor::kMaxPeers)).description(""));
+}
+
+void add_graph_options(CLI::App& command, TopologyArguments& arguments, CLI::Option* file) {
+  add_peers_option(command, arguments);
   command
       .add_option("--graph", arguments.graph,
                   "ring (the default), torus, random, exponential, complete, or a map such as "
                   "'{kind: random, degree: 3}'")
       ->type_name("GRAPH")
       ->excludes(file);
+}
+
+CLI::App& add_remote_options(CLI::App& command, rumor::cli::RemoteArguments& arguments) {
+  command.add_option("run", arguments.target, "A peer's HOST:PORT, or the folder of a launch")
+      ->type_name("ADDRESS");
+  command.add_option("--topology", arguments.topology, "The run's topology file")
+      ->type_name("FILE");
+  command
+      .add_option("--tls", arguments.tls, "The folder that `rumor certs` made (default: RUMOR_TLS)")
+      ->type_name("DIR");
+  command.add_flag("--json", arguments.json, "Print JSON");
+  return command;
+}
+
+CLI::App& add_certs_options(CLI::App& command, rumor::cli::CertsArguments& arguments) {
+  command.add_option("file,--topology", arguments.topology.file, "A topology file")
+      ->type_name("FILE");
+  add_peers_option(command, arguments.topology);
+  command.add_option("--name", arguments.names, "One more peer, such as a newcomer")
+      ->type_name("NAME")
+      ->allow_extra_args(false);
+  command.add_option("--out", arguments.out, "The folder (default: the file's tls, or else certs)")
+      ->type_name("DIR");
+  command.add_option("--days", arguments.days, "How long they are valid (default: 825)")
+      ->type_name("N")
+      ->check(CLI::Range(1, 36'500).description(""));
+  return command;
 }
 
 }  // namespace
@@ -52,6 +83,18 @@ int main(int argc, char** argv) {
       ->type_name("KEY=VALUE")
       ->allow_extra_args(false);
 
+  launcher.add_flag("--restart", launch.restart, "Start a peer again when it dies");
+  launcher.add_flag("--fresh", launch.fresh, "Remove the job's checkpoints, and start from step 0");
+
+  rumor::cli::RemoteArguments remote;
+  const CLI::App& status =
+      add_remote_options(*app.add_subcommand("status", "Show how a run's peers are doing"), remote);
+  const CLI::App& stop = add_remote_options(
+      *app.add_subcommand("stop", "Ask a run to stop, so that it can go on later"), remote);
+  rumor::cli::CertsArguments certs;
+  const CLI::App& certifier =
+      add_certs_options(*app.add_subcommand("certs", "Make certificates for mutual TLS"), certs);
+
   TopologyArguments topology;
   bool json = false;
   CLI::App& viewer = *app.add_subcommand("topology", "Check a topology and show its graph");
@@ -71,7 +114,10 @@ int main(int argc, char** argv) {
   }
 
   return rumor::run_command("rumor", [&] {
-    return launcher.parsed() ? rumor::cli::launch(launch)
-                             : rumor::cli::show_topology(topology, json);
+    if (launcher.parsed()) return rumor::cli::launch(launch);
+    if (status.parsed()) return rumor::cli::show_status(remote);
+    if (stop.parsed()) return rumor::cli::stop_run(remote);
+    if (certifier.parsed()) return rumor::cli::make_certs(certs);
+    return rumor::cli::show_topology(topology, json);
   });
 }

@@ -18,6 +18,8 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr std::size_t kBarWidth = 20;
+// A peer whose log is this much older than another's has most likely died.
+constexpr std::chrono::seconds kStale{3};
 
 std::string fixed(double value, int digits) {
   return cat(std::fixed, std::setprecision(digits), value);
@@ -38,14 +40,16 @@ bool Progress::Row::catch_up() {
   // A last line with no end is still being written.
   for (std::string line; std::getline(file, line) && !file.eof();) {
     position += line.size() + 1;
-    const Json event = Json::parse(line, nullptr, false);
-    if (!event.is_object()) continue;
-    steps = event.value("steps", steps);
-    step = event.value("step", step);
-    bytes_sent = event.value("bytes_sent", bytes_sent);
-    seconds = event.value("seconds", seconds);
-    if (event.contains("loss"))
-      loss = event["loss"].is_number() ? event["loss"].get<double>() : NAN;
+    const Json entry = Json::parse(line, nullptr, false);
+    if (!entry.is_object()) continue;
+    heard = std::chrono::steady_clock::now();
+    event = entry.value("event", event);
+    steps = entry.value("steps", steps);
+    step = entry.value("step", step);
+    bytes_sent = entry.value("bytes_sent", bytes_sent);
+    seconds = entry.value("seconds", seconds);
+    if (entry.contains("loss"))
+      loss = entry["loss"].is_number() ? entry["loss"].get<double>() : NAN;
   }
   return position != before;
 }
@@ -90,17 +94,31 @@ void Progress::interject(const std::string& line) {
   std::cerr << line << "\n";
 }
 
-// The slowest peer's step, the mean loss and all bytes.
+bool Progress::has_started() const {
+  return std::ranges::any_of(rows_, [](const Row& row) { return row.steps > 0; });
+}
+
+std::optional<std::uint64_t> Progress::stopped_at() const {
+  std::optional<std::uint64_t> step;
+  for (const Row& row : rows_) {
+    if (row.event == "end") return std::nullopt;
+    if (row.event == "stop") step = std::max(step.value_or(0), row.step);
+  }
+  return step;
+}
+
+// The slowest living peer's step, their mean loss, and all bytes.
 Progress::Row Progress::total() const {
-  Row all = std::ranges::min(rows_, {}, &Row::step);
+  const auto latest = std::ranges::max_element(rows_, {}, &Row::heard)->heard;
+  std::vector<Row> living = rows_;
+  std::erase_if(living, [&](const Row& row) { return row.heard + kStale < latest; });
+  Row all = std::ranges::min(living, {}, &Row::step);
   all.name = "all";
   all.steps = std::max(all.steps, all.step);
   all.bytes_sent = 0;
   all.loss = 0;
-  for (const Row& row : rows_) {
-    all.bytes_sent += row.bytes_sent;
-    all.loss += row.loss / static_cast<double>(rows_.size());
-  }
+  for (const Row& row : rows_) all.bytes_sent += row.bytes_sent;
+  for (const Row& row : living) all.loss += row.loss / static_cast<double>(living.size());
   return all;
 }
 
@@ -139,6 +157,9 @@ void print_summary(const std::filesystem::path& folder) {
     std::cout << " (" << fixed(sent / values, 3) << " a parameter, neighbour and step)\n"
               << "Saving         " << fixed(4 * values / sent, 2)
               << "x against float32, which sends " << size_text(4 * values);
+  }
+  if (const auto lost = summary.value("lost", std::vector<std::string>()); !lost.empty()) {
+    std::cout << "\nLost peers     " << join(lost);
   }
   std::cout << "\nTime           " << fixed(summary.at("seconds"), 1) << " s on "
             << summary.at("kernel").get<std::string>() << "\n"

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,9 @@ class Progress {
   void update();
   /// Prints a line on stderr without tearing the table.
   void interject(const std::string& line);
+  bool has_started() const;
+  /// The furthest step of those peers that stopped on request, if any did and none reached the end.
+  std::optional<std::uint64_t> stopped_at() const;
 
  private:
   struct Row {
@@ -28,6 +32,8 @@ class Progress {
     std::uint64_t bytes_sent = 0;
     double loss = 0;
     double seconds = 0;
+    std::string event{};  // The last.
+    std::chrono::steady_clock::time_point heard{};
 
     bool catch_up();
     std::string text(std::size_t name_width) const;

@@ -50,16 +50,20 @@ RunFolder::RunFolder(const TopologyArguments& source, const std::string& out)
         cat("another launch is running in ", path_.string(), ". Pick another --out."));
   }
 
-  const auto& addresses = topology_.addresses;
-  const bool local = !addresses.empty() && std::ranges::all_of(addresses, &Address::is_loopback);
+  auto& addresses = topology_.addresses;
+  const auto is_local = [](const Address& it) { return it.empty() || it.is_loopback(); };
+  const bool local = !addresses.empty() && std::ranges::all_of(addresses, is_local);
   if (!local && !addresses.empty()) {
     std::cerr << "rumor: " << source.file
               << " names other machines. All its peers run on this one.\n";
   }
   if (!local) {
     ports_.resize(topology_.names.size());
-    topology_.addresses.clear();
-    for (const PortReservation& port : ports_) topology_.addresses.push_back(port.address());
+    topology_.listens.clear();
+    addresses.resize(ports_.size(), ports_[0].address());
+    for (Rank rank = 0; rank < ports_.size(); ++rank) {
+      if (!topology_.is_dial_only(rank)) addresses[rank] = ports_[rank].address();
+    }
   }
 
   // Only the files of an earlier launch may be replaced.
@@ -73,6 +77,14 @@ RunFolder::RunFolder(const TopologyArguments& source, const std::string& out)
   replace_file(topology_file(), cat(kHeading, "\n", to_yaml(topology_)));
   if (token_.empty()) token_ = random_secret();
   replace_file(token_file, token_ + "\n", 0600);
+  credentials_ = find_credentials({.token = token_}, topology_, "");
+}
+
+std::string token_of_launch(const fs::path& topology_file) {
+  std::string token;
+  if (is_from_a_launch(topology_file))
+    std::getline(std::ifstream(topology_file.parent_path() / "token"), token);
+  return token;
 }
 
 }  // namespace rumor::cli

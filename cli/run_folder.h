@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "cli/commands.h"
+#include "runtime/discovery.h"
 #include "runtime/ports.h"
 #include "topology/topology.h"
 
@@ -21,13 +22,18 @@ class RunFolder {
   std::filesystem::path topology_file() const { return path_ / "topology.yaml"; }
   const Topology& topology() const { return topology_; }
   const std::string& token() const { return token_; }
+  const Credentials& credentials() const { return credentials_; }
 
  private:
   Topology topology_;
   std::filesystem::path path_;
   std::string token_;
+  Credentials credentials_;
   std::optional<Descriptor> claim_;
   std::vector<PortReservation> ports_;
 };
+
+/// The token of the launch that wrote that topology file, or "" if none did.
+std::string token_of_launch(const std::filesystem::path& topology_file);
 
 }  // namespace rumor::cli

@@ -33,7 +33,11 @@ void print_text(const Topology& topology, double gap) {
   std::cout << "\n\n";
   for (Rank rank = 0; rank < names.size(); ++rank) {
     std::cout << names[rank];
-    if (!topology.addresses.empty()) std::cout << " (" << topology.addresses[rank].text() << ")";
+    if (!topology.addresses.empty()) {
+      std::cout << " ("
+                << (topology.is_dial_only(rank) ? "only dials" : topology.addresses[rank].text())
+                << ")";
+    }
     std::cout << ":";
     for (const Rank other : topology.graph.neighbours(rank)) std::cout << " " << names[other];
     std::cout << "\n";

@@ -70,13 +70,16 @@ class Backend {
   virtual void capture() = 0;
   /// x = p.
   virtual void roll_back() = 0;
-  /// x = p = every r = `weights`.
-  virtual void adopt(std::span<const float> weights) = 0;
+  /// Adds replicas, whose values are undefined, or frees the last ones.
+  virtual void keep_replicas(std::size_t count) = 0;
 
   /// Reads `x`, and leaves the padding of `out` alone.
   virtual void read_live(std::span<float> out) = 0;
-  virtual void read_published(std::size_t offset, std::span<float> out) = 0;
-  virtual void read_replica(std::size_t replica, std::size_t offset, std::span<float> out) = 0;
+  /// Reads a 16-bit tensor's master, without the caller's changes since the last pass.
+  virtual void read_master(std::size_t tensor, std::span<float> out) = 0;
+  virtual void read_published(std::span<float> out) = 0;
+  virtual void write_published(std::span<const float> weights) = 0;
+  virtual void read_replica(std::size_t replica, std::span<float> out) = 0;
   virtual void write_replica(std::size_t replica, std::span<const float> weights) = 0;
 
   /// Copy a tensor of any role, in its own type and in logical order.

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <memory>
 #include <span>
+#include <string_view>
 #include <vector>
 
 namespace rumor {
@@ -49,6 +50,17 @@ class Bytes {
   std::shared_ptr<std::byte> memory_;
   std::size_t size_ = 0;
 };
+
+/// A copy.
+inline Bytes to_bytes(std::string_view text) {
+  Bytes bytes(text.size());
+  text.copy(bytes.as<char>().data(), text.size());
+  return bytes;
+}
+
+inline std::string_view text_of(std::span<const std::byte> bytes) {
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
 
 /// `count` floats, all zero.
 Bytes zeroed_floats(std::size_t count);

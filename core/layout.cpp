@@ -143,6 +143,24 @@ Layout::Layout(std::span<const TensorView> views) {
   check_apart(views, tensors_);
 }
 
+std::string Layout::describe() const {
+  std::string text;
+  for (const TensorInfo& info : tensors_) text += info.describe() + "\n";
+  return text;
+}
+
+std::optional<std::pair<std::string_view, std::string_view>> first_difference(
+    std::string_view one, std::string_view other) {
+  if (one == other) return std::nullopt;
+  const std::string_view shared(one.begin(), std::ranges::mismatch(one, other).in1);
+  const std::size_t start = shared.rfind('\n') + 1;
+  const auto line = [start](std::string_view text) {
+    text.remove_prefix(start);
+    return text.empty() ? "no more tensors" : text.substr(0, text.find('\n'));
+  };
+  return std::pair(line(one), line(other));
+}
+
 void Layout::check_same(std::span<const TensorView> views) const {
   const auto refuse_change = [](const std::string& change) {
     throw InvalidArgument(cat("the model has changed since gossip began: ", change,

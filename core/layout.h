@@ -2,6 +2,7 @@
 
 #include <rumor/tensor.h>
 
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -50,6 +51,9 @@ class Layout {
   const std::vector<std::size_t>& weights() const { return weights_; }
   const std::vector<std::size_t>& buffers() const { return buffers_; }
 
+  /// A line a tensor.
+  std::string describe() const;
+
   std::size_t parameters() const { return parameters_; }
   std::size_t flat_size() const { return flat_size_; }
 
@@ -60,5 +64,9 @@ class Layout {
   std::size_t parameters_ = 0;
   std::size_t flat_size_ = 0;
 };
+
+/// The first lines in which two results of `Layout::describe` differ, if they do.
+std::optional<std::pair<std::string_view, std::string_view>> first_difference(
+    std::string_view one, std::string_view other);
 
 }  // namespace rumor

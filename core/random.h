@@ -24,6 +24,9 @@ class Random {
     return z ^ (z >> 31);
   }
 
+  /// As a seed, it goes on from here.
+  std::uint64_t state() const { return state_; }
+
   std::size_t below(std::size_t bound) { return next() % bound; }
 
   /// In (0, 1).

@@ -23,20 +23,15 @@ class CudaBackend final : public Backend {
       : schedule_(schedule),
         layout_(schedule.layout()),
         device_(device),
-        neighbour_bytes_(padded(replicas * sizeof(Neighbour))),
-        sum_bytes_(padded((1 + replicas) * sizeof(std::uint64_t))),
-        copies_((1 + replicas) * flat_bytes()),
+        published_(flat_bytes()),
         master_offsets_(layout_.tensors().size()) {
-    std::size_t diff_bytes = 0;
     std::size_t range_bytes = 0;
     for (std::size_t round = 0; round < schedule.interval(); ++round) {
       const Slots& slots =
           phases_.emplace_back(schedule.codec(), schedule.segments(round), channel_, stream_);
-      diff_bytes = std::max(diff_bytes, slots.bytes());
+      diff_bytes_ = std::max(diff_bytes_, slots.bytes());
       range_bytes = std::max(range_bytes, slots.range_bytes());
     }
-    incoming_ = Memory(neighbour_bytes_ + replicas * diff_bytes);
-    outgoing_ = Memory(sum_bytes_ + diff_bytes);
     ranges_ = Memory(range_bytes);
 
     std::size_t master_bytes = 0;
@@ -46,9 +41,8 @@ class CudaBackend final : public Backend {
         master_bytes += padded(layout_[tensor].count * sizeof(float));
     }
     masters_ = Memory(master_bytes);
-    for (const Memory* memory : {&copies_, &outgoing_, &scratch_})
-      clear(memory->get(), memory->size());
-    finish();
+    for (const Memory* memory : {&published_, &scratch_}) clear(memory->get(), memory->size());
+    resize(replicas);
   }
 
   std::string kernel() const override { return device_name(device_); }
@@ -104,15 +98,8 @@ class CudaBackend final : public Backend {
   void capture() override { sweep_published(Sweep::kCapture); }
   void roll_back() override { sweep_published(Sweep::kRestore); }
 
-  void adopt(std::span<const float> weights) override {
-    const OnDevice on_device(device_);
-    channel_.upload(published(), weights.data(), flat_bytes(), stream_);
-    for (std::size_t at = flat_bytes(); at < copies_.size(); at += flat_bytes()) {
-      check(cudaMemcpyAsync(copies_.get() + at, published(), flat_bytes(), cudaMemcpyDeviceToDevice,
-                            stream_),
-            "copy on the GPU");
-    }
-    roll_back();
+  void keep_replicas(std::size_t count) override {
+    if (count != replicas_.size()) resize(count);
   }
 
   void read_live(std::span<float> out) override {
@@ -124,20 +111,26 @@ class CudaBackend final : public Backend {
     }
   }
 
-  void read_published(std::size_t offset, std::span<float> out) override {
+  void read_master(std::size_t tensor, std::span<float> out) override {
     const OnDevice on_device(device_);
-    channel_.download(out.data(), published() + offset, out.size_bytes(), stream_);
+    channel_.download(out.data(), masters_.get() + master_offsets_[tensor], out.size_bytes(),
+                      stream_);
   }
 
-  void read_replica(std::size_t index, std::size_t offset, std::span<float> out) override {
+  void read_published(std::span<float> out) override {
     const OnDevice on_device(device_);
-    channel_.download(out.data(), replica(index) + offset, out.size_bytes(), stream_);
+    channel_.download(out.data(), published(), flat_bytes(), stream_);
+  }
+
+  void write_published(std::span<const float> weights) override { upload(published(), weights); }
+
+  void read_replica(std::size_t index, std::span<float> out) override {
+    const OnDevice on_device(device_);
+    channel_.download(out.data(), replica(index), flat_bytes(), stream_);
   }
 
   void write_replica(std::size_t index, std::span<const float> weights) override {
-    const OnDevice on_device(device_);
-    channel_.upload(replica(index), weights.data(), flat_bytes(), stream_);
-    finish();
+    upload(replica(index), weights);
   }
 
   void read_tensor(std::size_t tensor, std::byte* out) override {
@@ -163,10 +156,8 @@ class CudaBackend final : public Backend {
   using Strided = cpu::Strided;
 
   std::size_t flat_bytes() const { return layout_.flat_size() * sizeof(float); }
-  float* published() const { return copies_.get<float>(); }
-  float* replica(std::size_t index) const {
-    return published() + (1 + index) * layout_.flat_size();
-  }
+  float* published() const { return published_.get<float>(); }
+  float* replica(std::size_t index) const { return replicas_[index].get<float>(); }
   const Slots& phase(std::uint64_t round) const { return phases_[round % phases_.size()]; }
 
   void clear(void* memory, std::size_t bytes) {
@@ -177,6 +168,25 @@ class CudaBackend final : public Backend {
   void finish() {
     channel_.follow(stream_);
     channel_.wait();
+  }
+
+  void resize(std::size_t replicas) {
+    const OnDevice on_device(device_);
+    while (replicas_.size() < replicas)
+      clear(replicas_.emplace_back(flat_bytes()).get(), flat_bytes());
+    replicas_.resize(replicas);
+    neighbour_bytes_ = padded(replicas * sizeof(Neighbour));
+    sum_bytes_ = padded((1 + replicas) * sizeof(std::uint64_t));
+    incoming_ = Memory(neighbour_bytes_ + replicas * diff_bytes_);
+    outgoing_ = Memory(sum_bytes_ + diff_bytes_);
+    clear(outgoing_.get(), outgoing_.size());
+    finish();
+  }
+
+  void upload(float* flat, std::span<const float> weights) {
+    const OnDevice on_device(device_);
+    channel_.upload(flat, weights.data(), flat_bytes(), stream_);
+    finish();
   }
 
   // The table holds a Tensor a tensor, then the axes of those with gaps.
@@ -305,10 +315,12 @@ class CudaBackend final : public Backend {
   const Schedule& schedule_;
   const Layout& layout_;
   const int device_;
-  const std::size_t neighbour_bytes_;
-  const std::size_t sum_bytes_;
+  std::size_t diff_bytes_ = 0;
+  std::size_t neighbour_bytes_ = 0;
+  std::size_t sum_bytes_ = 0;
   cudaStream_t stream_ = nullptr;
-  Memory copies_;  // p, then the replicas.
+  Memory published_;
+  std::vector<Memory> replicas_;
   Memory masters_;
   Memory incoming_;  // A Neighbour an input, then their diffs.
   Memory outgoing_;  // The checksums, then our diff.

@@ -14,7 +14,8 @@ namespace rumor {
 /// may also be in host memory. `schedule` must outlive it.
 ///
 /// Kernels run on the caller's stream, and copies on a stream of its own. Each method returns once
-/// its own work is done, and waits for nothing else on the device. Only `bind` may allocate there.
+/// its own work is done, and waits for nothing else on the device. Only `bind` and `keep_replicas`
+/// may allocate there.
 std::unique_ptr<Backend> make_cuda_backend(const Schedule& schedule, std::size_t replicas,
                                            int device);
 

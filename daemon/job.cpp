@@ -105,7 +105,7 @@ OptimizerSpec read_optimizer(const Setting& setting) {
 
 Options read_gossip(const Setting& spec) {
   spec.allow_keys({"algorithm", "codec", "interval", "overlap", "init", "failure_timeout", "graph",
-                   "start_timeout", "threads"});
+                   "start_timeout", "threads", "staleness", "min_peers"});
   Options options;
   for (const Setting& it : spec.children) {
     if (it.key == "algorithm") options.algorithm = it.text();
@@ -118,6 +118,8 @@ Options read_gossip(const Setting& spec) {
     if (it.key == "graph") options.graph = to_yaml_value(it);
     if (it.key == "start_timeout") options.start_timeout = it.number(0, 1e9);
     if (it.key == "threads") options.threads = static_cast<int>(it.integer(0, INT_MAX));
+    if (it.key == "staleness") options.staleness = static_cast<int>(it.integer(0, INT_MAX));
+    if (it.key == "min_peers") options.min_peers = static_cast<int>(it.integer(0, INT_MAX));
     // Checking after each key gives a mistake its line.
     try {
       const Rules checked(options);
@@ -158,7 +160,7 @@ Job read_job(const fs::path& file, const std::vector<std::string>& overrides) {
     });
   }
   root.allow_keys({"model", "data", "optimizer", "batch_size", "steps", "epochs", "seed",
-                   "log_every", "gossip"});
+                   "log_every", "checkpoint_every", "gossip"});
 
   Job job;
   job.model = read_model(root.require("model"), file);
@@ -169,6 +171,7 @@ Job read_job(const fs::path& file, const std::vector<std::string>& overrides) {
     if (it.key == "epochs") job.epochs = it.number(0, 1e6);
     if (it.key == "seed") job.seed = it.integer(0, INT64_MAX);
     if (it.key == "log_every") job.log_every = it.integer(1, kMaxSteps);
+    if (it.key == "checkpoint_every") job.checkpoint_every = it.integer(0, kMaxSteps);
     if (it.key == "gossip" && it.kind != Setting::Kind::kNothing) job.gossip = read_gossip(it);
   }
   const Setting* steps = root.find("steps");

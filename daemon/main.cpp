@@ -1,5 +1,5 @@
 #include <CLI/CLI.hpp>
-#include <iomanip>
+#include <csignal>
 #include <iostream>
 
 #include "daemon/trainer.h"
@@ -7,17 +7,27 @@
 
 int main(int argc, char** argv) {
   std::string job_file;
-  std::string topology;
-  std::string name;
+  rumor::Options own;
   std::string out;
+  bool fresh = false;
   std::vector<std::string> overrides;
 
   CLI::App app("Trains one peer of a job, and gossips with its neighbours.", "rumord");
   app.set_version_flag("--version", "rumord " RUMOR_VERSION);
   app.add_option("job", job_file, "The job file")->required()->type_name("JOB.yaml");
-  app.add_option("--topology", topology, "The topology file (default: RUMOR_TOPOLOGY)")
+  app.add_option("--topology", own.topology, "The topology file (default: RUMOR_TOPOLOGY)")
       ->type_name("FILE");
-  app.add_option("--name", name, "This peer's name in it (default: RUMOR_PEER)")->type_name("NAME");
+  app.add_option("--name", own.name, "This peer's name in it (default: RUMOR_PEER)")
+      ->type_name("NAME");
+  app.add_option("--join", own.join, "Join the run of the peer there, with no topology file")
+      ->type_name("HOST:PORT");
+  app.add_option("--address", own.address, "With --join: where the others reach this peer")
+      ->type_name("HOST:PORT");
+  app.add_option("--listen", own.listen, "Where to listen, if not on this peer's address")
+      ->type_name("HOST:PORT");
+  app.add_option("--tls", own.tls, "The folder that `rumor certs` made (default: RUMOR_TLS)")
+      ->type_name("DIR");
+  app.add_flag("--fresh", fresh, "Remove this peer's checkpoints, and start from step 0");
   app.add_option("--out", out, "Where the results go (default: runs/JOB)")->type_name("DIR");
   app.add_option("--set", overrides, "Override a key of the job, as in gossip.codec=minmax4")
       ->type_name("KEY=VALUE")
@@ -31,13 +41,16 @@ int main(int argc, char** argv) {
   return rumor::run_command("rumord", [&] {
     rumor::catch_stop_signals();
     rumor::daemon::Job job = rumor::daemon::read_job(job_file, overrides);
-    job.gossip.topology = topology;
-    job.gossip.name = name;
+    using rumor::Options;
+    for (const auto field : {&Options::topology, &Options::name, &Options::join, &Options::address,
+                             &Options::listen, &Options::tls}) {
+      job.gossip.*field = own.*field;
+    }
     job.gossip.interrupted = [] { return rumor::stop_signal() != 0; };
     if (out.empty()) out = "runs" / std::filesystem::path(job_file).stem();
-    const auto summary = rumor::daemon::train(job, out);
-    std::cout << "test accuracy " << std::fixed << std::setprecision(2) << summary.test_accuracy
-              << "%; results in " << out << "\n";
+    // A limit on the size of files then fails a write, as a full disk does.
+    std::signal(SIGXFSZ, SIG_IGN);
+    std::cout << rumor::daemon::train(job, out, fresh) << "\n";
     return 0;
   });
 }

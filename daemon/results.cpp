@@ -1,14 +1,17 @@
 #include "daemon/results.h"
 
+#include <fcntl.h>
 #include <rumor/error.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
+#include <fstream>
 #include <nlohmann/json.hpp>
 
 #include "core/text.h"
 #include "runtime/files.h"
+#include "runtime/log.h"
 
 namespace rumor::daemon {
 namespace {
@@ -24,8 +27,8 @@ std::string dump(const Json& json, int indent = -1) {
 RunLog::RunLog(const std::filesystem::path& folder, const std::string& peer)
     : path_(folder / (peer + ".jsonl")), peer_(peer) {
   make_folder(folder);
-  file_.open(path_, std::ios::app);
-  if (!file_)
+  file_ = Descriptor(open(path_.c_str(), O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666));
+  if (file_.get() < 0)
     throw InvalidArgument(cat("cannot write ", path_.string(), ": ", std::strerror(errno), "."));
   claim_ = claim(path_);
   if (!claim_) {
@@ -35,7 +38,7 @@ RunLog::RunLog(const std::filesystem::path& folder, const std::string& peer)
   }
 }
 
-void RunLog::start(const Job& job, std::int64_t steps, std::size_t samples,
+void RunLog::start(const Job& job, std::int64_t steps, std::int64_t first_step, std::size_t samples,
                    const std::vector<std::string>& neighbours, const Stats& stats) {
   start_ = std::chrono::steady_clock::now();
   const std::chrono::duration<double> now = std::chrono::system_clock::now().time_since_epoch();
@@ -45,6 +48,7 @@ void RunLog::start(const Job& job, std::int64_t steps, std::size_t samples,
               {"peer", peer_},
               {"neighbours", neighbours},
               {"steps", steps},
+              {"first_step", first_step},
               {"samples", samples},
               {"model", job.model.kind},
               {"parameters", stats.parameters},
@@ -54,10 +58,12 @@ void RunLog::start(const Job& job, std::int64_t steps, std::size_t samples,
               {"kernel", stats.kernel}}));
 }
 
-void RunLog::step(double loss, double rate, const Stats& stats) {
+void RunLog::step(std::int64_t step, double loss, double rate, std::size_t members,
+                  const Stats& stats) {
   write(dump({{"event", "step"},
               {"seconds", seconds()},
-              {"step", stats.steps},
+              {"step", step},
+              {"members", members},
               {"loss", loss},
               {"lr", rate},
               {"bytes_sent", stats.bytes_sent},
@@ -65,18 +71,21 @@ void RunLog::step(double loss, double rate, const Stats& stats) {
               {"rollbacks", stats.rollbacks}}));
 }
 
-void RunLog::end(const Summary& summary, const Stats& stats) {
+void RunLog::end(std::int64_t step, const Summary& summary, const Stats& stats) {
   write(dump({{"event", "end"},
               {"seconds", seconds()},
-              {"step", stats.steps},
+              {"step", step},
               {"test_accuracy", summary.test_accuracy},
               {"test_loss", summary.test_loss},
               {"bytes_sent", stats.bytes_sent}}));
 }
 
+void RunLog::stop(std::int64_t step) {
+  write(dump({{"event", "stop"}, {"seconds", seconds()}, {"step", step}}));
+}
+
 void RunLog::error(const std::string& message) {
-  file_ << dump({{"event", "error"}, {"seconds", seconds()}, {"message", message}}) << '\n'
-        << std::flush;
+  write(dump({{"event", "error"}, {"seconds", seconds()}, {"message", message}}));
 }
 
 double RunLog::seconds() const {
@@ -84,8 +93,23 @@ double RunLog::seconds() const {
 }
 
 void RunLog::write(const std::string& line) {
-  file_ << line << '\n' << std::flush;
-  if (!file_) throw Error(cat("cannot write ", path_.string(), ": ", std::strerror(errno), "."));
+  const std::string text = line + '\n';
+  const ssize_t written = ::write(file_.get(), text.data(), text.size());
+  if (std::cmp_equal(written, text.size())) return;
+  const int cause = written < 0 ? errno : ENOSPC;
+  if (written > 0) std::ignore = ftruncate(file_.get(), lseek(file_.get(), 0, SEEK_END) - written);
+  if (std::exchange(warned_, true)) return;
+  Log(peer_).warn(
+      cat("cannot write ", path_.string(), ": ", std::strerror(cause), ". Training goes on."));
+}
+
+bool has_better_results(const std::filesystem::path& folder, std::filesystem::file_time_type start,
+                        std::size_t peers) {
+  const std::filesystem::path file = folder / "summary.json";
+  std::error_code missing;
+  if (std::filesystem::last_write_time(file, missing) < start || missing) return false;
+  const Json summary = Json::parse(std::ifstream(file), nullptr, false);
+  return summary.contains("peers") && summary["peers"].size() > peers;
 }
 
 void write_summary(const std::filesystem::path& folder, const Summary& summary) {
@@ -97,10 +121,15 @@ void write_summary(const std::filesystem::path& folder, const Summary& summary) 
                      {"bytes_sent", peer.bytes_sent},
                      {"rollbacks", peer.rollbacks}});
   }
-  const Json json = {{"format", kResultsFormat},       {"test_accuracy", summary.test_accuracy},
-                     {"test_loss", summary.test_loss}, {"parameters", summary.parameters},
-                     {"kernel", summary.kernel},       {"codec", summary.codec},
-                     {"seconds", summary.seconds},     {"peers", peers}};
+  const Json json = {{"format", kResultsFormat},
+                     {"test_accuracy", summary.test_accuracy},
+                     {"test_loss", summary.test_loss},
+                     {"parameters", summary.parameters},
+                     {"kernel", summary.kernel},
+                     {"codec", summary.codec},
+                     {"seconds", summary.seconds},
+                     {"peers", peers},
+                     {"lost", summary.lost}};
   replace_file(folder / "summary.json", dump(json, 2) + "\n");
 }
 

@@ -5,7 +5,7 @@
 #include <chrono>
 #include <cstdint>
 #include <filesystem>
-#include <fstream>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -34,6 +34,7 @@ struct Summary {
   std::string codec;
   double seconds = 0;
   std::vector<PeerTotals> peers;
+  std::vector<std::string> lost;  ///< The peers of the topology that are not among them.
 };
 
 struct SavedTensor {
@@ -43,17 +44,18 @@ struct SavedTensor {
   std::span<const std::byte> bytes;
 };
 
-/// One peer's JSON Lines log. It appends, so an earlier run's lines stay.
+/// One peer's JSON Lines log. It appends, so an earlier run's lines stay. A line that does not fit
+/// on the disk is left out whole, with one warning.
 class RunLog {
  public:
   RunLog(const std::filesystem::path& folder, const std::string& peer);
 
   /// Starts the clock.
-  void start(const Job& job, std::int64_t steps, std::size_t samples,
+  void start(const Job& job, std::int64_t steps, std::int64_t first_step, std::size_t samples,
              const std::vector<std::string>& neighbours, const Stats& stats);
-  void step(double loss, double rate, const Stats& stats);
-  void end(const Summary& summary, const Stats& stats);
-  /// Never throws: the run's own error matters more.
+  void step(std::int64_t step, double loss, double rate, std::size_t members, const Stats& stats);
+  void end(std::int64_t step, const Summary& summary, const Stats& stats);
+  void stop(std::int64_t step);
   void error(const std::string& message);
 
   double seconds() const;
@@ -63,10 +65,16 @@ class RunLog {
 
   std::filesystem::path path_;
   std::string peer_;
-  std::ofstream file_;
+  Descriptor file_;
+  bool warned_ = false;
   std::optional<Descriptor> claim_;
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
 };
+
+/// Whether more than that many peers have left their results there since `start`. A peer that was
+/// cut off from the others must not replace them.
+bool has_better_results(const std::filesystem::path& folder, std::filesystem::file_time_type start,
+                        std::size_t peers);
 
 /// Each replaces its file in one step, so several peers may write to one folder.
 void write_summary(const std::filesystem::path& folder, const Summary& summary);

@@ -1,87 +1,82 @@
 #include "daemon/trainer.h"
 
-#include <torch/optim/adam.h>
-#include <torch/optim/adamw.h>
-#include <torch/optim/sgd.h>
+#include <ATen/CPUGeneratorImpl.h>
 #include <torch/utils.h>
 
-#include <cmath>
-#include <map>
+#include <iomanip>
 
-#include "core/checksum.h"
 #include "core/text.h"
+#include "daemon/checkpoints.h"
 #include "daemon/data/split.h"
-#include "daemon/models.h"
-#include "runtime/discovery.h"
-#include "runtime/log.h"
+#include "daemon/optimizers.h"
+#include "daemon/report.h"
+#include "runtime/archive.h"
+#include "runtime/joining.h"
 
 namespace rumor::daemon {
 namespace {
 
-namespace optim = torch::optim;
+namespace fs = std::filesystem;
 
-constexpr std::size_t kTestBatch = 256;
-
-template <typename Adam, typename AdamOptions>
-std::unique_ptr<optim::Optimizer> make_adam(const OptimizerSpec& spec,
-                                            const std::vector<at::Tensor>& parameters) {
-  return std::make_unique<Adam>(parameters, AdamOptions(spec.lr)
-                                                .betas({spec.beta1, spec.beta2})
-                                                .eps(spec.eps)
-                                                .weight_decay(spec.weight_decay));
+// The topology's peers divide all samples among them. A newcomer draws a share of the same size.
+Shard shard_of(const Job& job, const Dataset& data, const Placement& placement) {
+  const std::size_t peers = placement.topology.names.size();
+  const Rank id = placement.id();
+  return split_samples(data.train.labels, peers, job.data.dirichlet,
+                       job.seed + (id < peers ? 0 : id))[id % peers];
 }
 
-std::unique_ptr<optim::Optimizer> make_optimizer(const OptimizerSpec& spec,
-                                                 const std::vector<at::Tensor>& parameters) {
-  if (spec.kind == "adam") return make_adam<optim::Adam, optim::AdamOptions>(spec, parameters);
-  if (spec.kind == "adamw") return make_adam<optim::AdamW, optim::AdamWOptions>(spec, parameters);
-  return std::make_unique<optim::SGD>(parameters, optim::SGDOptions(spec.lr)
-                                                      .momentum(spec.momentum)
-                                                      .nesterov(spec.nesterov)
-                                                      .weight_decay(spec.weight_decay));
+// One seed gives all peers the same starting weights, which then need not be sent.
+std::unique_ptr<Model> seeded_model(const Job& job, const Dataset& data, Rank id) {
+  torch::manual_seed(job.seed);
+  std::unique_ptr<Model> model = make_model(job.model, data);
+  check_can_save(*model);
+  torch::manual_seed(Random(job.seed, id).next());
+  return model;
 }
 
-std::string safetensors_type(const std::string& name, const at::Tensor& tensor) {
-  const std::map<at::ScalarType, std::string> types = {
-      {at::kFloat, "F32"}, {at::kHalf, "F16"}, {at::kBFloat16, "BF16"}, {at::kDouble, "F64"},
-      {at::kLong, "I64"},  {at::kInt, "I32"},  {at::kShort, "I16"},     {at::kChar, "I8"},
-      {at::kByte, "U8"},   {at::kBool, "BOOL"}};
-  const auto found = types.find(tensor.scalar_type());
-  if (found == types.end()) {
-    throw InvalidArgument(cat("tensor ", quote(name), " is of the type ", tensor.scalar_type(),
-                              ", which model.safetensors cannot hold."));
-  }
-  return found->second;
+std::size_t state_bytes(Model& model, const Shard& shard) {
+  std::size_t bytes = shard.size() * sizeof(std::uint64_t);
+  for (const auto& [name, tensor] : model.state()) bytes += tensor.nbytes();
+  return bytes;
+}
+
+std::vector<std::byte> save_generator() {
+  const at::Tensor state = at::detail::getDefaultCPUGenerator().get_state();
+  const auto* bytes = static_cast<const std::byte*>(state.data_ptr());
+  return {bytes, bytes + state.nbytes()};
+}
+
+void load_generator(std::vector<std::byte>& bytes) {
+  at::Generator generator = at::detail::getDefaultCPUGenerator();
+  generator.set_state(at::from_blob(bytes.data(), {std::ssize(bytes)}, at::kByte));
 }
 
 class Trainer {
  public:
-  Trainer(const Job& job, const Placement& placement, RunLog& log)
-      : job_(job), log_(log), data_(load_dataset(job.data)) {
-    const std::size_t peers = placement.topology.names.size();
-    shard_ = split_samples(data_.train.labels, peers, job.data.dirichlet, job.seed)[placement.rank];
-    steps_ = job.total_steps(data_.train.labels.size(), peers);
-    // One seed gives all peers the same starting weights, which then need not be sent.
-    torch::manual_seed(job.seed);
-    model_ = make_model(job.model, data_);
-    for (const auto& [name, tensor] : model_->state()) safetensors_type(name, tensor);
-    torch::manual_seed(Random(job.seed, placement.rank).next());
-    optimizer_ = make_optimizer(job.optimizer, model_->parameters());
-    gossip_ = model_->gossip(*optimizer_, job.gossip);
-  }
+  Trainer(const Job& job, const Placement& placement, const fs::path& folder, RunLog& log)
+      : job_(job),
+        topology_(placement.topology),
+        folder_(folder),
+        log_(log),
+        messages_(placement.name),
+        data_(load_dataset(job.data)),
+        shard_(shard_of(job, data_, placement)),
+        sampler_(shard_, Random(job.seed + 1, placement.id())),
+        steps_(job.total_steps(data_.train.labels.size(), topology_.names.size())),
+        model_(seeded_model(job, data_, placement.id())),
+        optimizer_(make_optimizer(job.optimizer, model_->parameters())),
+        checkpoints_(folder, placement.name, state_bytes(*model_, shard_)) {}
 
-  Summary run(const std::filesystem::path& folder) {
+  std::string run(bool fresh) {
+    Options options = job_.gossip;
+    options.terms = shared_facts(job_, data_);
+    facts_ = resumable_facts(job_, options.terms, topology_, steps_);
+    std::optional<Checkpoint> checkpoint = fresh ? std::nullopt : checkpoints_.find(facts_, steps_);
+    gossip_ = model_->gossip(*optimizer_, options);
     try {
-      log_.start(job_, steps_, shard_.size(), gossip_->neighbours(), gossip_->stats());
-      compare_with_peers();
-      take_steps();
-      gossip_->average();
-      const Summary summary = summarize();
-      gossip_->close();
-      save_model(folder);
-      write_summary(folder, summary);
-      log_.end(summary, gossip_->stats());
-      return summary;
+      checkpoint ? resume(std::move(*checkpoint)) : checkpoints_.remove_all();
+      return train_to_end();
     } catch (const std::exception& error) {
       gossip_->abort(error.what());
       throw;
@@ -89,148 +84,151 @@ class Trainer {
   }
 
  private:
-  std::pair<at::Tensor, at::Tensor> load(const Samples& samples,
-                                         const std::vector<std::size_t>& indices) const {
-    if (job_.gossip.interrupted && job_.gossip.interrupted()) throw Interrupted("interrupted.");
-    gossip_->check();
-    std::vector<std::int64_t> shape = data_.shape;
-    shape.insert(shape.begin(), static_cast<std::int64_t>(indices.size()));
-    const at::Tensor inputs = at::empty(shape, at::kFloat);
-    data_.gather(samples, indices, inputs.data_ptr<float>());
-    const at::Tensor labels = at::empty({shape[0]}, at::kLong);
-    std::ranges::transform(indices, labels.data_ptr<std::int64_t>(),
-                           [&](std::size_t index) { return samples.labels[index]; });
-    return {inputs, labels};
+  void resume(Checkpoint checkpoint) {
+    if (!sampler_.seek(checkpoint.data_position)) {
+      throw InvalidArgument(
+          "the checkpoint is of another share of the data. Keep the peers in their "
+          "order in the topology, or add --fresh to start anew.");
+    }
+    load_generator(checkpoint.generator);
+    gossip_->load_state_dict(checkpoint.gossip);
+    step_ = checkpoint.step;
+    saved_step_ = checkpoint.finished == (step_ == steps_) ? step_ : -1;
+    messages_.info(cat("resumed from the checkpoint of step ", step_));
   }
 
-  // Each peer trains and tests on its share of what it takes to be one data set. A value that
-  // differs on any peer differs from the mean on all.
-  void compare_with_peers() {
-    const auto fingerprint = [](const auto& values) {
-      return static_cast<double>(checksum(std::as_bytes(std::span(values))) >> 32);
-    };
-    const auto inputs = [&](const Samples& samples) {
-      return std::visit(fingerprint, samples.inputs.values);
-    };
-    const std::vector<double> own = {
-        inputs(data_.train) + fingerprint(data_.train.labels),
-        inputs(data_.test) + fingerprint(data_.test.labels), job_.data.normalise ? 1.0 : 0.0,
-        fingerprint(cat(job_.seed, " ", job_.data.dirichlet.value_or(0)))};
-    const std::vector<double> mean = gossip_->mean(own);
-    const std::vector<const char*> required = {"training data", "test data", "data.normalise"};
-    for (std::size_t i = 0; i < required.size(); ++i) {
-      if (mean[i] != own[i]) {
-        throw PeerFailure(cat("the peers differ in their ", required[i],
-                              ". Give each the same job and the whole data set."));
-      }
-    }
-    if (mean.back() != own.back() && gossip_->rank() == 0) {
-      Log(gossip_->name()).warn("the peers differ in seed or data.split, so their shards overlap.");
+  std::string train_to_end() {
+    catch_up();
+    log_.start(job_, steps_, step_, shard_.size(), gossip_->neighbours(), gossip_->stats());
+    try {
+      take_steps();
+      save_if_possible();
+      gossip_->average();
+      return report();
+    } catch (const Stopped&) {
+      save();
+      log_.stop(step_);
+      return cat("stopped at step ", step_, " of ", steps_,
+                 "; the same command goes on from there");
+    } catch (const PeerFailure&) {
+      save_if_possible();
+      throw;
+    } catch (const Interrupted&) {
+      save_if_possible();
+      throw;
     }
   }
 
   void take_steps() {
-    BatchSampler sampler(shard_, Random(job_.seed + 1, gossip_->rank()));
     model_->set_training(true);
     double loss_sum = 0;
     double losses = 0;
-    for (std::int64_t step = 0; step < steps_; ++step) {
-      const double rate = job_.optimizer.rate_at(step, steps_);
-      for (auto& group : optimizer_->param_groups()) group.options().set_lr(rate);
-      const auto [inputs, labels] = load(data_.train, sampler.next(job_.batch_size));
-      optimizer_->zero_grad();
-      const at::Tensor loss = at::cross_entropy_loss(model_->forward(inputs), labels);
-      loss.backward();
-      optimizer_->step();
-      gossip_->step();
-
-      loss_sum += loss.item<double>();
+    while (step_ < steps_) {
+      check_interrupted();
+      const std::int64_t before = step_;
+      const auto passes = [&](std::int64_t every) {
+        return every > 0 && step_ / every > before / every;
+      };
+      const double rate = job_.optimizer.rate_at(step_, steps_);
+      loss_sum += take_step(rate);
       ++losses;
-      if ((step + 1) % job_.log_every == 0 || step + 1 == steps_) {
-        log_.step(loss_sum / losses, rate, gossip_->stats());
+      ++step_;
+      gossip_->step();
+      catch_up();
+
+      if (passes(job_.log_every) || step_ == steps_) {
+        log_.step(step_, loss_sum / losses, rate, gossip_->members().size(), gossip_->stats());
         loss_sum = losses = 0;
       }
+      if (passes(job_.checkpoint_every)) save_if_possible();
     }
   }
 
-  // All peers hold the same model by now, so each tests it on a share of the samples.
-  // Returns the correct answers and the summed loss.
-  std::vector<double> test() {
-    const at::NoGradGuard no_grad;
-    model_->set_training(false);
-    std::vector<double> totals(2);
-    std::vector<std::size_t> batch;
-    const std::size_t count = data_.test.labels.size();
-    for (std::size_t index = gossip_->rank(); index < count; index += gossip_->size()) {
-      batch.push_back(index);
-      if (batch.size() < kTestBatch && index + gossip_->size() < count) continue;
-      const auto [inputs, labels] = load(data_.test, std::exchange(batch, {}));
-      const at::Tensor logits = model_->forward(inputs);
-      totals[0] += logits.argmax(1).eq(labels).sum().item<double>();
-      totals[1] += at::cross_entropy_loss(logits, labels, {}, at::Reduction::Sum).item<double>();
-    }
-    return totals;
+  double take_step(double rate) {
+    for (auto& group : optimizer_->param_groups()) group.options().set_lr(rate);
+    const auto [inputs, labels] = load_batch(data_, data_.train, sampler_.next(job_.batch_size));
+    optimizer_->zero_grad();
+    const at::Tensor loss = at::cross_entropy_loss(model_->forward(inputs), labels);
+    loss.backward();
+    optimizer_->step();
+    return loss.item<double>();
   }
 
-  Summary summarize() {
-    // One mean() sums the test results and gathers the totals: each peer fills only its own slots.
-    std::vector<double> sums = test();
-    const Stats stats = gossip_->stats();
-    const std::size_t first_slot = sums.size();
-    for (int rank = 0; rank < gossip_->size(); ++rank) {
-      for (const std::uint64_t total :
-           {stats.steps, gossip_->neighbours().size(), stats.bytes_sent, stats.rollbacks}) {
-        sums.push_back(rank == gossip_->rank() ? static_cast<double>(total) : 0);
-      }
-    }
-    sums = gossip_->mean(sums);
-    for (double& sum : sums) sum *= gossip_->size();
-
-    const auto samples = static_cast<double>(data_.test.labels.size());
-    Summary summary{.test_accuracy = 100 * std::round(sums[0]) / samples,
-                    .test_loss = sums[1] / samples,
-                    .parameters = stats.parameters,
-                    .kernel = stats.kernel,
-                    .codec = job_.gossip.codec,
-                    .seconds = log_.seconds()};
-    std::size_t slot = first_slot;
-    const auto next = [&] { return static_cast<std::uint64_t>(std::llround(sums[slot++])); };
-    for (const std::string& name : gossip_->names()) {
-      summary.peers.push_back({name, next(), next(), next(), next()});
-    }
-    return summary;
+  // A peer that was away skips the steps that the others have taken meanwhile.
+  void catch_up() {
+    step_ = std::clamp(static_cast<std::int64_t>(gossip_->stats().progress), step_, steps_);
   }
 
-  void save_model(const std::filesystem::path& folder) const {
-    Gossip::NamedTensors state = model_->state();
-    std::vector<SavedTensor> saved;
-    for (auto& [name, tensor] : state) {
-      tensor = tensor.detach().contiguous();
-      saved.push_back({name,
-                       safetensors_type(name, tensor),
-                       tensor.sizes().vec(),
-                       {static_cast<const std::byte*>(tensor.data_ptr()), tensor.nbytes()}});
+  void check_interrupted() const {
+    if (job_.gossip.interrupted && job_.gossip.interrupted()) throw Interrupted("interrupted.");
+  }
+
+  void save() {
+    if (job_.checkpoint_every == 0 || saved_step_ == step_) return;
+    checkpoints_.save({step_, step_ == steps_, facts_, sampler_.position(), save_generator(),
+                       gossip_->state_dict()});
+    saved_step_ = step_;
+  }
+
+  void save_if_possible() {
+    try {
+      save();
+      saves_fail_ = false;
+    } catch (const Error& error) {
+      if (!std::exchange(saves_fail_, true))
+        messages_.warn(cat(error.what(), " The earlier checkpoints stay."));
     }
-    write_model(folder, std::move(saved), job_, data_);
+  }
+
+  std::string report() {
+    Report report(*model_, data_, *gossip_, topology_.names, [this] {
+      check_interrupted();
+      gossip_->check();
+    });
+    Summary& summary = report.summary;
+    summary.codec = job_.gossip.codec;
+    summary.seconds = log_.seconds();
+    if (has_better_results(folder_, start_, summary.peers.size())) {
+      messages_.warn(
+          "this peer ended apart from most others, and leaves their results as they are");
+    } else {
+      report.write(folder_, job_, data_);
+    }
+    log_.end(step_, summary, gossip_->stats());
+    return cat("test accuracy ", std::fixed, std::setprecision(2), summary.test_accuracy,
+               "%; results in ", folder_.string());
   }
 
   const Job& job_;
+  const Topology& topology_;
+  const fs::path& folder_;
+  const fs::file_time_type start_ = fs::file_time_type::clock::now();
   RunLog& log_;
-  Dataset data_;
-  Shard shard_;
-  std::int64_t steps_ = 0;
+  const Log messages_;
+  const Dataset data_;
+  const Shard shard_;
+  BatchSampler sampler_;
+  const std::int64_t steps_;
+  std::int64_t step_ = 0;
   std::unique_ptr<Model> model_;
-  std::unique_ptr<optim::Optimizer> optimizer_;
+  std::unique_ptr<torch::optim::Optimizer> optimizer_;
+  Facts facts_;
+  Checkpoints checkpoints_;
+  std::int64_t saved_step_ = 0;
+  bool saves_fail_ = false;
   std::unique_ptr<Gossip> gossip_;
 };
 
 }  // namespace
 
-Summary train(const Job& job, const std::filesystem::path& folder) {
-  const Placement placement = discover(job.gossip);
-  RunLog log(folder, placement.name());
+std::string train(Job job, const fs::path& folder, bool fresh) {
+  const Placement placement =
+      introduce(discover(job.gossip), Rules(job.gossip), job.gossip.interrupted);
+  // A newcomer with no name has just drawn one.
+  if (placement.join) job.gossip.name = placement.name;
+  RunLog log(folder, placement.name);
   try {
-    return Trainer(job, placement, log).run(folder);
+    return Trainer(job, placement, folder, log).run(fresh);
   } catch (const c10::Error& error) {
     log.error(error.what_without_backtrace());
     throw Error(error.what_without_backtrace());

@@ -1,21 +1,30 @@
 rumor_library(runtime
+  archive.cpp
+  certificates.cpp
   command.cpp
+  control.cpp
   discovery.cpp
   engine.cpp
   event_loop.cpp
+  exchange.cpp
   files.cpp
   framing.cpp
   handshake.cpp
+  joining.cpp
   launchers.cpp
   link.cpp
   log.cpp
   mesh.cpp
   peer.cpp
+  peer_state.cpp
   ports.cpp
   rendezvous.cpp
   session.cpp
+  sim_links.cpp
   sim_network.cpp
   simulation.cpp
+  status.cpp
+  switchboard.cpp
   token.cpp
   transport.cpp
   wire.cpp)

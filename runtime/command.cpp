@@ -22,7 +22,8 @@ void on_stop(int signal) {
   int none = 0;
   if (!first_stop_signal.compare_exchange_strong(none, signal)) return;
   std::signal(SIGALRM, on_deadline);
-  const itimerval deadline = {.it_value = {.tv_sec = 1, .tv_usec = 800'000}};
+  // A person waits for the others. SIGTERM's sender most often allows 30 s, for a checkpoint.
+  const itimerval deadline = {.it_value = signal == SIGTERM ? timeval{25, 0} : timeval{1, 800'000}};
   setitimer(ITIMER_REAL, &deadline, nullptr);
 }
 

@@ -12,7 +12,7 @@ inline constexpr int kExitBadInput = 2;
 inline constexpr int kExitPeerFailure = 3;
 
 /// From now on SIGINT, SIGQUIT, SIGTERM and SIGHUP only set `stop_signal()`. If the process is
-/// still there 1.8 s after the first of them, it exits.
+/// still there 1.8 s after the first of them, or 25 s after SIGTERM, it exits.
 void catch_stop_signals();
 /// The signal that has asked this process to stop, or 0.
 int stop_signal();

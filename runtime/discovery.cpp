@@ -4,6 +4,7 @@
 
 #include "core/text.h"
 #include "runtime/launchers.h"
+#include "runtime/token.h"
 
 namespace rumor {
 namespace {
@@ -12,67 +13,134 @@ std::string option_or_variable(const std::string& option, const char* variable) 
   return option.empty() ? environment_variable(variable) : option;
 }
 
-void place_by_file(const std::string& file, const std::string& name,
-                   const std::optional<Launch>& launch, Placement& placement) {
-  placement.topology = read_topology(file);
-  const Topology& topology = placement.topology;
-  if (!name.empty()) {
-    placement.rank = topology.rank_of(name);
-  } else if (launch && launch->size == topology.names.size()) {
-    placement.rank = launch->rank;
-  } else {
-    throw InvalidArgument(cat("which peer of ", file, " is this? Give a name, or set RUMOR_PEER."));
-  }
-  placement.listen = topology.addresses[placement.rank];
-  if (topology.names.size() > 1 && !placement.listen->is_loopback() && placement.token.empty() &&
-      !topology.insecure) {
-    throw InvalidArgument(cat(
-        file, ": peer ", quote(placement.name()), " listens on ", placement.listen->text(),
-        ", beyond loopback, with no token. Set ",
-        "RUMOR_TOKEN to one secret on every peer, or write \"insecure: true\" ", "in this file."));
+Address read_option(const char* option, const std::string& text) {
+  try {
+    return Address::parse(text);
+  } catch (const InvalidArgument& error) {
+    throw InvalidArgument(cat("option ", option, " is ", error.what()));
   }
 }
 
-void place_by_launch(const Launch& launch, Placement& placement) {
-  placement.topology = make_topology("", launch.size, "");
+Placement place_by_file(const std::string& file, const std::string& name,
+                        const std::optional<Launch>& launch) {
+  Placement placement{read_topology(file), name};
+  const Topology& topology = placement.topology;
+  if (name.empty()) {
+    if (!launch || launch->size != topology.names.size()) {
+      throw InvalidArgument(
+          cat("which peer of ", file, " is this? Give a name, or set RUMOR_PEER."));
+    }
+    placement.name = topology.names[launch->rank];
+  }
+  const Rank rank = topology.rank_of(placement.name);
+  placement.address = topology.addresses[rank];
+  if (topology.listens.contains(rank)) placement.listen = topology.listens.at(rank);
+  return placement;
+}
+
+Placement place_by_launch(const Launch& launch) {
+  Placement placement{make_topology("", launch.size, ""), ""};
   placement.topology.run = launch.run;
-  placement.rank = launch.rank;
-  if (launch.size == 1) return;
-  placement.rendezvous = launch.rendezvous;
-  if (!launch.rendezvous.is_loopback() && placement.token.empty()) {
-    throw InvalidArgument(cat("the peers meet at ", launch.rendezvous.text(), ", beyond loopback, ",
+  placement.name = placement.topology.names[launch.rank];
+  if (launch.size > 1) placement.rendezvous = launch.rendezvous;
+  return placement;
+}
+
+Placement place_by_contact(const std::string& contact, const std::string& name,
+                           const Options& options) {
+  Placement placement{{}, name.empty() ? "newcomer-" + random_secret().substr(0, 8) : name};
+  if (!is_valid_name(placement.name)) check_name(placement.name);
+  if (!options.graph.empty()) {
+    throw InvalidArgument("a peer that joins takes the run's graph. Leave out the option graph.");
+  }
+  placement.join = read_option("join", contact);
+  if (!options.address.empty()) placement.address = read_option("address", options.address);
+  return placement;
+}
+
+Placement place_alone() {
+  Placement placement{make_topology("", 1, ""), ""};
+  placement.name = placement.topology.names[0];
+  placement.topology.notices.emplace_back(
+      "found no topology and no launcher, so this peer runs alone. Start several with `rumor "
+      "launch -n N`.");
+  return placement;
+}
+
+void choose_listen(const Options& options, Placement& placement) {
+  if (!options.address.empty() && !placement.join) {
+    throw InvalidArgument(
+        "the option address is for a peer that joins. Others have theirs from the "
+        "topology file or the launcher.");
+  }
+  if (!options.listen.empty()) {
+    if (placement.address.empty()) {
+      throw InvalidArgument(
+          cat("the option listen needs an address for the others to dial, and peer ",
+              quote(placement.name), " has none."));
+    }
+    placement.listen = read_option("listen", options.listen);
+  }
+  if (!placement.listen && !placement.address.empty()) placement.listen = placement.address;
+}
+
+void check_protected(const Placement& placement, const std::string& file) {
+  if (!placement.credentials.token.empty() || placement.credentials.tls ||
+      placement.topology.insecure)
+    return;
+  if (placement.rendezvous && !placement.rendezvous->is_loopback()) {
+    throw InvalidArgument(cat("the peers meet at ", placement.rendezvous->text(),
+                              ", beyond loopback, ",
                               "with no token. Export RUMOR_TOKEN with one secret to every rank."));
+  }
+  if (placement.listen && !placement.listen->is_loopback()) {
+    throw InvalidArgument(cat(file, file.empty() ? "" : ": ", "peer ", quote(placement.name),
+                              " listens on ", placement.listen->text(),
+                              ", beyond loopback, with no token. Set RUMOR_TOKEN to one secret on "
+                              "every peer, or use `rumor certs`",
+                              file.empty() ? "." : ", or write \"insecure: true\" in this file."));
   }
 }
 
 }  // namespace
 
+Credentials find_credentials(const Options& options, const Topology& topology,
+                             const std::string& name) {
+  Credentials credentials{std::string(trim(option_or_variable(options.token, "RUMOR_TOKEN")))};
+  std::filesystem::path folder = option_or_variable(options.tls, "RUMOR_TLS");
+  if (folder.empty()) folder = topology.tls;
+  if (!folder.empty()) credentials.tls = read_tls_files(folder, name);
+  return credentials;
+}
+
 Placement discover(const Options& options) {
-  const std::string file = option_or_variable(options.topology, "RUMOR_TOPOLOGY");
+  if (!options.join.empty() && !options.topology.empty()) {
+    throw InvalidArgument("give a topology file or an address to join, not both.");
+  }
+  const std::string contact =
+      options.topology.empty() ? option_or_variable(options.join, "RUMOR_JOIN") : "";
+  const std::string file =
+      contact.empty() ? option_or_variable(options.topology, "RUMOR_TOPOLOGY") : "";
   const std::string name = option_or_variable(options.name, "RUMOR_PEER");
-  if (file.empty() && !name.empty()) {
+  if (file.empty() && contact.empty() && !name.empty()) {
     throw InvalidArgument(
         cat("peer ", quote(name), " has no topology file. Give one, or set RUMOR_TOPOLOGY."));
   }
-  const auto launch = name.empty() ? find_launch(environment_variable) : std::nullopt;
+  const auto launch =
+      name.empty() && contact.empty() ? find_launch(environment_variable) : std::nullopt;
 
-  Placement placement;
-  placement.token = trim(option_or_variable(options.token, "RUMOR_TOKEN"));
-  if (!file.empty()) {
-    place_by_file(file, name, launch, placement);
-  } else if (launch) {
-    place_by_launch(*launch, placement);
-  } else {
-    placement.topology = make_topology("", 1, "");
-    placement.topology.notices.emplace_back(
-        "found no topology and no launcher, so this peer runs alone. Start several with `rumor "
-        "launch -n N`.");
-    return placement;
-  }
-  if (!options.graph.empty()) {
+  Placement placement = !contact.empty() ? place_by_contact(contact, name, options)
+                        : !file.empty()  ? place_by_file(file, name, launch)
+                        : launch         ? place_by_launch(*launch)
+                                         : place_alone();
+  choose_listen(options, placement);
+  placement.credentials = find_credentials(options, placement.topology, placement.name);
+  check_protected(placement, file);
+  if (!options.graph.empty() && (launch || !file.empty())) {
     Topology chosen = make_topology(options.graph, placement.topology.names.size(), "option graph");
     placement.topology.graph = std::move(chosen.graph);
     placement.topology.notices = std::move(chosen.notices);
+    placement.topology.check_reachable();
   }
   return placement;
 }

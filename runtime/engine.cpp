@@ -16,11 +16,6 @@ std::unique_ptr<Backend> make_backend(const Schedule& schedule, std::size_t repl
   return make_cuda_backend(schedule, replicas, device);
 }
 
-std::size_t payload_bytes(const Message& message) {
-  const Payload* payload = payload_of(message);
-  return payload == nullptr ? 0 : total_size(*payload);
-}
-
 }  // namespace
 
 std::size_t kernel_threads(const Rules& rules) {
@@ -30,45 +25,49 @@ std::size_t kernel_threads(const Rules& rules) {
   return std::clamp<std::int64_t>(asked.value_or(cores), 1, cores);
 }
 
-std::string describe(const Violation& violation, const Topology& topology) {
-  return cat("peer ", quote(topology.names[violation.neighbour]), " ", violation.deed, ".");
-}
-
-const Payload* payload_of(const Message& message) {
-  return std::visit(
-      [](const auto& it) -> const Payload* {
-        if constexpr (requires { it.payload; }) return &it.payload;
-        return nullptr;
-      },
-      message);
-}
-
-Engine::Engine(Rank rank, const Topology& topology, const Rules& rules, const Schedule& schedule,
-               ThreadPool& threads, const std::vector<TensorView>& tensors, Log log)
-    : node_(rank, topology.graph, rules),
-      worker_(schedule,
-              make_backend(schedule, topology.graph.degree(rank), threads, device_of(tensors))),
-      log_(std::move(log)) {
-  use_stream(rules.stream);
-  bind(tensors);
+Engine::Engine(const Groundwork& groundwork, const Member& self,
+               const std::vector<TensorView>& tensors, Carrier& carrier, const Log& log)
+    : worker_(groundwork.schedule,
+              make_backend(groundwork.schedule,
+                           self.contact ? 1 : groundwork.topology.graph.degree(self.id),
+                           groundwork.threads, device_of(tensors))),
+      node_(groundwork.topology, self, groundwork.rules),
+      switchboard_(node_, carrier, log),
+      log_(log) {
+  worker_.backend().use_stream(groundwork.rules.stream);
+  worker_.backend().bind(tensors);
   stats_.kernel = worker_.backend().kernel();
-  stats_.parameters = schedule.layout().parameters();
+  stats_.parameters = groundwork.schedule.layout().parameters();
+}
+
+Stats Engine::stats() const {
+  Stats stats = stats_;
+  stats.rounds = node_.rounds().clock().round;
+  stats.progress = node_.rounds().clock().progress;
+  stats.bytes_sent = switchboard_.bytes_sent();
+  stats.bytes_received = switchboard_.bytes_received();
+  return stats;
 }
 
 void Engine::begin(Call call) {
   if (std::holds_alternative<StepCall>(call)) ++stats_.steps;
   node_.begin(std::move(call));
+  switchboard_.flush();
 }
 
-void Engine::receive(Rank from, Message message) {
-  stats_.bytes_received += payload_bytes(message);
-  node_.receive(from, std::move(message));
+void Engine::halt() {
+  node_.halt();
+  switchboard_.flush();
 }
 
-Outbox Engine::take_outbox() {
-  Outbox outbox = node_.take_outbox();
-  for (const Envelope& envelope : outbox) stats_.bytes_sent += payload_bytes(envelope.message);
-  return outbox;
+void Engine::fail(std::exception_ptr failure, const std::string& reason) {
+  node_.fail(std::move(failure), reason);
+  switchboard_.flush();
+}
+
+void Engine::tick(double seconds) {
+  node_.tick(seconds);
+  switchboard_.flush();
 }
 
 Engine::Performed Engine::perform(const Task& task) {
@@ -85,7 +84,7 @@ void Engine::finish(Performed performed) {
   }
   node_.finish(std::move(performed.result));
   stats_.rollbacks = worker_.rollbacks();
-  stats_.rounds = node_.round();
+  switchboard_.flush();
   stats_.seconds_computing += performed.seconds;
 }
 

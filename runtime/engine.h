@@ -5,40 +5,45 @@
 #include <string>
 #include <vector>
 
-#include "algorithms/node.h"
 #include "algorithms/worker.h"
 #include "core/thread_pool.h"
-#include "runtime/log.h"
-#include "topology/topology.h"
+#include "runtime/switchboard.h"
 
 namespace rumor {
 
 /// The threads that `rules` ask for, with the default filled in.
 std::size_t kernel_threads(const Rules& rules);
 
-/// The sentence that reports a violation.
-std::string describe(const Violation& violation, const Topology& topology);
-
-/// The bulk of a message, or null if it has none.
-const Payload* payload_of(const Message& message);
+/// What the engines of one run have in common. It must outlive them.
+struct Groundwork {
+  const Topology& topology;
+  const Rules& rules;
+  const Schedule& schedule;
+  ThreadPool& threads;
+};
 
 /// One peer apart from its network: what Peer and Simulation have in common.
 ///
-/// `perform`, `use_stream` and `bind` touch only the tensors. So they may run while another thread
-/// calls the rest.
+/// `perform` and `worker()` touch only the tensors. So they may run while another thread calls the
+/// rest.
 class Engine {
  public:
-  /// `schedule` and `threads` must outlive the engine.
-  Engine(Rank rank, const Topology& topology, const Rules& rules, const Schedule& schedule,
-         ThreadPool& threads, const std::vector<TensorView>& tensors, Log log);
+  /// `carrier` must outlive the engine. Call `switchboard().flush()` once it is ready.
+  Engine(const Groundwork& groundwork, const Member& self, const std::vector<TensorView>& tensors,
+         Carrier& carrier, const Log& log);
 
-  Node& node() { return node_; }
-  const Stats& stats() const { return stats_; }
+  const Node& node() const { return node_; }
+  Switchboard& switchboard() { return switchboard_; }
+  Worker& worker() { return worker_; }
+  Stats stats() const;
 
-  /// These are Node's, and keep the statistics.
+  // These are Node's, and carry out its orders.
   void begin(Call call);
-  void receive(Rank from, Message message);
-  Outbox take_outbox();
+  Outcome take_outcome() { return node_.take_outcome(); }
+  void halt();
+  void fail(std::exception_ptr failure, const std::string& reason);
+  void tick(double seconds);
+  std::optional<Task> take_task() { return node_.take_task(); }
 
   struct Performed {
     TaskResult result;
@@ -47,12 +52,10 @@ class Engine {
   Performed perform(const Task& task);
   void finish(Performed performed);
 
-  void use_stream(void* stream) { worker_.backend().use_stream(stream); }
-  void bind(const std::vector<TensorView>& tensors) { worker_.backend().bind(tensors); }
-
  private:
-  Node node_;
   Worker worker_;
+  Node node_;
+  Switchboard switchboard_;
   Log log_;
   Stats stats_;
 };

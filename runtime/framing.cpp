@@ -177,7 +177,8 @@ void FrameReader::begin(wire::Header header) {
   }
   part_ = 0;
   // Only diffs come again and again. The pool would keep the memory of other messages for nothing.
-  const bool pooled = header.has_publication() && !header.publication().snapshot();
+  const bool pooled =
+      header.has_publication() && header.publication().kind() == wire::Publication::DIFF;
   Payload payload;
   for (const std::uint64_t size : header.parts()) {
     payload.push_back(pooled ? pool_.take(size) : Bytes(size));

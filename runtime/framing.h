@@ -35,6 +35,9 @@ struct PayloadLimits {
   std::size_t bytes = 0;
 };
 
+/// Enough for a list of tensors, or of peers.
+inline constexpr PayloadLimits kListLimits = {4096, std::size_t{64} << 20};
+
 class FrameWriter {
  public:
   void push(Packet packet) { queue_.push_back(std::move(packet)); }

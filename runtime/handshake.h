@@ -5,26 +5,27 @@
 #include <utility>
 #include <vector>
 
+#include "algorithms/orders.h"
 #include "algorithms/rules.h"
 #include "core/layout.h"
-#include "runtime/discovery.h"
 #include "runtime/framing.h"
+#include "topology/topology.h"
 
 namespace rumor {
 
 inline constexpr std::uint32_t kProtocolVersion = 1;
 
-/// Who a peer is, and what its neighbours must have in common with it.
-struct Identity {
-  /// The most that `tensors` can hold.
-  static constexpr PayloadLimits kTermsLimits = {1, std::size_t{64} << 20};
+/// What the two ends of a link must have in common.
+struct Terms {
+  Terms(const Topology& topology, const Rules& rules, const Layout& layout);
 
-  Identity(const Placement& placement, const Rules& rules, const Layout& layout);
-
-  std::string name;
-  std::string token;
-  std::vector<std::pair<std::string, std::string>> terms;
+  std::vector<std::pair<std::string, std::string>> values;
   Bytes tensors;  ///< A line a tensor.
+};
+
+struct Identity {
+  std::string token;
+  std::optional<Terms> terms{};  ///< None for a guest, which only asks a peer something.
 };
 
 struct Refusal {
@@ -34,18 +35,22 @@ struct Refusal {
 };
 
 /// One end of the opening of a link. The dialer proves the token first, so a stranger who dials
-/// learns nothing but the listener's name.
+/// learns nothing but the listener's greeting.
 class Handshake {
  public:
-  /// `self` must outlive the handshake. A dialer gives the name that it expects to reach.
-  Handshake(const Identity& self, std::optional<std::string> dialed);
+  /// `identity` must outlive the handshake. A dialer gives the name that it expects to reach, or
+  /// "" for any.
+  Handshake(const Identity& identity, Greeting self, std::optional<std::string> dialed);
 
-  /// Takes the other end's next packet, and throws Refusal if the link cannot be.
-  void receive(const Packet& packet);
+  /// Takes the other end's next packet, and throws Refusal if the link cannot be. With TLS,
+  /// `certified` is the name in that end's certificate.
+  void receive(const Packet& packet, const std::optional<std::string>& certified = std::nullopt);
   std::vector<Packet> take_outgoing() { return std::exchange(outgoing_, {}); }
 
-  /// The name that the other end gave, if it has.
-  const std::string& remote() const { return remote_; }
+  /// What the other end has said of itself, if it has.
+  const Greeting& remote() const { return remote_; }
+  /// Whether either end is a guest.
+  bool has_guest() const { return own_hello_.guest() || remote_hello_.guest(); }
   bool authenticated() const { return stage_ >= Stage::kTerms; }
   /// Whether the other end knows the token and has the same terms.
   bool done() const { return stage_ == Stage::kDone; }
@@ -53,7 +58,7 @@ class Handshake {
  private:
   enum class Stage { kHello, kProof, kTerms, kDone };
 
-  void on_hello(const wire::Hello& hello);
+  void on_hello(const wire::Hello& hello, const std::optional<std::string>& certified);
   void on_proof(const wire::Proof& proof);
   void on_terms(const Packet& packet);
   void send_hello();
@@ -62,12 +67,12 @@ class Handshake {
   [[noreturn]] void differ(const std::string& subject, std::string_view ours,
                            std::string_view theirs) const;
 
-  const Identity& self_;
+  const Identity& identity_;
   std::optional<std::string> dialed_;
   Stage stage_ = Stage::kHello;
-  std::string nonce_;
-  std::string remote_;
-  std::string remote_nonce_;
+  wire::Hello own_hello_;
+  wire::Hello remote_hello_;
+  Greeting remote_;
   std::vector<Packet> outgoing_;
 };
 

@@ -7,56 +7,52 @@
 namespace rumor {
 namespace {
 
-constexpr std::size_t kMaxReasonBytes = 2000;
+using Kind = LinkEnd::Kind;
 
-// As shares of the failure timeout. Silence counts as loss a little early, so that the report has
-// reached every peer by the timeout.
+// Of the failure timeout.
 constexpr double kHeartbeatShare = 0.1;
-constexpr double kSilenceShare = 0.8;
 
 }  // namespace
 
-Link::Link(std::shared_ptr<Stream> stream, std::optional<std::string> dialed,
-           const LinkSettings& settings, Overhead& overhead, Owner& owner)
-    : stream_(std::move(stream)),
+Link::Link(LinkId id, std::shared_ptr<Stream> stream, Greeting self,
+           std::optional<std::string> dialed, const LinkSettings& settings, Overhead& overhead,
+           Owner& owner)
+    : id_(id),
+      stream_(std::move(stream)),
       dialed_(dialed.has_value()),
-      expected_(dialed.value_or("")),
       settings_(settings),
       overhead_(overhead),
       owner_(owner),
-      handshake_(settings.identity, std::move(dialed)) {
+      handshake_(settings.identity, std::move(self), std::move(dialed)) {
   stream_->start({.on_frame = [this](Pieces frame) { on_frame(frame); },
                   .on_written =
                       [this] {
                         writing_ = false;
                         pump();
                       },
-                  .on_closed =
-                      [this](const std::string& cause) {
-                        end({LinkEnd::Kind::kLost, cause});
-                        owner_.on_closed(*this);
-                      }});
+                  .on_closed = [this](const std::string& cause) { on_closed(cause); }});
   for (Packet& packet : handshake_.take_outgoing()) push(std::move(packet));
 }
 
 void Link::send(Packet packet) {
   if (ended_) return;
-  carried_messages_ = true;
+  parting_ = parting_ || packet.header.has_leave();
   push(std::move(packet));
 }
 
-void Link::abort(const std::string& reason) {
+void Link::abort(const std::string& reason, bool for_now) {
   if (std::exchange(ended_, true)) return;
-  // The other end must get our half of the handshake, to know that the reason is no stranger's.
-  if (carried_messages_) writer_.clear();
+  parting_ = !for_now;
   Packet packet;
   packet.header.mutable_abort()->set_reason(reason.substr(0, kMaxReasonBytes));
+  packet.header.mutable_abort()->set_for_now(for_now);
   push(std::move(packet));
   since_heard_ = {};
 }
 
 void Link::cancel() {
   ended_ = true;
+  parting_ = false;
   writer_.clear();
   stream_->cancel();
 }
@@ -76,7 +72,7 @@ void Link::tick(Seconds elapsed) {
     window_bytes_ = 0;
   }
   if (since_heard_ >= patience) {
-    end({LinkEnd::Kind::kLost, cat("it was silent for ", patience.count(), " s")});
+    end({Kind::kSilent, cat("it was silent for ", patience.count(), " s")});
     cancel();
   } else if (since_sent_ >= beat) {
     heartbeat();
@@ -91,7 +87,8 @@ void Link::heartbeat() {
 }
 
 void Link::on_frame(Pieces frame) {
-  if (!ended_) since_heard_ = {};
+  // A stranger cannot hold a link open by talking.
+  if (!ended_ && is_proven()) since_heard_ = {};
   try {
     const std::uint64_t before = reader_.overhead();
     std::optional<Packet> packet = reader_.read(frame);
@@ -103,37 +100,52 @@ void Link::on_frame(Pieces frame) {
     }
     if (packet) on_packet(std::move(*packet));
   } catch (const BadFrame& error) {
-    end({LinkEnd::Kind::kLost, cat("it sent ", error.what())});
+    end({Kind::kLost, cat("it sent ", error.what())});
     cancel();
   } catch (const Refusal& refusal) {
-    abort(refusal.reason);
-    owner_.on_end(*this, {LinkEnd::Kind::kRefused, refusal.reason, refusal.member});
+    abort(refusal.reason, false);
+    owner_.on_end(*this,
+                  {dialed_ || refusal.member ? Kind::kRefused : Kind::kStranger, refusal.reason});
   }
 }
 
 void Link::on_packet(Packet packet) {
   const wire::Header& header = packet.header;
-  if (header.has_abort()) {
-    end({LinkEnd::Kind::kAborted, printable(header.abort().reason(), kMaxReasonBytes),
-         handshake_.done()});
-    return cancel();
-  }
+  if (header.has_abort()) return on_abort(header.abort());
   if (ended_ || header.has_heartbeat()) return;
-  if (!handshake_.done()) {
-    handshake_.receive(packet);
-    if (!dialed_ && owner_.is_too_early(*this)) return cancel();
-    for (Packet& reply : handshake_.take_outgoing()) push(std::move(reply));
-    if (handshake_.authenticated()) reader_.allow(Identity::kTermsLimits);
-    if (!handshake_.done()) return;
-    reader_.allow(settings_.limits);
-    return owner_.on_open(*this);
-  }
+  if (!handshake_.done()) return shake(packet);
   const bool last = header.has_leave();
   owner_.on_packet(*this, std::move(packet));
-  if (last) {
-    end({LinkEnd::Kind::kLeft});
-    cancel();
+  if (last) cancel();
+}
+
+void Link::shake(const Packet& packet) {
+  const bool greets = packet.header.has_hello();
+  handshake_.receive(packet, greets ? stream_->certified_name() : std::nullopt);
+  if (const auto reason = greets && !has_guest() ? owner_.objection(*this) : std::nullopt) {
+    abort(*reason, true);
+    return owner_.on_end(*this, {Kind::kDeclined, *reason});
   }
+  for (Packet& reply : handshake_.take_outgoing()) push(std::move(reply));
+  if (is_proven()) reader_.allow(handshake_.done() ? settings_.limits : kListLimits);
+  if (handshake_.done()) owner_.on_open(*this);
+}
+
+void Link::on_abort(const wire::Abort& abort) {
+  Kind kind = dialed_ || handshake_.done() ? Kind::kRefused : Kind::kLost;
+  if (abort.for_now()) kind = Kind::kDeclined;
+  end({kind, printable(abort.reason(), kMaxReasonBytes)});
+  cancel();
+}
+
+void Link::on_closed(const std::string& cause) {
+  if (settings_.tls && is_tls_mismatch(cause)) {
+    end({Kind::kRefused, cat("TLS failed: ", cause,
+                             ". All peers must use TLS, with certificates from one ca.crt.")});
+  } else {
+    end({Kind::kLost, cause});
+  }
+  owner_.on_closed(*this);
 }
 
 void Link::end(const LinkEnd& end) {

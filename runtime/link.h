@@ -7,6 +7,7 @@
 
 #include "runtime/framing.h"
 #include "runtime/handshake.h"
+#include "runtime/link_id.h"
 #include "runtime/transport.h"
 
 namespace rumor {
@@ -14,21 +15,9 @@ namespace rumor {
 /// What all of a peer's links have in common.
 struct LinkSettings {
   Identity identity;
+  std::optional<TlsFiles> tls;
   PayloadLimits limits;
   Seconds failure_timeout;
-};
-
-/// Why a link carries no more messages.
-struct LinkEnd {
-  enum class Kind {
-    kLeft,     ///< The other end has finished.
-    kAborted,  ///< The other end refused the link or ended the run, and `text` is its reason.
-    kRefused,  ///< This end refused the link, and `text` is our reason.
-    kLost,     ///< The stream broke, fell silent or carried nonsense, as `text` says.
-  };
-  Kind kind = Kind::kLost;
-  std::string text{};
-  bool member = false;  ///< The other end is known to belong to this run.
 };
 
 /// One stream to another peer: its handshake, frames and heartbeats. It lives on the event loop.
@@ -40,28 +29,32 @@ class Link {
   class Owner {
    public:
     virtual ~Owner() = default;
-    /// Whether to drop a caller of this name without a word, so that it dials again.
-    virtual bool is_too_early(const Link& link) = 0;
+    /// Asked once the other end has greeted, and before it has proved anything.
+    virtual std::optional<std::string> objection(const Link& link) = 0;
     virtual void on_open(Link& link) = 0;
     /// May throw BadFrame.
     virtual void on_packet(Link& link, Packet packet) = 0;
-    /// At most once, and not after `abort` or `cancel`.
+    /// At most once, and not after `abort`, `cancel` or a `leave` that has come.
     virtual void on_end(Link& link, const LinkEnd& end) = 0;
     /// The link may now be destroyed, and not before.
     virtual void on_closed(Link& link) = 0;
   };
 
   /// A dialer gives the name that it expects to reach.
-  Link(std::shared_ptr<Stream> stream, std::optional<std::string> dialed,
+  Link(LinkId id, std::shared_ptr<Stream> stream, Greeting self, std::optional<std::string> dialed,
        const LinkSettings& settings, Overhead& overhead, Owner& owner);
 
+  LinkId id() const { return id_; }
   bool dialed() const { return dialed_; }
-  /// The name that was dialed, or that the other end gave.
-  const std::string& remote() const { return dialed_ ? expected_ : handshake_.remote(); }
+  const Greeting& remote() const { return handshake_.remote(); }
+  bool has_guest() const { return handshake_.has_guest(); }
+  bool is_proven() const { return handshake_.authenticated(); }
+  /// Whether this end has had the last word, and waits for it to be heard.
+  bool is_parting() const { return parting_; }
 
   void send(Packet packet);
-  /// Drops what is queued, and sends the reason instead.
-  void abort(const std::string& reason);
+  /// Refuses the link; `for_now` if the other end may try again.
+  void abort(const std::string& reason, bool for_now);
   void cancel();
   /// Sends a heartbeat if one is due, and ends a silent link.
   void tick(Seconds elapsed);
@@ -69,14 +62,17 @@ class Link {
  private:
   void on_frame(Pieces frame);
   void on_packet(Packet packet);
+  void shake(const Packet& packet);
+  void on_abort(const wire::Abort& abort);
+  void on_closed(const std::string& cause);
   void end(const LinkEnd& end);
   void heartbeat();
   void push(Packet packet);
   void pump();
 
+  LinkId id_;
   std::shared_ptr<Stream> stream_;
   bool dialed_;
-  std::string expected_;
   const LinkSettings& settings_;
   Overhead& overhead_;
   Owner& owner_;
@@ -85,7 +81,7 @@ class Link {
   FrameReader reader_;
   bool writing_ = false;
   bool ended_ = false;
-  bool carried_messages_ = false;
+  bool parting_ = false;
   Seconds since_heard_{0};
   Seconds since_sent_{0};
   // We ask for frames of as many bytes as the link has brought within one heartbeat.

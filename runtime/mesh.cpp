@@ -1,248 +1,139 @@
 #include "runtime/mesh.h"
 
 #include <algorithm>
+#include <thread>
 
 #include "core/invariant.h"
-#include "core/text.h"
 
 namespace rumor {
 namespace {
 
-constexpr Seconds kStartTick{0.02};
-constexpr Seconds kLongestRedial{1};
-constexpr Seconds kReportInterval{10};
-// How long a neighbour has to connect after someone in its name was refused.
-constexpr Seconds kRefusalGrace{5};
+constexpr Seconds kLongestTick{0.025};
 constexpr std::size_t kMaxStrangers = 64;
 
 }  // namespace
 
-Mesh::Mesh(const Placement& placement, LinkSettings settings, Seconds start_timeout,
-           Overhead& overhead, Log log, Events events)
-    : placement_(placement),
-      settings_(std::move(settings)),
-      start_timeout_(start_timeout),
-      log_(std::move(log)),
-      events_(std::move(events)),
+Mesh::Mesh(LinkSettings settings, const std::optional<Address>& listen, std::size_t callers,
+           Overhead& overhead, Owner& owner)
+    : settings_(std::move(settings)),
+      most_unproven_(callers + kMaxStrangers),
       overhead_(overhead),
-      next_report_(kReportInterval),
-      loop_([this](const std::string& error) {
-        fail(cat("peer ", quote(placement_.name()), " failed: ", error));
-      }) {
-  for (const Rank rank : placement.topology.graph.neighbours(placement.rank)) {
-    neighbours_.push_back({rank});
-  }
-  if (placement.listen) {
-    listener_.emplace(loop_, *placement.listen,
+      owner_(owner),
+      loop_([this](const std::string& error) { owner_.on_error(error); }) {
+  if (listen) {
+    listener_.emplace(loop_, *listen, settings_.tls,
                       [this](const std::shared_ptr<Stream>& stream) { accept(stream); });
   }
   loop_.post([this] { tick(); });
 }
 
 Mesh::~Mesh() {
-  loop_.post([this] {
+  std::promise<void> emptied;
+  const std::future<void> empty = emptied.get_future();
+  loop_.post([this, &emptied] {
     stopping_ = true;
-    for (Link& link : links_) link.cancel();
-    publish_state();
+    if (links_.empty()) return std::promise(std::move(emptied)).set_value();
+    emptied_ = std::move(emptied);
+    for (auto& [id, link] : links_) link.cancel();
   });
-  {
-    std::unique_lock lock(mutex_);
-    changed_.wait(lock, [this] { return stopped_; });
-  }
+  empty.wait();
   listener_.reset();
 }
 
-void Mesh::send(std::vector<std::pair<Rank, Packet>> packets) {
-  if (packets.empty()) return;
-  loop_.post([this, packets = std::move(packets)]() mutable {
-    for (auto& [to, packet] : packets) {
-      leaving_ = leaving_ || packet.header.has_leave();
-      const auto neighbour = std::ranges::find(neighbours_, to, &Neighbour::rank);
-      if (neighbour->state == Neighbour::State::kLinked) neighbour->link->send(std::move(packet));
-    }
+LinkId Mesh::dial(const std::string& name, const Address& address) {
+  const LinkId id = ++last_id_;
+  loop_.post([this, id, name, address] {
+    if (!stopping_) add(id, rumor::dial(loop_, address, settings_.tls), name);
   });
+  return id;
 }
 
-void Mesh::abort(const std::string& reason) {
-  loop_.post([this, reason] { spread_abort(reason); });
+void Mesh::send(LinkId link, Packet packet) {
+  with_link(link, [packet = std::move(packet)](Link& it) mutable { it.send(std::move(packet)); });
 }
 
-void Mesh::wait_until_parted(std::optional<Seconds> patience,
+void Mesh::abort(LinkId link, const std::string& reason) {
+  with_link(link, [reason](Link& it) { it.abort(reason, false); });
+}
+
+void Mesh::cancel(LinkId link) {
+  with_link(link, [](Link& it) { it.cancel(); });
+}
+
+void Mesh::wait_until_parted(std::optional<Seconds> patience, const std::function<bool()>& done,
                              const std::function<bool()>& interrupted) {
-  for (Seconds waited{0}; !patience || waited < *patience; waited += kPollInterval) {
-    if (std::unique_lock lock(mutex_);
-        changed_.wait_for(lock, kPollInterval, [this] { return parted_; })) {
-      return;
-    }
-    if (interrupted && interrupted()) return;
+  const auto start = std::chrono::steady_clock::now();
+  while ((done && !done()) || is_parting()) {
+    const Seconds waited = std::chrono::steady_clock::now() - start;
+    if (patience && waited >= *patience) return;
+    if (waited >= kPollInterval && interrupted && interrupted()) return;
+    std::this_thread::sleep_for(std::clamp(waited / 4, Seconds(0.0005), kPollInterval));
   }
 }
 
-// A program may close its peer and start another at the same address. A neighbour that is quicker
-// at that must wait for our next peer, and not be refused by this one.
-bool Mesh::is_too_early(const Link& link) {
-  const Neighbour* neighbour = find(link);
-  return leaving_ || (neighbour != nullptr && neighbour->state == Neighbour::State::kEnded);
+std::optional<std::string> Mesh::objection(const Link& link) {
+  return owner_.objection(link.id(), link.remote());
 }
 
 void Mesh::on_open(Link& link) {
-  Neighbour* neighbour = find(link);
-  if (neighbour == nullptr || neighbour->state != Neighbour::State::kAwaited ||
-      (neighbour->link != nullptr && neighbour->link != &link)) {
-    return link.abort(cat("peer ", quote(placement_.name()), " expects no new link from ",
-                          quote(link.remote()), ". Does a peer of that name run already?"));
-  }
-  log_.debug(cat("linked to ", who(*neighbour)));
-  neighbour->link = &link;
-  neighbour->state = Neighbour::State::kLinked;
-  if (abort_reason_) {
-    link.abort(*abort_reason_);
-    neighbour->state = Neighbour::State::kEnded;
-  } else if (is_connected()) {
-    events_.on_connected();
-  }
+  if (link.dialed() || !link.has_guest()) owner_.on_open(link.id(), link.remote());
 }
 
 void Mesh::on_packet(Link& link, Packet packet) {
-  if (!leaving_) events_.on_packet(find(link)->rank, std::move(packet));
+  owner_.on_packet(link.id(), std::move(packet), link.has_guest());
 }
 
 void Mesh::on_end(Link& link, const LinkEnd& end) {
-  Neighbour* neighbour = find(link);
-  if (neighbour != nullptr && neighbour->state == Neighbour::State::kAwaited) {
-    return on_failed_attempt(*neighbour, link, end);
-  }
-  if (neighbour == nullptr || neighbour->link != &link) {
-    if (end.kind == LinkEnd::Kind::kRefused) log_.warn(cat("refused a link: ", end.text));
-    return;
-  }
-  neighbour->state = Neighbour::State::kEnded;
-  if (end.kind == LinkEnd::Kind::kLeft) {
-    log_.debug(cat(who(*neighbour), " has finished"));
-  } else if (end.kind == LinkEnd::Kind::kAborted) {
-    fail(end.text);
-  } else {
-    fail(cat("lost ", who(*neighbour), ", a neighbour of ", quote(placement_.name()), ": ",
-             end.text, "."));
-  }
-}
-
-void Mesh::on_failed_attempt(Neighbour& neighbour, Link& link, const LinkEnd& end) {
-  if (end.kind == LinkEnd::Kind::kLost) {
-    neighbour.last_error = end.text;
-  } else if (link.dialed() || end.member) {
-    neighbour.state = Neighbour::State::kEnded;
-    if (neighbour.link == nullptr) neighbour.link = &link;
-    fail(end.text);
-  } else if (end.kind == LinkEnd::Kind::kRefused && !neighbour.refusal) {
-    // Most likely the neighbour itself, set up wrongly. But a stranger must not end the run while
-    // the true neighbour is on its way.
-    neighbour.refusal = end.text;
-    neighbour.refusal_deadline = age_ + kRefusalGrace;
-  }
+  owner_.on_end(link.id(), link.remote().name, end);
 }
 
 void Mesh::on_closed(Link& link) {
-  for (Neighbour& neighbour : neighbours_) {
-    if (neighbour.link != &link) continue;
-    neighbour.link = nullptr;
-    neighbour.next_dial = age_ + std::min(age_ / 10, kLongestRedial);
-  }
-  links_.remove_if([&](const Link& other) { return &other == &link; });
-  publish_state();
+  links_.erase(link.id());
+  if (emptied_ && links_.empty()) std::exchange(emptied_, std::nullopt)->set_value();
+}
+
+Link& Mesh::add(LinkId id, std::shared_ptr<Stream> stream, std::optional<std::string> dialed) {
+  return links_
+      .try_emplace(id, id, std::move(stream), stopping_ ? Greeting() : owner_.greeting(),
+                   std::move(dialed), settings_, overhead_, static_cast<Link::Owner&>(*this))
+      .first->second;
 }
 
 void Mesh::accept(const std::shared_ptr<Stream>& stream) {
-  Link& link = links_.emplace_back(stream, std::nullopt, settings_, overhead_,
-                                   static_cast<Link::Owner&>(*this));
-  if (stopping_ || links_.size() > neighbours_.size() + kMaxStrangers) link.cancel();
+  const std::size_t unproven = std::ranges::count_if(
+      links_, [](const auto& it) { return !it.second.dialed() && !it.second.is_proven(); });
+  Link& link = add(++last_id_, stream, std::nullopt);
+  if (stopping_ || unproven >= most_unproven_) link.cancel();
+}
+
+void Mesh::with_link(LinkId id, std::function<void(Link&)> action) {
+  loop_.post([this, id, action = std::move(action)] {
+    if (const auto link = links_.find(id); link != links_.end()) action(link->second);
+  });
 }
 
 void Mesh::tick() {
   RUMOR_ASSERT(loop_.is_current());
   if (stopping_) return;
-  const Seconds steady_tick = std::min(settings_.failure_timeout / 40, Seconds(1));
-  loop_.after(is_connected() ? steady_tick : std::min(steady_tick, kStartTick), [this] { tick(); });
+  loop_.after(std::min(settings_.failure_timeout / 40, kLongestTick), [this] { tick(); });
 
   // Time in which this process did not run is not the neighbours' silence.
   const auto now = std::chrono::steady_clock::now();
-  const Seconds elapsed = std::min<Seconds>(now - last_tick_, 4 * steady_tick + kStartTick);
+  const Seconds elapsed =
+      std::min<Seconds>(now - last_tick_, settings_.failure_timeout / 10 + kLongestTick);
   last_tick_ = now;
-  age_ += elapsed;
-
-  for (Link& link : links_) link.tick(elapsed);
-  const bool report = age_ >= next_report_;
-  if (report) next_report_ += kReportInterval;
-  for (Neighbour& neighbour : neighbours_) {
-    if (neighbour.state == Neighbour::State::kAwaited) await(neighbour, report);
-  }
+  for (auto& [id, link] : links_) link.tick(elapsed);
+  owner_.on_tick(elapsed);
 }
 
-void Mesh::await(Neighbour& neighbour, bool report) {
-  const Topology& topology = placement_.topology;
-  if (neighbour.refusal && age_ >= neighbour.refusal_deadline) {
-    neighbour.state = Neighbour::State::kEnded;
-    fail(*neighbour.refusal);
-    return publish_state();
-  }
-  if (age_ >= start_timeout_) {
-    fail(cat("peer ", quote(placement_.name()), " waited ", start_timeout_.count(), " s for ",
-             who(neighbour), ": ", neighbour.last_error,
-             ". If it has failed, its own output says why. If it is slow to start, raise "
-             "start_timeout."));
-  } else if (report && !abort_reason_) {
-    log_.info(cat("waiting for ", who(neighbour), ": ", neighbour.last_error));
-  }
-  if (neighbour.rank < placement_.rank && neighbour.link == nullptr &&
-      age_ >= neighbour.next_dial) {
-    neighbour.link = &links_.emplace_back(dial(loop_, topology.addresses[neighbour.rank]),
-                                          topology.names[neighbour.rank], settings_, overhead_,
-                                          static_cast<Link::Owner&>(*this));
-  }
-}
-
-void Mesh::fail(const std::string& reason) {
-  if (abort_reason_ || leaving_) return;
-  spread_abort(reason);
-  events_.on_failure(reason);
-}
-
-void Mesh::spread_abort(const std::string& reason) {
-  if (abort_reason_) return;
-  abort_reason_ = reason;
-  for (Neighbour& neighbour : neighbours_) {
-    if (neighbour.state != Neighbour::State::kLinked) continue;
-    neighbour.link->abort(reason);
-    neighbour.state = Neighbour::State::kEnded;
-  }
-}
-
-void Mesh::publish_state() {
-  const std::scoped_lock lock(mutex_);
-  parted_ = std::ranges::all_of(neighbours_, [](const Neighbour& neighbour) {
-    return neighbour.state == Neighbour::State::kEnded && neighbour.link == nullptr;
+bool Mesh::is_parting() {
+  const auto answer = std::make_shared<std::promise<bool>>();
+  std::future<bool> parting = answer->get_future();
+  loop_.post([this, answer] {
+    answer->set_value(
+        std::ranges::any_of(links_, [](const auto& it) { return it.second.is_parting(); }));
   });
-  stopped_ = stopping_ && links_.empty();
-  changed_.notify_all();
-}
-
-Mesh::Neighbour* Mesh::find(const Link& link) {
-  const auto found = std::ranges::find_if(neighbours_, [&](const Neighbour& neighbour) {
-    return placement_.topology.names[neighbour.rank] == link.remote();
-  });
-  return found == neighbours_.end() ? nullptr : &*found;
-}
-
-bool Mesh::is_connected() const {
-  return std::ranges::count(neighbours_, Neighbour::State::kAwaited, &Neighbour::state) == 0;
-}
-
-std::string Mesh::who(const Neighbour& neighbour) const {
-  const Topology& topology = placement_.topology;
-  std::string name = cat("peer ", quote(topology.names[neighbour.rank]));
-  // At a rendezvous, only the first peer's address is known.
-  if (neighbour.rank >= topology.addresses.size()) return name;
-  return cat(name, " (", topology.addresses[neighbour.rank].text(), ")");
+  return parting.get();
 }
 
 }  // namespace rumor

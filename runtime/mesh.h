@@ -1,16 +1,14 @@
 #pragma once
 
-#include <condition_variable>
+#include <atomic>
 #include <functional>
-#include <list>
+#include <future>
+#include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "runtime/link.h"
-#include "runtime/log.h"
 
 namespace rumor {
 
@@ -21,86 +19,69 @@ inline constexpr Seconds kPollInterval{0.05};
 inline constexpr Seconds kLinger{0.4};
 inline constexpr Seconds kLingerAtStart{2};
 
-/// A peer's links to its neighbours, on an event loop of their own: dials and accepts them, watches
-/// them, and passes on the news of a failure. Any thread may call the public methods.
+/// Links, on an event loop of their own. Its owner decides which there should be.
+/// Any thread may call the public methods; `wait_until_parted` and the destructor not on the loop.
 class Mesh : private Link::Owner {
  public:
-  /// These run on the loop.
-  struct Events {
-    std::function<void()> on_connected;                ///< To all neighbours.
-    std::function<void(Rank from, Packet)> on_packet;  ///< May throw BadFrame.
-    /// At most once. The mesh has begun to abort.
-    std::function<void(const std::string& reason)> on_failure;
+  /// These run on the loop. Each link has at most one `on_end`, and none after `cancel` or `abort`.
+  class Owner {
+   public:
+    virtual ~Owner() = default;
+    virtual Greeting greeting() = 0;
+    /// Why a link to that peer should not open now, if so.
+    virtual std::optional<std::string> objection(LinkId link, const Greeting& greeting) = 0;
+    virtual void on_open(LinkId link, const Greeting& greeting) = 0;
+    /// A guest that has called comes here with no `on_open`. May throw BadFrame.
+    virtual void on_packet(LinkId link, Packet packet, bool guest) = 0;
+    virtual void on_end(LinkId link, const std::string& name, const LinkEnd& end) = 0;
+    virtual void on_tick(Seconds elapsed) = 0;
+    /// An exception has left one of the others.
+    virtual void on_error(const std::string& error) = 0;
   };
 
-  /// Starts to listen and dial. `placement` and `overhead` must outlive the mesh.
-  Mesh(const Placement& placement, LinkSettings settings, Seconds start_timeout, Overhead& overhead,
-       Log log, Events events);
+  /// `callers` is how many links others are expected to open at once. `overhead` and `owner` must
+  /// outlive the mesh.
+  Mesh(LinkSettings settings, const std::optional<Address>& listen, std::size_t callers,
+       Overhead& overhead, Owner& owner);
   /// Cancels the links that remain.
   ~Mesh() override;
 
-  /// Needs `on_connected` to have come. A `leave` is the last packet on its link.
-  void send(std::vector<std::pair<Rank, Packet>> packets);
-  /// Tells the neighbours that the run is over, also those that connect from now on.
-  void abort(const std::string& reason);
-  /// Waits until every neighbour's link has closed for good, `patience` is over or `interrupted`
-  /// says so. With no patience, it waits for as long as the neighbours are alive and receiving.
-  void wait_until_parted(std::optional<Seconds> patience, const std::function<bool()>& interrupted);
+  /// An empty `name` is for whoever answers.
+  LinkId dial(const std::string& name, const Address& address);
+  /// A `leave` is the last packet on its link.
+  void send(LinkId link, Packet packet);
+  void abort(LinkId link, const std::string& reason);
+  void cancel(LinkId link);
+
+  /// Waits until the last words on all links have been heard and `done` holds, or `patience` is
+  /// over, or `interrupted` says so. With no patience, it waits while the other ends live.
+  void wait_until_parted(std::optional<Seconds> patience, const std::function<bool()>& done,
+                         const std::function<bool()>& interrupted);
 
  private:
-  struct Neighbour {
-    enum class State { kAwaited, kLinked, kEnded };
-
-    Rank rank = 0;
-    State state = State::kAwaited;
-    Link* link = nullptr;  // While awaited, the attempt that we have dialed.
-    Seconds next_dial{0};
-    std::string last_error = "it has not dialed";
-    // A stranger in its name was refused, for this reason.
-    std::optional<std::string> refusal{};
-    Seconds refusal_deadline{0};
-  };
-
-  bool is_too_early(const Link& link) override;
+  std::optional<std::string> objection(const Link& link) override;
   void on_open(Link& link) override;
   void on_packet(Link& link, Packet packet) override;
   void on_end(Link& link, const LinkEnd& end) override;
   void on_closed(Link& link) override;
 
+  Link& add(LinkId id, std::shared_ptr<Stream> stream, std::optional<std::string> dialed);
   void accept(const std::shared_ptr<Stream>& stream);
+  void with_link(LinkId id, std::function<void(Link&)> action);
   void tick();
-  void await(Neighbour& neighbour, bool report);
-  void on_failed_attempt(Neighbour& neighbour, Link& link, const LinkEnd& end);
-  void fail(const std::string& reason);
-  void spread_abort(const std::string& reason);
-  void publish_state();
+  bool is_parting();
 
-  Neighbour* find(const Link& link);
-  bool is_connected() const;
-  std::string who(const Neighbour& neighbour) const;
-
-  const Placement& placement_;
   const LinkSettings settings_;
-  const Seconds start_timeout_;
-  const Log log_;
-  const Events events_;
+  const std::size_t most_unproven_;
   Overhead& overhead_;
+  Owner& owner_;
+  std::atomic<LinkId> last_id_ = 0;
 
   // The loop's own.
-  std::vector<Neighbour> neighbours_;
-  std::list<Link> links_;
-  std::optional<std::string> abort_reason_;
-  bool leaving_ = false;
+  std::map<LinkId, Link> links_;
   bool stopping_ = false;
+  std::optional<std::promise<void>> emptied_;
   std::chrono::steady_clock::time_point last_tick_ = std::chrono::steady_clock::now();
-  Seconds age_{0};
-  Seconds next_report_;
-
-  // What other threads wait for.
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  bool parted_ = false;
-  bool stopped_ = false;
 
   EventLoop loop_;
   std::optional<Listener> listener_;

@@ -5,7 +5,9 @@
 #include <condition_variable>
 #include <mutex>
 
+#include "algorithms/muster.h"
 #include "core/text.h"
+#include "runtime/log.h"
 #include "runtime/mesh.h"
 #include "runtime/wire.h"
 
@@ -24,116 +26,167 @@ Packet packet_of(const std::vector<Address>& addresses) {
 
 std::vector<Address> addresses_in(const Packet& packet, std::size_t count) {
   std::vector<Address> addresses;
-  try {
-    for (const std::string& text : packet.header.addresses().addresses()) {
-      addresses.push_back(Address::parse(text));
-    }
-  } catch (const InvalidArgument& error) {
-    throw BadFrame(cat("the address ", error.what()));
+  for (const std::string& text : packet.header.addresses().addresses()) {
+    addresses.push_back(read_address(text));
   }
-  if (addresses.size() != count) throw BadFrame("a message that has no place in a rendezvous");
+  if (addresses.size() != count || std::ranges::any_of(addresses, &Address::empty)) {
+    throw BadFrame("a message that has no place in a rendezvous");
+  }
   return addresses;
 }
 
-Placement star_around_first(const Placement& placement) {
-  Placement star = placement;
-  const std::size_t size = star.topology.names.size();
-  const Address& centre = *placement.rendezvous;
+// Only the first peer listens.
+Topology star_around_first(const Placement& placement) {
+  Topology star = placement.topology;
+  const std::size_t size = star.names.size();
   std::vector<Edge> edges(size);
   for (Rank rank = 0; rank < size; ++rank) edges[rank] = {0, rank};
-  star.topology.graph = Graph(size, edges);
-  star.topology.addresses = {centre};
-  if (star.rank == 0)
-    star.listen = centre.is_loopback() ? centre : Address{kEverywhere, centre.port};
+  star.graph = Graph(size, edges);
+  star.addresses.resize(size);
+  star.addresses[0] = *placement.rendezvous;
   return star;
 }
 
-class Meeting {
+class Meeting : private Mesh::Owner {
  public:
-  Meeting(const Placement& placement, const Rules& rules, const std::function<bool()>& interrupted)
+  Meeting(const Placement& placement, const Rules& rules, std::uint16_t port)
       : star_(star_around_first(placement)),
-        interrupted_(interrupted),
-        addresses_(star_.topology.names.size()) {
-    Mesh::Events events;
-    events.on_connected = [this] { update([&] { connected_ = true; }); };
-    events.on_packet = [this](Rank from, const Packet& packet) {
-      update([&] { take(from, packet); });
-    };
-    events.on_failure = [this](const std::string& reason) { update([&] { failure_ = reason; }); };
-    LinkSettings settings{Identity(star_, rules, Layout({})), {}, Seconds(rules.failure_timeout)};
+        rank_(placement.id()),
+        port_(port),
+        log_(placement.name),
+        roster_(star_, {.name = placement.name, .id = rank_, .dial_only = rank_ != 0}),
+        healer_(roster_, rules.failure_timeout),
+        muster_(roster_, healer_, rules),
+        addresses_(star_.names.size()) {
+    std::optional<Address> listen;
+    if (rank_ == 0) {
+      listen = centre().is_loopback() ? centre() : Address{kEverywhere, centre().port};
+      addresses_[0] = {"127.0.0.1", port};
+    }
+    LinkSettings settings{{placement.credentials.token, Terms(star_, rules, Layout({}))},
+                          placement.credentials.tls,
+                          {},
+                          Seconds(rules.failure_timeout)};
     try {
-      mesh_.emplace(star_, std::move(settings), Seconds(rules.start_timeout), overhead_,
-                    Log(star_.name()), std::move(events));
+      const std::scoped_lock lock(mutex_);
+      mesh_.emplace(std::move(settings), listen, addresses_.size(), overhead_,
+                    static_cast<Mesh::Owner&>(*this));
     } catch (const InvalidArgument& error) {
       throw InvalidArgument(
           cat(error.what(), " RUMOR_RENDEZVOUS=HOST:PORT sets where peers meet."));
     }
   }
 
-  std::vector<Address> exchange(std::uint16_t port) {
-    wait_until([this] { return connected_; });
-    if (star_.rank == 0) {
-      host(port);
-    } else {
-      mesh_->send({{0, packet_of({{local_host_toward(*star_.rendezvous), port}})}});
-      wait_until([this] { return addresses_[0].port != 0; });
+  std::vector<Address> wait(const std::function<bool()>& interrupted) {
+    std::unique_lock lock(mutex_);
+    while (!changed_.wait_for(lock, kPollInterval, [&] { return done_ || failure_; })) {
+      lock.unlock();
+      if (interrupted && interrupted()) throw Interrupted("interrupted.");
+      lock.lock();
     }
-    mesh_->wait_until_parted(std::nullopt, interrupted_);
-    mesh_.reset();
+    const std::optional<std::string> failure = failure_;
+    lock.unlock();
+    const auto all_told = [this] {
+      const std::scoped_lock inner(mutex_);
+      return muster_.is_complete();
+    };
+    mesh_->wait_until_parted(failure ? std::optional(kLingerAtStart) : std::nullopt, all_told,
+                             interrupted);
+    if (failure) throw PeerFailure(*failure);
     return addresses_;
   }
 
  private:
-  void host(std::uint16_t port) {
-    update([&] { addresses_[0] = {"127.0.0.1", port}; });
-    wait_until([this] { return std::ranges::count(addresses_, 0, &Address::port) == 0; });
-    const Packet answer = packet_of(addresses_);
-    std::vector<std::pair<Rank, Packet>> packets;
-    for (Rank rank = 1; rank < addresses_.size(); ++rank) {
-      packets.emplace_back(rank, answer);
-      packets.emplace_back(rank, to_packet(Leave{}));
-    }
-    mesh_->send(std::move(packets));
-  }
+  const Address& centre() const { return star_.addresses[0]; }
 
-  void take(Rank from, const Packet& packet) {
-    const bool first = addresses_[from].port == 0;
-    if (!first && from == 0 && packet.header.has_leave()) return;
-    if (!first) throw BadFrame("its address twice");
-    if (from == 0) {
-      addresses_ = addresses_in(packet, addresses_.size());
-    } else {
-      addresses_[from] = addresses_in(packet, 1)[0];
-    }
-  }
+  Greeting greeting() override { return {star_.names[rank_]}; }
 
-  void update(const std::function<void()>& change) {
+  // A stranger's terms say more about what is wrong than its name does.
+  std::optional<std::string> objection(LinkId /*link*/, const Greeting& greeting) override {
     const std::scoped_lock lock(mutex_);
-    change();
+    const Rank id = star_.id_of(greeting.name);
+    if (id >= addresses_.size() || muster_.expects(id)) return std::nullopt;
+    return "a peer of that name has been here already";
+  }
+
+  void on_open(LinkId link, const Greeting& greeting) override {
+    const std::scoped_lock lock(mutex_);
+    const Rank id = star_.id_of(greeting.name);
+    if (!muster_.expects(id)) return mesh_->cancel(link);
+    muster_.on_open(id);
+    if (failure_) return mesh_->abort(link, *failure_);
+    links_[link] = id;
+    if (rank_ != 0) mesh_->send(link, packet_of({{local_host_toward(centre()), port_}}));
+  }
+
+  void on_packet(LinkId link, Packet packet, bool /*guest*/) override {
+    const std::scoped_lock lock(mutex_);
+    if (!links_.contains(link)) return mesh_->cancel(link);
+    if (done_) return;
+    if (rank_ == 0) {
+      addresses_[links_[link]] = addresses_in(packet, 1)[0];
+      if (std::ranges::any_of(addresses_, &Address::empty)) return;
+      for (const auto& [guest, rank] : links_) {
+        mesh_->send(guest, packet_of(addresses_));
+        mesh_->send(guest, to_packet(Leave{}));
+      }
+    } else if (addresses_[0].empty() || !packet.header.has_leave()) {
+      addresses_ = addresses_in(packet, addresses_.size());
+      return;
+    }
+    done_ = true;
     changed_.notify_all();
   }
 
-  void wait_until(const std::function<bool()>& done) {
-    std::unique_lock lock(mutex_);
-    while (!changed_.wait_for(lock, kPollInterval, [&] { return done() || failure_; })) {
-      lock.unlock();
-      if (interrupted_ && interrupted_()) throw Interrupted("interrupted.");
-      lock.lock();
+  void on_end(LinkId link, const std::string& name, const LinkEnd& end) override {
+    const std::scoped_lock lock(mutex_);
+    if (const auto open = links_.extract(link)) {
+      return fail(end.kind == LinkEnd::Kind::kRefused
+                      ? end.text
+                      : cat("lost ", roster_.describe(open.mapped()),
+                            " at the rendezvous: ", end.text, "."));
     }
-    if (!failure_) return;
-    lock.unlock();
-    mesh_->wait_until_parted(kLingerAtStart, interrupted_);
-    throw PeerFailure(*failure_);
+    const Rank id = rank_ == 0 ? star_.id_of(name) : 0;
+    if (rank_ != 0) healer_.on_failed_dial(id, false);
+    muster_.on_unopened(id, end);
   }
 
-  const Placement star_;
-  const std::function<bool()>& interrupted_;
+  void on_tick(Seconds elapsed) override {
+    const std::scoped_lock lock(mutex_);
+    healer_.tick(elapsed.count());
+    Orders orders;
+    muster_.reach(orders);
+    if (const auto reason = muster_.watch(orders)) fail(*reason);
+    if (!orders.dials.empty()) mesh_->dial(star_.names[0], centre());
+    for (const Notice& notice : orders.notices) log_.info(notice.text);
+  }
+
+  void on_error(const std::string& error) override {
+    const std::scoped_lock lock(mutex_);
+    fail(cat("peer ", quote(star_.names[rank_]), " failed: ", error));
+  }
+
+  void fail(const std::string& reason) {
+    if (failure_ || done_) return;
+    failure_ = reason;
+    for (const auto& [link, rank] : std::exchange(links_, {})) mesh_->abort(link, reason);
+    changed_.notify_all();
+  }
+
+  const Topology star_;
+  const Rank rank_;
+  const std::uint16_t port_;
+  const Log log_;
   Overhead overhead_;
   std::mutex mutex_;
   std::condition_variable changed_;
-  bool connected_ = false;
-  std::optional<std::string> failure_;
+  Roster roster_;
+  Healer healer_;
+  Muster muster_;
+  std::map<LinkId, Rank> links_;
   std::vector<Address> addresses_;
+  bool done_ = false;
+  std::optional<std::string> failure_;
   std::optional<Mesh> mesh_;
 };
 
@@ -144,13 +197,14 @@ Placement meet(Placement placement, const Rules& rules, const std::function<bool
   const Address& centre = *placement.rendezvous;
   const std::string own_host = centre.host == "localhost" ? "127.0.0.1" : centre.host;
   placement.port = std::make_shared<PortReservation>(centre.is_loopback() ? own_host : kEverywhere);
-  placement.topology.addresses =
-      Meeting(placement, rules, interrupted).exchange(placement.port->address().port);
   placement.listen = placement.port->address();
+  placement.topology.addresses =
+      Meeting(placement, rules, placement.listen->port).wait(interrupted);
   // A peer that reached rank 0 by loopback is on its machine, and so is wherever we found rank 0.
   for (Address& address : placement.topology.addresses) {
     if (address.is_loopback()) address.host = centre.host;
   }
+  placement.address = placement.topology.addresses[placement.id()];
   return placement;
 }
 

@@ -2,29 +2,49 @@
 
 #include <unistd.h>
 
+#include <fstream>
 #include <utility>
 
+#include "core/checksum.h"
 #include "core/text.h"
-#include "runtime/mesh.h"
+#include "runtime/exchange.h"
+#include "runtime/joining.h"
+#include "runtime/peer_state.h"
 #include "runtime/rendezvous.h"
-#include "runtime/wire.h"
+#include "runtime/token.h"
+#include "runtime/unlocked.h"
 
 namespace rumor {
 namespace {
 
-using Clock = std::chrono::steady_clock;
+auto now() { return std::chrono::steady_clock::now(); }
 
-// Lets go of a lock for one scope.
-class Unlocked {
- public:
-  explicit Unlocked(std::unique_lock<std::mutex>& lock) : lock_(lock) { lock_.unlock(); }
-  ~Unlocked() { lock_.lock(); }
-  Unlocked(const Unlocked&) = delete;
-  Unlocked& operator=(const Unlocked&) = delete;
+// A container's first process has the same id at every restart, but not the same start time.
+std::uint64_t draw_instance() {
+  constexpr std::size_t kStartTimeField = 20;
+  std::string status;
+  std::getline(std::ifstream("/proc/self/stat"), status);
+  const auto fields = split(std::string_view(status).substr(status.rfind(')') + 1), ' ');
+  const std::string process =
+      cat(getpid(), " ", fields.size() > kStartTimeField ? fields[kStartTimeField] : "");
+  return (checksum(std::as_bytes(std::span(process))) & kProcessBits) |
+         std::stoull(random_secret().substr(0, 8), nullptr, 16) | 1;
+}
 
- private:
-  std::unique_lock<std::mutex>& lock_;
-};
+Member record_of(const Placement& placement) {
+  const Topology& topology = placement.topology;
+  Member self = {.name = placement.name,
+                 .id = placement.id(),
+                 .instance = draw_instance(),
+                 .dial_only = placement.address.empty(),
+                 .address = placement.address};
+  if (self.id >= topology.names.size()) self.contact = topology.id_of(topology.contact->name);
+  return self;
+}
+
+std::exception_ptr closed() {
+  return std::make_exception_ptr(InvalidArgument("this peer is closed."));
+}
 
 }  // namespace
 
@@ -52,137 +72,172 @@ Peer::Session::Session(const std::vector<TensorView>& tensors, const Options& op
     : rules_(options),
       interrupted_(options.interrupted),
       schedule_(Layout(tensors), rules_.codec, rules_.interval),
-      placement_(meet(discover(options), rules_, interrupted_)),
-      log_(placement_.name()),
+      placement_(introduce(meet(discover(options), rules_, interrupted_), rules_, interrupted_)),
+      log_(placement_.name),
       process_(getpid()),
       threads_(kernel_threads(rules_)),
-      engine_(placement_.rank, placement_.topology, rules_, schedule_, threads_, tensors, log_) {
-  if (placement_.rank == 0) {
+      names_(placement_.topology.names),
+      exchange_(std::make_unique<Exchange>(mutex_, changed_)),
+      engine_({placement_.topology, rules_, schedule_, threads_}, record_of(placement_), tensors,
+              *exchange_, log_) {
+  if (rules_.min_peers > names_.size() && !placement_.join) {
+    throw InvalidArgument(
+        cat("min_peers is ", rules_.min_peers, ", but the run has only ", names_.size(), "."));
+  }
+  if (placement_.id() == 0) {
     for (const std::string& notice : placement_.topology.notices) log_.info(notice);
   }
   Lock lock(mutex_);
   const Turn turn(*this);
-  connect();
+  exchange_->connect(placement_, {placement_.topology, rules_, schedule_, threads_}, engine_);
   drive(lock, std::nullopt);
   started_ = true;
+
+  const Roster& roster = engine_.node().roster();
+  if (!roster.self().contact) return;
+  for (const Rank id : roster.ids()) {
+    if (id >= placement_.topology.names.size() && id != roster.self().id)
+      names_.push_back(roster.name(id));
+  }
+  names_.push_back(placement_.name);
 }
 
 Peer::Session::~Session() = default;
 
-void Peer::Session::connect() {
-  connected_ = placement_.topology.names.size() == 1;
-  if (connected_) return;
-  Mesh::Events events;
-  events.on_connected = [this] {
-    const Lock lock(mutex_);
-    connected_ = true;
-    changed_.notify_all();
-  };
-  events.on_packet = [this](Rank from, Packet packet) {
-    on_message(from, to_message(std::move(packet)));
-  };
-  events.on_failure = [this](const std::string& reason) {
-    const Lock lock(mutex_);
-    fail(std::make_exception_ptr(PeerFailure(reason)), reason);
-  };
-  LinkSettings settings{Identity(placement_, rules_, layout()), payload_limits(schedule_),
-                        Seconds(rules_.failure_timeout)};
-  mesh_ = std::make_unique<Mesh>(placement_, std::move(settings), Seconds(rules_.start_timeout),
-                                 overhead_, log_, std::move(events));
-}
-
 Stats Peer::Session::stats() const {
   const Lock lock(mutex_);
   Stats stats = engine_.stats();
-  stats.bytes_sent += overhead_.sent;
-  stats.bytes_received += overhead_.received;
+  stats.bytes_sent += exchange_->overhead().sent;
+  stats.bytes_received += exchange_->overhead().received;
   stats.seconds_waiting = waited_.count();
   return stats;
 }
 
-Outcome Peer::Session::call(std::optional<Call> call) {
-  if (is_forked()) throw InvalidArgument("a peer cannot be used in a forked process.");
-  Lock lock(mutex_);
+std::vector<std::string> Peer::Session::name_all(
+    const std::function<std::vector<Rank>(const Node&)>& choose) const {
+  const Lock lock = enter();
+  std::vector<std::string> names;
+  for (const Rank id : choose(engine_.node())) names.push_back(engine_.node().roster().name(id));
+  return names;
+}
+
+Outcome Peer::Session::call(Call call) {
+  Lock lock = enter();
   const Turn turn(*this);
   drive(lock, std::move(call));
-  return engine_.node().take_outcome();
+  throw_if_ended();
+  Outcome outcome = engine_.take_outcome();
+  if (outcome.mistake) throw InvalidArgument(*outcome.mistake);
+  return outcome;
+}
+
+void Peer::Session::halt() {
+  const Lock lock = enter();
+  engine_.halt();
+  changed_.notify_all();
+}
+
+std::vector<std::byte> Peer::Session::save() {
+  Lock lock = enter();
+  const Turn turn(*this);
+  const Clock clock = engine_.node().rounds().clock();
+  const Unlocked unlocked(lock);
+  return pack_state(layout(), {clock, engine_.worker().save()});
+}
+
+void Peer::Session::restore(std::span<const std::byte> bytes) {
+  const PeerState state = unpack_state(layout(), bytes);
+  Lock lock = enter();
+  const Turn turn(*this);
+  throw_if_ended();
+  if (engine_.node().is_past(state.clock)) {
+    return log_.info(cat("the run is past step ", state.clock.progress,
+                         " of the checkpoint, so this peer keeps the weights that it joined with"));
+  }
+  {
+    const Unlocked unlocked(lock);
+    engine_.worker().restore(state.tensors);
+  }
+  drive(lock, RestoreCall{state.clock});
 }
 
 void Peer::Session::rebind(const std::vector<TensorView>& tensors) {
   layout().check_same(tensors);
-  const Lock lock(mutex_);
+  const Lock lock = enter();
   const Turn turn(*this);
-  engine_.bind(tensors);
+  engine_.worker().backend().bind(tensors);
 }
 
 void Peer::Session::use_stream(void* stream) {
-  const Lock lock(mutex_);
+  const Lock lock = enter();
   const Turn turn(*this);
-  engine_.use_stream(stream);
+  engine_.worker().backend().use_stream(stream);
 }
 
 void Peer::Session::end(const std::optional<std::string>& reason) {
   if (is_forked()) return;
   Lock lock(mutex_);
-  const auto closed = std::make_exception_ptr(InvalidArgument("this peer is closed."));
-  const bool leaves = !failure_ && !reason && !caller_;
-  if (leaves) {
-    engine_.node().leave();
-    flush();
-    failure_ = closed;
-  } else {
-    fail(closed, cat("peer ", quote(placement_.name()),
-                     " stopped: ", reason.value_or("it was closed during a call.")));
+  if (reason || caller_) {
+    engine_.fail(closed(), cat("peer ", quote(placement_.name),
+                               " stopped: ", reason.value_or("it was closed during a call.")));
+    changed_.notify_all();
   }
   // From inside `interrupted`, as in a signal handler. The call that waits will disconnect.
   if (caller_ == std::this_thread::get_id()) return;
   changed_.wait(lock, [this] { return !caller_; });
   const Turn turn(*this);
-  disconnect(lock, leaves ? std::nullopt : std::optional(kLinger));
+  try {
+    drive(lock, FinishCall{});
+  } catch (const std::exception& error) {
+    log_.debug(cat("closed after a failure: ", error.what()));
+  }
 }
 
 bool Peer::Session::is_forked() const { return getpid() != process_; }
 
-void Peer::Session::on_message(Rank from, Message message) {
-  const Lock lock(mutex_);
-  if (failure_) return;
-  try {
-    engine_.receive(from, std::move(message));
-    flush();
-    changed_.notify_all();
-  } catch (const Violation& violation) {
-    fail_with(violation);
-  }
+// In a forked copy, the mutex may be held for ever.
+Peer::Session::Lock Peer::Session::enter() const {
+  if (is_forked()) throw InvalidArgument("a peer cannot be used in a forked process.");
+  return Lock(mutex_);
 }
 
 // Runs a call to its end. Whatever goes wrong in it ends this peer, and the neighbours hear why.
 void Peer::Session::drive(Lock& lock, std::optional<Call> call) {
+  const Node& node = engine_.node();
   Seconds patience = started_ ? kLinger : kLingerAtStart;
   try {
-    if (call && !failure_) engine_.begin(std::move(*call));
+    if (call && !node.membership().has_left()) engine_.begin(std::move(*call));
     run_to_idle(lock);
-  } catch (const Violation& violation) {
-    fail_with(violation);
   } catch (const Interrupted&) {
-    fail(std::current_exception(), cat("peer ", quote(placement_.name()), " was interrupted."));
+    engine_.fail(std::current_exception(),
+                 cat("peer ", quote(placement_.name), " was interrupted."));
     patience = kLinger;
   } catch (const std::exception& error) {
-    fail(std::current_exception(),
-         cat("peer ", quote(placement_.name()), " failed: ", error.what()));
+    engine_.fail(std::current_exception(),
+                 cat("peer ", quote(placement_.name), " failed: ", error.what()));
   }
-  if (!failure_) return;
-  disconnect(lock, patience);
-  std::rethrow_exception(failure_);
+  if (!node.membership().has_left()) return;
+  // The neighbours need the last round of a peer that has finished, or has stopped with them.
+  const bool orderly = started_ && (!node.failure() || node.last_round());
+  exchange_->disconnect(lock, orderly ? std::nullopt : std::optional(patience), interrupted_);
+  if (node.failure()) std::rethrow_exception(node.failure());
+}
+
+void Peer::Session::throw_if_ended() const {
+  const Node& node = engine_.node();
+  if (node.membership().has_left())
+    std::rethrow_exception(node.failure() ? node.failure() : closed());
 }
 
 void Peer::Session::run_to_idle(Lock& lock) {
-  while (!failure_ && !connected_) wait(lock);
-  while (!failure_) {
-    flush();
-    if (!engine_.node().busy()) return;
-    std::optional<Task> task = engine_.node().next_task();
+  auto last_work = now();
+  Seconds next_report(rules_.failure_timeout);
+  while (engine_.node().busy()) {
+    std::optional<Task> task = engine_.take_task();
     if (!task) {
       wait(lock);
+      if (now() - last_work >= next_report)
+        report_wait(std::exchange(next_report, 2 * next_report));
       continue;
     }
     Engine::Performed performed;
@@ -191,48 +246,33 @@ void Peer::Session::run_to_idle(Lock& lock) {
       performed = engine_.perform(*task);
       task.reset();
     }
-    if (!failure_) engine_.finish(std::move(performed));
+    if (engine_.node().busy()) engine_.finish(std::move(performed));
+    last_work = now();
   }
 }
 
 void Peer::Session::wait(Lock& lock) {
-  const auto start = Clock::now();
+  const auto start = now();
   changed_.wait_for(lock, kPollInterval);
-  const auto now = Clock::now();
-  if (started_) waited_ += now - start;
-  if (!interrupted_ || now - last_poll_ < kPollInterval) return;
-  last_poll_ = now;
+  const auto end = now();
+  if (started_) waited_ += end - start;
+  if (!interrupted_ || end - last_poll_ < kPollInterval) return;
+  last_poll_ = end;
   const Unlocked unlocked(lock);
   if (interrupted_()) throw Interrupted("interrupted.");
 }
 
-// Posting with the lock held keeps messages from the two threads in order.
-void Peer::Session::flush() {
-  std::vector<std::pair<Rank, Packet>> packets;
-  for (const Envelope& envelope : engine_.take_outbox()) {
-    packets.emplace_back(envelope.to, to_packet(envelope.message));
+void Peer::Session::report_wait(Seconds waited) const {
+  const Node& node = engine_.node();
+  if (!node.busy() || node.membership().greeting().fresh) return;
+  std::vector<std::string> names;
+  if (node.rounds().running()) {
+    for (const Rank id : node.rounds().awaited()) names.push_back(node.roster().describe(id));
   }
-  if (mesh_) mesh_->send(std::move(packets));
-}
-
-void Peer::Session::fail(std::exception_ptr failure, const std::string& news) {
-  if (failure_) return;
-  failure_ = std::move(failure);
-  if (mesh_) mesh_->abort(news);
-  changed_.notify_all();
-}
-
-void Peer::Session::fail_with(const Violation& violation) {
-  const std::string reason = describe(violation, placement_.topology);
-  fail(std::make_exception_ptr(PeerFailure(reason)), reason);
-}
-
-void Peer::Session::disconnect(Lock& lock, std::optional<Seconds> patience) {
-  std::unique_ptr<Mesh> mesh = std::move(mesh_);
-  if (!mesh) return;
-  const Unlocked unlocked(lock);
-  mesh->wait_until_parted(patience, interrupted_);
-  mesh.reset();
+  const char* others = started_ ? "the other peers to make the same call"
+                                : "a neighbour's next call, to take its weights";
+  log_.info(cat("has waited ", waited.count(), " s for ",
+                names.empty() ? others : cat(join(names), ": alive, but slow or on a slow link")));
 }
 
 }  // namespace rumor

@@ -12,11 +12,11 @@
 
 #include "runtime/discovery.h"
 #include "runtime/engine.h"
-#include "runtime/transport.h"
+#include "runtime/event_loop.h"
 
 namespace rumor {
 
-class Mesh;
+class Exchange;
 
 /// Joins an engine to the network and to the user's thread.
 ///
@@ -31,12 +31,20 @@ class Peer::Session {
 
   const Placement& placement() const { return placement_; }
   const Layout& layout() const { return schedule_.layout(); }
+  /// By rank. A newcomer comes after all that it found.
+  const std::vector<std::string>& names() const { return names_; }
   Stats stats() const;
+  /// The names of the peers that `choose` gives.
+  std::vector<std::string> name_all(
+      const std::function<std::vector<Rank>(const Node&)>& choose) const;
 
-  Outcome call(std::optional<Call> call);
+  Outcome call(Call call);
+  void halt();
+  std::vector<std::byte> save();
+  void restore(std::span<const std::byte> bytes);
   void rebind(const std::vector<TensorView>& tensors);
   void use_stream(void* stream);
-  /// Leaves, or with a reason aborts.
+  /// Leaves: as finished, or with a reason as failed.
   void end(const std::optional<std::string>& reason);
 
   /// Whether this is a forked copy, which has none of the threads.
@@ -48,16 +56,12 @@ class Peer::Session {
   using Lock = std::unique_lock<std::mutex>;
   class Turn;
 
-  void connect();
-  void on_message(Rank from, Message message);
+  Lock enter() const;
   void drive(Lock& lock, std::optional<Call> call);
+  void throw_if_ended() const;
   void run_to_idle(Lock& lock);
   void wait(Lock& lock);
-
-  void flush();
-  void fail(std::exception_ptr failure, const std::string& news);
-  void fail_with(const Violation& violation);
-  void disconnect(Lock& lock, std::optional<Seconds> patience);
+  void report_wait(Seconds waited) const;
 
   const Rules rules_;
   const std::function<bool()> interrupted_;
@@ -67,18 +71,16 @@ class Peer::Session {
   const pid_t process_;
   const int exceptions_at_start_ = std::uncaught_exceptions();
   ThreadPool threads_;
+  std::vector<std::string> names_;
 
   mutable std::mutex mutex_;
   std::condition_variable changed_;
+  std::unique_ptr<Exchange> exchange_;
   Engine engine_;
-  bool connected_ = false;
   bool started_ = false;
   std::optional<std::thread::id> caller_;
-  std::exception_ptr failure_;  // What every later call throws.
   std::chrono::steady_clock::time_point last_poll_;
   Seconds waited_{0};
-  Overhead overhead_;
-  std::unique_ptr<Mesh> mesh_;
 };
 
 }  // namespace rumor

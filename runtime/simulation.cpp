@@ -57,7 +57,7 @@ std::vector<Array> Simulation::replica(int rank, int neighbour) {
   }
   network_->begin(rank, ReplicaCall{static_cast<Rank>(neighbour)});
   network_->settle();
-  return unpack_flat(network_->layout(), network_->engine(rank).node().take_outcome().payload[0]);
+  return unpack_flat(network_->layout(), network_->engine(rank).take_outcome().payload[0]);
 }
 
 }  // namespace rumor

@@ -9,6 +9,7 @@
 #include <grpcpp/server_builder.h>
 #include <rumor/error.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "core/invariant.h"
@@ -23,6 +24,21 @@ constexpr const char* kMethod = "/rumor.wire.Gossip/Link";
 grpc::Slice share(const Bytes& bytes) {
   return {bytes.data(), bytes.size(), [](void* owner) { delete static_cast<Bytes*>(owner); },
           new Bytes(bytes)};
+}
+
+std::string common_name(const std::shared_ptr<const grpc::AuthContext>& context) {
+  if (!context) return "";
+  const auto names = context->FindPropertyValues("x509_common_name");
+  return names.empty() ? "" : std::string(names[0].data(), names[0].size());
+}
+
+std::shared_ptr<grpc::ServerCredentials> server_credentials(const std::optional<TlsFiles>& tls) {
+  if (!tls) return grpc::InsecureServerCredentials();
+  grpc::SslServerCredentialsOptions options(
+      GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
+  options.pem_root_certs = tls->authority;
+  options.pem_key_cert_pairs.push_back({tls->key, tls->certificate});
+  return grpc::SslServerCredentials(options);
 }
 
 // What both ends of a call do alike. Reactions only post to the loop, so all state is the loop's.
@@ -124,8 +140,12 @@ class Call : public Stream, public Reactor, public std::enable_shared_from_this<
 
 class ServerCall final : public Call<grpc::ServerGenericBidiReactor> {
  public:
-  ServerCall(EventLoop& loop, grpc::CallbackServerContext& context)
-      : Call(loop), context_(context) {}
+  ServerCall(EventLoop& loop, grpc::CallbackServerContext& context, bool tls)
+      : Call(loop), context_(context), tls_(tls) {}
+
+  std::optional<std::string> certified_name() const override {
+    return tls_ ? std::optional(common_name(context_.auth_context())) : std::nullopt;
+  }
 
   void OnDone() override { done("the connection closed"); }
 
@@ -134,11 +154,17 @@ class ServerCall final : public Call<grpc::ServerGenericBidiReactor> {
   void release() override { Finish(grpc::Status::CANCELLED); }
 
   grpc::CallbackServerContext& context_;
+  const bool tls_;
 };
 
 class ClientCall final : public Call<grpc::ClientBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>> {
  public:
-  ClientCall(EventLoop& loop, const Address& address) : Call(loop), stub_(connect(address)) {}
+  ClientCall(EventLoop& loop, const Address& address, const std::optional<TlsFiles>& tls)
+      : Call(loop), stub_(connect(address, tls)), tls_(tls.has_value()) {}
+
+  std::optional<std::string> certified_name() const override {
+    return tls_ ? std::optional(common_name(context_.auth_context())) : std::nullopt;
+  }
 
   void start(Events events) override {
     stub_.PrepareBidiStreamingCall(&context_, kMethod, grpc::StubOptions(), this);
@@ -155,7 +181,8 @@ class ClientCall final : public Call<grpc::ClientBidiReactor<grpc::ByteBuffer, g
 
  private:
   // Each attempt has a channel of its own, so gRPC's reconnect backoff never delays one.
-  static std::shared_ptr<grpc::Channel> connect(const Address& address) {
+  static std::shared_ptr<grpc::Channel> connect(const Address& address,
+                                                const std::optional<TlsFiles>& tls) {
     grpc::ChannelArguments arguments;
     arguments.SetMaxReceiveMessageSize(kMaxFrameBytes);
     arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
@@ -164,8 +191,11 @@ class ClientCall final : public Call<grpc::ClientBidiReactor<grpc::ByteBuffer, g
     arguments.SetInt(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
     const char* scheme = "dns:///";
     if (address.is_literal()) scheme = address.text().starts_with('[') ? "ipv6:" : "ipv4:";
-    return grpc::CreateCustomChannel(scheme + address.text(), grpc::InsecureChannelCredentials(),
-                                     arguments);
+    if (tls) arguments.SetSslTargetNameOverride(kCertifiedHost);
+    const auto credentials =
+        tls ? grpc::SslCredentials({tls->authority, tls->key, tls->certificate})
+            : grpc::InsecureChannelCredentials();
+    return grpc::CreateCustomChannel(scheme + address.text(), credentials, arguments);
   }
 
   void cancel_call() override { context_.TryCancel(); }
@@ -173,41 +203,54 @@ class ClientCall final : public Call<grpc::ClientBidiReactor<grpc::ByteBuffer, g
 
   grpc::GenericStub stub_;
   grpc::ClientContext context_;
+  const bool tls_;
 };
 
 class Service final : public grpc::CallbackGenericService {
  public:
-  Service(EventLoop& loop, Listener::Accept accept) : loop_(loop), accept_(std::move(accept)) {}
+  Service(EventLoop& loop, bool tls, Listener::Accept accept)
+      : loop_(loop), tls_(tls), accept_(std::move(accept)) {}
 
   grpc::ServerGenericBidiReactor* CreateReactor(
       grpc::GenericCallbackServerContext* context) override {
     if (context->method() != kMethod) return CallbackGenericService::CreateReactor(context);
-    const auto call = std::make_shared<ServerCall>(loop_, *context);
+    const auto call = std::make_shared<ServerCall>(loop_, *context, tls_);
     loop_.post([this, call] { accept_(call); });
     return call.get();
   }
 
  private:
   EventLoop& loop_;
+  const bool tls_;
   Listener::Accept accept_;
 };
 
 }  // namespace
 
-std::shared_ptr<Stream> dial(EventLoop& loop, const Address& address) {
+std::shared_ptr<Stream> dial(EventLoop& loop, const Address& address,
+                             const std::optional<TlsFiles>& tls) {
   return std::make_shared<ClientCall>(
-      loop, address.host == "localhost" ? Address{"127.0.0.1", address.port} : address);
+      loop, address.host == "localhost" ? Address{"127.0.0.1", address.port} : address, tls);
+}
+
+// gRPC gives OpenSSL's or BoringSSL's words, and no code.
+bool is_tls_mismatch(const std::string& cause) {
+  std::string text = lowercase(cause);
+  std::ranges::replace(text, '_', ' ');
+  return text.find("certificate verify failed") != std::string::npos ||
+         text.find("wrong version number") != std::string::npos;
 }
 
 struct Listener::State {
-  State(EventLoop& loop, Accept accept) : service(loop, std::move(accept)) {}
+  State(EventLoop& loop, bool tls, Accept accept) : service(loop, tls, std::move(accept)) {}
 
   Service service;
   std::unique_ptr<grpc::Server> server;
 };
 
-Listener::Listener(EventLoop& loop, const Address& address, Accept accept)
-    : state_(std::make_unique<State>(loop, std::move(accept))) {
+Listener::Listener(EventLoop& loop, const Address& address, const std::optional<TlsFiles>& tls,
+                   Accept accept)
+    : state_(std::make_unique<State>(loop, tls.has_value(), std::move(accept))) {
   // A machine's own name often resolves to loopback there, where no other machine can reach it.
   // gRPC takes 0.0.0.0 to mean IPv6 as well.
   Address local = address;
@@ -217,7 +260,7 @@ Listener::Listener(EventLoop& loop, const Address& address, Accept accept)
   grpc::ServerBuilder builder;
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   builder.SetMaxReceiveMessageSize(kMaxFrameBytes);
-  builder.AddListeningPort(local.text(), grpc::InsecureServerCredentials());
+  builder.AddListeningPort(local.text(), server_credentials(tls));
   builder.RegisterCallbackGenericService(&state_->service);
   state_->server = builder.BuildAndStart();
   if (!state_->server) throw InvalidArgument(cat("cannot listen on ", local.text(), "."));

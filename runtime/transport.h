@@ -3,10 +3,12 @@
 #include <atomic>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 
 #include "core/bytes.h"
+#include "runtime/certificates.h"
 #include "runtime/event_loop.h"
 #include "topology/address.h"
 
@@ -42,10 +44,16 @@ class Stream {
   virtual void write(const Payload& frame) = 0;
   /// Ends the call. Frames on their way may be lost.
   virtual void cancel() = 0;
+  /// With TLS, the common name in the other end's certificate. Call it in `on_frame`.
+  virtual std::optional<std::string> certified_name() const = 0;
 };
 
 /// Opens a call. If nothing answers, the stream closes.
-std::shared_ptr<Stream> dial(EventLoop& loop, const Address& address);
+std::shared_ptr<Stream> dial(EventLoop& loop, const Address& address,
+                             const std::optional<TlsFiles>& tls);
+
+/// Whether a stream closed because the other end has no TLS, or another authority.
+bool is_tls_mismatch(const std::string& cause);
 
 /// Accepts calls.
 class Listener {
@@ -54,7 +62,8 @@ class Listener {
 
   /// Listens on that address; for a host name other than localhost, on all of this machine's.
   /// Throws InvalidArgument if it cannot. `accept` runs on the loop.
-  Listener(EventLoop& loop, const Address& address, Accept accept);
+  Listener(EventLoop& loop, const Address& address, const std::optional<TlsFiles>& tls,
+           Accept accept);
   /// Waits until the accepted streams have closed, so it must not run on the loop.
   ~Listener();
 

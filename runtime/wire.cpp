@@ -1,60 +1,157 @@
 #include "runtime/wire.h"
 
+#include <rumor/error.h>
+
 #include <algorithm>
 
-#include "runtime/engine.h"
+#include "core/text.h"
 
 namespace rumor {
 namespace {
 
-void write(const Publication& it, wire::Header& header) {
-  auto& body = *header.mutable_publication();
+void write(const Attempt& it, wire::Attempt* body) {
+  body->set_number(it.number);
+  body->set_view(it.view);
+}
+
+Bytes write(const Member& it) {
+  wire::Member body;
+  body.set_name(it.name);
+  body.set_id(it.id);
+  body.set_version(it.version);
+  body.set_instance(it.instance);
+  body.set_state(static_cast<wire::Member::State>(it.state));
+  body.set_searching(it.searching);
+  body.set_dial_only(it.dial_only);
+  body.set_address(write_address(it.address));
+  if (it.contact) body.set_contact(*it.contact);
+  body.mutable_links()->Add(it.links.begin(), it.links.end());
+  body.set_reason(it.reason);
+  return to_bytes(body.SerializeAsString());
+}
+
+void write(const Members& it, Packet& packet) {
+  packet.header.mutable_members();
+  for (const Member& record : it.records) packet.payload.push_back(write(record));
+}
+
+void write(const Tensors& it, Packet& packet) {
+  auto& body = *packet.header.mutable_tensors();
+  body.set_founding(it.founding);
+  body.set_run(it.run);
+  body.set_round(it.round);
+  body.set_progress(it.progress);
+}
+
+void write(const Publication& it, Packet& packet) {
+  auto& body = *packet.header.mutable_publication();
   body.set_round(it.round);
   body.set_collectives(it.collectives);
+  body.set_progress(it.progress);
   body.set_degree(it.degree);
-  body.set_snapshot(it.snapshot);
+  body.set_kind(static_cast<wire::Publication::Kind>(it.kind));
   body.set_audit(it.audit);
 }
 
-void write(const Ready& it, wire::Header& header) {
-  auto& body = *header.mutable_ready();
-  body.set_number(it.number);
+void write(const Ready& it, Packet& packet) {
+  auto& body = *packet.header.mutable_ready();
+  write(it.attempt, body.mutable_attempt());
   body.set_round(it.round);
   body.set_purpose(static_cast<wire::Purpose>(it.purpose));
   body.set_callers(it.callers);
-  body.mutable_sums()->Add(it.sums.begin(), it.sums.end());
+  body.set_clash(it.clash);
+  body.mutable_values()->Add(it.values.begin(), it.values.end());
 }
 
-void write(const Decision& it, wire::Header& header) {
-  auto& body = *header.mutable_decision();
-  body.set_number(it.number);
+void write(const Decision& it, Packet& packet) {
+  auto& body = *packet.header.mutable_decision();
+  write(it.attempt, body.mutable_attempt());
   body.set_purpose(static_cast<wire::Purpose>(it.purpose));
-  body.mutable_means()->Add(it.means.begin(), it.means.end());
 }
 
-void write(const PartialMean& it, wire::Header& header) {
-  header.mutable_partial_mean()->set_number(it.number);
-  header.mutable_partial_mean()->set_peers(it.peers);
+void write(const PartialMean& it, Packet& packet) {
+  auto& body = *packet.header.mutable_partial_mean();
+  write(it.attempt, body.mutable_attempt());
+  body.set_peers(it.peers);
 }
 
-void write(const FinalMean& it, wire::Header& header) {
-  header.mutable_final_mean()->set_number(it.number);
+void write(const Result& it, Packet& packet) {
+  auto& body = *packet.header.mutable_result();
+  write(it.attempt, body.mutable_attempt());
+  body.set_purpose(static_cast<wire::Purpose>(it.purpose));
+  body.set_clash(it.clash);
+  body.mutable_values()->Add(it.values.begin(), it.values.end());
 }
 
-void write(const Digests& /*it*/, wire::Header& header) { header.mutable_digests(); }
-void write(const Tensors& /*it*/, wire::Header& header) { header.mutable_tensors(); }
-void write(const Leave& /*it*/, wire::Header& header) { header.mutable_leave(); }
+void write(const Tally& it, Packet& packet) {
+  auto& body = *packet.header.mutable_tally();
+  body.set_count(it.count);
+  if (it.held) body.set_held(*it.held);
+}
 
-Purpose read_purpose(int purpose) {
-  if (!wire::Purpose_IsValid(purpose)) throw BadFrame("a collective of an unknown kind");
-  return static_cast<Purpose>(purpose);
+void write(const Halt& it, Packet& packet) { packet.header.mutable_halt()->set_round(it.round); }
+void write(const Leave& /*it*/, Packet& packet) { packet.header.mutable_leave(); }
+void write(const Claim& /*it*/, Packet& packet) { packet.header.mutable_claim(); }
+void write(const Receipt& it, Packet& packet) {
+  write(it.attempt, packet.header.mutable_receipt());
+}
+
+void write(const Digests& it, Packet& packet) {
+  packet.header.mutable_digests()->set_founding(it.founding);
+}
+
+void write(const Subscribe& it, Packet& packet) {
+  packet.header.mutable_subscribe()->set_snapshot(it.snapshot);
+}
+
+Attempt read(const wire::Attempt& it) { return {it.number(), it.view()}; }
+
+template <typename Enum>
+Enum read_choice(int value, Enum last) {
+  if (value < 0 || value > static_cast<int>(last)) throw BadFrame("a message of an unknown kind");
+  return static_cast<Enum>(value);
+}
+
+Purpose read_purpose(int value) { return read_choice(value, Purpose::kAverage); }
+
+Members read_members(const Payload& payload) {
+  Members members;
+  for (const Bytes& part : payload) {
+    wire::Member it;
+    if (part.size() > kMaxRecordBytes ||
+        !it.ParseFromArray(part.data(), static_cast<int>(part.size()))) {
+      throw BadFrame("a malformed member list");
+    }
+    members.records.push_back({it.name(),
+                               it.id(),
+                               it.version(),
+                               it.instance(),
+                               read_choice(it.state(), Member::State::kFailed),
+                               it.searching(),
+                               it.dial_only(),
+                               read_address(it.address()),
+                               it.has_contact() ? std::optional<Rank>(it.contact()) : std::nullopt,
+                               {it.links().begin(), it.links().end()},
+                               it.reason().substr(0, kMaxReasonBytes)});
+  }
+  return members;
 }
 
 }  // namespace
 
+std::string write_address(const Address& address) { return address.empty() ? "" : address.text(); }
+
+Address read_address(const std::string& text) {
+  try {
+    return text.empty() ? Address() : Address::parse(text);
+  } catch (const InvalidArgument& error) {
+    throw BadFrame(cat("the address ", error.what()));
+  }
+}
+
 Packet to_packet(const Message& message) {
   Packet packet;
-  std::visit([&](const auto& it) { write(it, packet.header); }, message);
+  std::visit([&](const auto& it) { write(it, packet); }, message);
   if (const Payload* payload = payload_of(message)) packet.payload = *payload;
   return packet;
 }
@@ -65,31 +162,52 @@ Message to_message(Packet packet) {
   switch (header.body_case()) {
     case wire::Header::kPublication: {
       const auto& it = header.publication();
-      return Publication{it.round(),    it.collectives(), it.degree(),
-                         it.snapshot(), it.audit(),       std::move(payload)};
+      return Publication{it.round(),
+                         it.collectives(),
+                         it.progress(),
+                         it.degree(),
+                         read_choice(it.kind(), Publication::Kind::kAverage),
+                         it.audit(),
+                         std::move(payload)};
     }
     case wire::Header::kReady: {
       const auto& it = header.ready();
-      return Ready{it.number(),
-                   it.round(),
-                   read_purpose(it.purpose()),
-                   it.callers(),
-                   {it.sums().begin(), it.sums().end()}};
+      return Ready{read(it.attempt()), it.round(), read_purpose(it.purpose()),
+                   it.callers(),       it.clash(), {it.values().begin(), it.values().end()}};
     }
-    case wire::Header::kDecision: {
-      const auto& it = header.decision();
-      return Decision{
-          it.number(), read_purpose(it.purpose()), {it.means().begin(), it.means().end()}};
+    case wire::Header::kResult: {
+      const auto& it = header.result();
+      return Result{read(it.attempt()),
+                    read_purpose(it.purpose()),
+                    it.clash(),
+                    {it.values().begin(), it.values().end()},
+                    std::move(payload)};
     }
+    case wire::Header::kTensors: {
+      const auto& it = header.tensors();
+      return Tensors{it.founding(), it.run(), it.round(), it.progress(), std::move(payload)};
+    }
+    case wire::Header::kTally: {
+      const auto& it = header.tally();
+      return Tally{it.count(), it.has_held() ? std::optional(it.held()) : std::nullopt};
+    }
+    case wire::Header::kDecision:
+      return Decision{read(header.decision().attempt()), read_purpose(header.decision().purpose())};
     case wire::Header::kPartialMean:
-      return PartialMean{header.partial_mean().number(), header.partial_mean().peers(),
+      return PartialMean{read(header.partial_mean().attempt()), header.partial_mean().peers(),
                          std::move(payload)};
-    case wire::Header::kFinalMean:
-      return FinalMean{header.final_mean().number(), std::move(payload)};
     case wire::Header::kDigests:
-      return Digests{std::move(payload)};
-    case wire::Header::kTensors:
-      return Tensors{std::move(payload)};
+      return Digests{header.digests().founding(), std::move(payload)};
+    case wire::Header::kMembers:
+      return read_members(payload);
+    case wire::Header::kSubscribe:
+      return Subscribe{header.subscribe().snapshot()};
+    case wire::Header::kReceipt:
+      return Receipt{read(header.receipt())};
+    case wire::Header::kHalt:
+      return Halt{header.halt().round()};
+    case wire::Header::kClaim:
+      return Claim{};
     case wire::Header::kLeave:
       return Leave{};
     default:
@@ -113,7 +231,7 @@ PayloadLimits payload_limits(const Schedule& schedule) {
     limits.bytes = std::max(limits.bytes, bytes);
     limits.parts = std::max(limits.parts, schedule.segments(round).size());
   }
-  return limits;
+  return {std::max(limits.parts, kListLimits.parts), std::max(limits.bytes, kListLimits.bytes)};
 }
 
 }  // namespace rumor

@@ -14,23 +14,34 @@ function(rumor_tests name)
 endfunction()
 
 add_library(test_support STATIC conformance/cases.cpp conformance/scalar_target.cpp
-  support/fleet.cpp support/local_run.cpp support/reference.cpp)
+  support/fleet.cpp support/local_run.cpp support/reference.cpp support/script.cpp)
 target_link_libraries(test_support PUBLIC rumor::runtime hwy::hwy)
+
+add_library(chaos_support STATIC chaos/chaos.cpp chaos/faults.cpp chaos/world.cpp)
+target_link_libraries(chaos_support PUBLIC test_support rumor::proto)
+add_executable(chaos chaos/main.cpp)
+target_link_libraries(chaos PRIVATE chaos_support)
 
 rumor_tests(engine_tests
   algorithms/collectives_test.cpp
+  algorithms/failures_test.cpp
   algorithms/rounds_test.cpp
   algorithms/violations_test.cpp
+  chaos/chaos_test.cpp
   core/backend_test.cpp
   core/codec_test.cpp
   core/tensor_test.cpp
+  fuzz/mutation_test.cpp
   runtime/launchers_test.cpp
   runtime/peer_test.cpp
+  runtime/recovery_test.cpp
+  runtime/tls_test.cpp
   runtime/wire_test.cpp
   topology/file_test.cpp
   topology/graph_test.cpp)
-target_link_libraries(engine_tests PRIVATE rumor::proto)
+target_link_libraries(engine_tests PRIVATE chaos_support fuzz_targets)
 
+add_subdirectory(fuzz)
 add_subdirectory(cuda)
 
 if(RUMOR_TORCH)

@@ -52,6 +52,45 @@ def is_training(folder, name):
     return log.exists() and '"event":"step"' in log.read_text()
 
 
+def events_of(folder, name, kind="step"):
+    """The whole lines of one kind in a peer's log."""
+    log = folder / f"{name}.jsonl"
+    lines = log.read_text().split("\n")[:-1] if log.exists() else []
+    return [json.loads(line) for line in lines if line.startswith(f'{{"event":"{kind}"')]
+
+
+def last_step(folder, name):
+    """A peer's last step event, or one of zeros."""
+    log = folder / f"{name}.jsonl"
+    if log.exists():
+        with log.open("rb") as file:
+            file.seek(max(0, log.stat().st_size - 4000))
+            for line in reversed(file.read().split(b"\n")[:-1]):
+                if line.startswith(b'{"event":"step"'):
+                    return json.loads(line)
+    return {"step": 0, "members": 0}
+
+
+def wait_for_members(folder, names, count):
+    """Waits until those peers take steps in a run of that many."""
+    before = {name: last_step(folder, name) for name in names}
+    for name in names:
+        wait_for(
+            lambda name=name: (
+                (step := last_step(folder, name)) != before[name] and step["members"] == count
+            )
+        )
+
+
+def peer_pid(launcher, name):
+    """The process that a launcher now runs for a peer, if any."""
+    for pid in children_of(launcher.pid):
+        with contextlib.suppress(OSError):
+            if f"RUMOR_PEER={name}\0".encode() in Path(f"/proc/{pid}/environ").read_bytes():
+                return pid
+    return None
+
+
 def is_alive(pid):
     with contextlib.suppress(FileNotFoundError, ProcessLookupError):
         return Path(f"/proc/{pid}/stat").read_text().rsplit(")", 1)[1].split()[0] != "Z"
@@ -86,6 +125,9 @@ class Processes(contextlib.ExitStack):
         holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         holder.bind(("127.0.0.1", 0))
         return holder
+
+    def address(self):
+        return f"127.0.0.1:{self.port().getsockname()[1]}"
 
     def topology(self, path, names):
         ports = [self.port().getsockname()[1] for _ in names]

@@ -1,6 +1,7 @@
 """Hosts for tests: network namespaces on a bridge that is in a namespace of its own."""
 
 import contextlib
+import json
 import secrets
 import shutil
 import subprocess
@@ -38,6 +39,30 @@ class Hosts(contextlib.ExitStack):
     def on(self, index):
         """What to put before a command to run it on a host."""
         return ["ip", "netns", "exec", self.names[index]]
+
+    def topology(self, path):
+        """A ring with a peer on each host."""
+        peers = [
+            {"name": f"peer{index}", "address": f"{address}:7400"}
+            for index, address in enumerate(self.addresses)
+        ]
+        path.write_text(json.dumps({"peers": peers}))
+        return path
+
+    def filter(self, index, rule):
+        """Puts an nftables rule on all that comes to a host, or leaves it. None removes it."""
+        if not shutil.which("nft"):
+            pytest.skip("this needs nftables")
+        chains = [
+            f"chain {hook} {{ type filter hook {hook} priority 0; {rule}; }}"
+            for hook in ["input", "output"]
+        ]
+        script = "flush ruleset" if rule is None else f"table inet t {{ {'; '.join(chains)}; }}"
+        run(*self.on(index), "nft", "-f", "-", input=script + "\n")
+
+    def throttle(self, index, rate):
+        command = f"tc qdisc add dev eth0 root tbf rate {rate} burst 4kb latency 50ms"
+        run(*self.on(index), *command.split())
 
     @staticmethod
     def _ip(namespace, command):

@@ -14,6 +14,7 @@ struct Address {
   /// quoted text, for the caller to put the place in front of.
   static Address parse(std::string_view text);
 
+  bool empty() const { return host.empty(); }
   std::string text() const;
   /// Whether the host is `localhost` or a literal loopback address.
   bool is_loopback() const;

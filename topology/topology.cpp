@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 
+#include "core/checksum.h"
 #include "core/text.h"
 #include "topology/generators.h"
 #include "topology/yaml.h"
@@ -17,14 +18,12 @@ constexpr std::size_t kMaxNameLength = 64;
 
 using Ranks = std::map<std::string, Rank>;
 
-// Names become file names and words in logs.
 const std::string& read_name(const Setting& setting) {
   const std::string& name = setting.text();
-  const bool plain = lowercase(name).find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789._-") ==
-                     std::string::npos;
-  if (name.empty() || name.size() > kMaxNameLength || !plain || name[0] == '.' || name[0] == '-') {
-    setting.refuse(cat(setting.key, " ", quote(name), " must be 1 to ", kMaxNameLength,
-                       " of A-Z, a-z, 0-9, '_', '.' and '-', and not start with the last two."));
+  try {
+    check_name(name);
+  } catch (const InvalidArgument& error) {
+    setting.refuse(cat(setting.key, " ", error.what()));
   }
   return name;
 }
@@ -119,7 +118,7 @@ Address read_address(const Setting& setting, const std::string& name) {
   try {
     return Address::parse(text);
   } catch (const InvalidArgument& error) {
-    setting.refuse(cat("peer ", quote(name), " has address ", error.what()));
+    setting.refuse(cat("peer ", quote(name), " has ", setting.key, " ", error.what()));
   }
 }
 
@@ -131,14 +130,26 @@ Ranks read_peers(const Setting& setting, Topology& topology) {
   Ranks ranks;
   std::map<Address, Rank> owners;
   for (const Setting& peer : peers) {
-    peer.allow_keys({"name", "address"});
+    peer.allow_keys({"name", "address", "listen", "dial_only"});
     const Rank rank = topology.names.size();
     const std::string& name = read_name(peer.require("name"));
     if (const auto [first, added] = ranks.emplace(name, rank); !added) {
       peer.refuse(cat("duplicate name ", quote(name), ", first used at ",
                       peers[first->second].place, ". Give each peer its own."));
     }
+    const Setting* dial_only = peer.find("dial_only");
+    const Setting* listen = peer.find("listen");
+    if (dial_only != nullptr && dial_only->boolean()) {
+      if (listen != nullptr || peer.find("address") != nullptr) {
+        peer.refuse(
+            cat("peer ", quote(name), " is dial_only, so it has no address and does not listen."));
+      }
+      topology.names.push_back(name);
+      topology.addresses.emplace_back();
+      continue;
+    }
     const Address address = read_address(peer.require("address"), name);
+    if (listen != nullptr) topology.listens[rank] = read_address(*listen, name);
     if (const auto [first, added] = owners.emplace(address, rank); !added) {
       peer.refuse(cat("peers ", quote(topology.names[first->second]), " and ", quote(name),
                       " both have address ", address.text(), ". Give each its own port."));
@@ -160,15 +171,54 @@ Rank Topology::rank_of(std::string_view name) const {
   return found - names.begin();
 }
 
+void Topology::check_reachable() const {
+  for (const auto& [a, b] : graph.edges()) {
+    if (is_dial_only(a) && is_dial_only(b)) {
+      throw InvalidArgument(
+          cat("an edge joins ", quote(names[a]), " and ", quote(names[b]),
+              ", which are both dial_only, so neither can reach the other. Put a ",
+              "peer with an address between them."));
+    }
+  }
+}
+
+// A double holds a newcomer's id exactly, and no rank reaches it.
+Rank Topology::id_of(std::string_view name) const {
+  const auto found = std::ranges::find(names, name);
+  if (found != names.end()) return found - names.begin();
+  return (checksum(std::as_bytes(std::span(name))) >> 13) | (Rank{1} << 51);
+}
+
+bool is_valid_name(std::string_view name) {
+  return !name.empty() && name.size() <= kMaxNameLength && name[0] != '.' && name[0] != '-' &&
+         lowercase(name).find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789._-") ==
+             std::string::npos;
+}
+
+void check_name(std::string_view name) {
+  if (is_valid_name(name)) return;
+  throw InvalidArgument(
+      cat(quote(name), " must be 1 to ", kMaxNameLength,
+          " of A-Z, a-z, 0-9, '_', '.' and '-', and not start with the last two."));
+}
+
 Topology read_topology(const std::filesystem::path& file) {
   const Setting root = read_yaml_file(file);
-  root.allow_keys({"graph", "peers", "run", "insecure"});
+  root.allow_keys({"graph", "peers", "run", "insecure", "tls"});
   Topology topology;
   const Ranks ranks = read_peers(root.require("peers"), topology);
   const Setting* graph = root.find("graph");
   topology.graph = graph ? read_graph(*graph, topology, ranks) : ring_graph(ranks.size());
   if (const Setting* run = root.find("run")) topology.run = read_name(*run);
   if (const Setting* insecure = root.find("insecure")) topology.insecure = insecure->boolean();
+  if (const Setting* tls = root.find("tls")) {
+    topology.tls = std::filesystem::absolute(file.parent_path() / tls->text());
+  }
+  try {
+    topology.check_reachable();
+  } catch (const InvalidArgument& error) {
+    (graph ? *graph : root.require("peers")).refuse(error.what());
+  }
   return topology;
 }
 
@@ -193,10 +243,18 @@ std::string to_yaml(const Topology& topology) {
   const auto& names = topology.names;
   std::string text = topology.run.empty() ? "" : cat("run: ", quote(topology.run), "\n");
   if (topology.insecure) text += "insecure: true\n";
+  if (!topology.tls.empty()) {
+    text += cat("tls: ", to_yaml_value({Setting::Kind::kText, "", "", topology.tls}), "\n");
+  }
   text += "peers:\n";
   for (Rank rank = 0; rank < names.size(); ++rank) {
-    text += cat("  - {name: ", quote(names[rank]),
-                ", address: ", quote(topology.addresses[rank].text()), "}\n");
+    text += cat("  - {name: ", quote(names[rank]));
+    text += topology.is_dial_only(rank) ? ", dial_only: true"
+                                        : ", address: " + quote(topology.addresses[rank].text());
+    if (const auto listen = topology.listens.find(rank); listen != topology.listens.end()) {
+      text += ", listen: " + quote(listen->second.text());
+    }
+    text += "}\n";
   }
   const auto edges = topology.graph.edges();
   // A complete graph's edges, written out, soon pass the limit on a file's size.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -9,19 +10,39 @@
 
 namespace rumor {
 
+struct Contact {
+  std::string name;
+  Address address;
+};
+
 /// Who takes part in a run, and who talks to whom. Each list has an entry a rank.
 struct Topology {
   Graph graph{1, {}};
   std::vector<std::string> names;
-  std::vector<Address> addresses;
-  std::string run;  ///< Peers of different runs refuse each other.
+  std::vector<Address> addresses;   ///< Empty for a peer that only dials. None in a simulation.
+  std::map<Rank, Address> listens;  ///< Of the peers that do not listen on their address.
+  std::string run;                  ///< Peers of different runs refuse each other.
+  std::filesystem::path tls;
   bool insecure = false;
+  /// The peer that told this topology to one that joins. It may be a newcomer itself.
+  std::optional<Contact> contact;
   /// Where the graph is not quite the one that was asked for.
   std::vector<std::string> notices;
 
   /// Throws InvalidArgument if there is no such peer.
   Rank rank_of(std::string_view name) const;
+  bool is_dial_only(Rank rank) const { return rank < addresses.size() && addresses[rank].empty(); }
+  /// Throws InvalidArgument if an edge joins two peers that only dial.
+  void check_reachable() const;
+
+  /// What the protocol knows a peer by: its rank, or for a newcomer a large number from its name.
+  Rank id_of(std::string_view name) const;
 };
+
+/// Names become file names and words in logs.
+[[nodiscard]] bool is_valid_name(std::string_view name);
+/// Throws InvalidArgument with a message that starts with the quoted name.
+void check_name(std::string_view name);
 
 /// Reads a topology file. Throws InvalidArgument, with file and line, at its first mistake.
 Topology read_topology(const std::filesystem::path& file);

@@ -1,5 +1,6 @@
 // rumor._core: the engine, for the Python sources beside this file to wrap.
 
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
@@ -103,10 +104,12 @@ auto forward(Result (Simulation::*method)(Arguments...)) {
 void bind_errors(nb::module_& module) {
   const nb::exception<Error> error(module, "Error", PyExc_RuntimeError);
   const nb::exception<PeerFailure> failure(module, "PeerFailure", error);
+  const nb::exception<Stopped> stopped(module, "Stopped", error);
   const nb::exception<InvalidArgument> invalid(module, "InvalidArgument",
                                                nb::make_tuple(error, nb::handle(PyExc_ValueError)));
   error.attr("__doc__") = "The base of everything that Rumor raises.";
-  failure.attr("__doc__") = "Another peer is lost, has failed or does not match this one.";
+  failure.attr("__doc__") = "The run could not start, or has fewer than min_peers left.";
+  stopped.attr("__doc__") = "The run was asked to stop, and this peer has reached the last round.";
   invalid.attr("__doc__") = "A mistake in an argument, an option or a file.";
 }
 
@@ -130,6 +133,13 @@ void bind_records(nb::module_& module) {
       .def_rw("topology", &Options::topology)
       .def_rw("name", &Options::name)
       .def_rw("token", &Options::token)
+      .def_rw("staleness", &Options::staleness)
+      .def_rw("min_peers", &Options::min_peers)
+      .def_rw("join", &Options::join)
+      .def_rw("address", &Options::address)
+      .def_rw("listen", &Options::listen)
+      .def_rw("tls", &Options::tls)
+      .def_rw("terms", &Options::terms)
       .def_prop_rw(
           "stream", [](const Options& self) { return std::bit_cast<std::uintptr_t>(self.stream); },
           [](Options& self, std::uintptr_t address) { self.stream = stream_at(address); });
@@ -143,7 +153,8 @@ void bind_records(nb::module_& module) {
       .def_ro("bytes_sent", &Stats::bytes_sent)
       .def_ro("bytes_received", &Stats::bytes_received)
       .def_ro("seconds_computing", &Stats::seconds_computing)
-      .def_ro("seconds_waiting", &Stats::seconds_waiting);
+      .def_ro("seconds_waiting", &Stats::seconds_waiting)
+      .def_ro("progress", &Stats::progress);
 }
 
 void bind_peer(nb::module_& module) {
@@ -152,12 +163,22 @@ void bind_peer(nb::module_& module) {
     self.peer->rebind(tensors.views);
     self.tensors = std::move(tensors);
   };
+  const auto save = [](BoundPeer& self) {
+    const auto state = call<std::vector<std::byte>>([&] { return self.peer->state_dict(); });
+    return nb::bytearray(state.data(), state.size());
+  };
+  using State = nb::ndarray<const std::uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+  const auto load = [](BoundPeer& self, const State& state) {
+    unlocked(
+        [&] { self.peer->load_state_dict(std::as_bytes(std::span(state.data(), state.size()))); });
+  };
   nb::class_<BoundPeer>(module, "Peer", "rumor::Peer, on (name, array, role) entries.")
       .def(nb::init<const Entries&, const Options&>(), "entries"_a, "options"_a)
       .def_prop_ro("rank", [](BoundPeer& self) { return self.peer->rank(); })
       .def_prop_ro("size", [](BoundPeer& self) { return self.peer->size(); })
       .def_prop_ro("name", [](BoundPeer& self) { return self.peer->name(); })
       .def_prop_ro("neighbours", [](BoundPeer& self) { return self.peer->neighbours(); })
+      .def_prop_ro("members", [](BoundPeer& self) { return self.peer->members(); })
       .def(
           "stats", [](BoundPeer& self) { return self.peer->stats(); }, "Totals so far.")
       .def("step", forward(&Peer::step), "Runs one round.")
@@ -165,6 +186,12 @@ void bind_peer(nb::module_& module) {
       .def("averaged", forward(&Peer::averaged), "Returns the mean of all peers.")
       .def("mean", forward(nb::overload_cast<std::vector<double>>(&Peer::mean)), "values"_a,
            "The mean of each value over the peers that call this.")
+      .def("gather", forward(&Peer::gather), "values"_a, "The values of each peer that calls this.")
+      .def("check", forward(&Peer::check),
+           "Serves peers that join, and raises if this one has ended.")
+      .def("state_dict", save, "The state, as bytes.")
+      .def("load_state_dict", load, "state"_a, "Goes on from a state.")
+      .def("stop", forward(&Peer::stop), "Asks the whole run to stop.")
       .def("resync", forward(&Peer::resync), "Has the next round publish the weights exactly.")
       .def("rebind", rebind, "entries"_a, "Follows the tensors to new memory.")
       .def(
@@ -175,7 +202,7 @@ void bind_peer(nb::module_& module) {
           "address"_a, "Orders later work on this CUDA stream.")
       .def("replica", forward(&Peer::replica), "neighbour"_a, "A neighbour's published weights.")
       .def("close", forward(&Peer::close), "Leaves the run.")
-      .def("abort", forward(&Peer::abort), "reason"_a, "Ends the run for all peers.");
+      .def("abort", forward(&Peer::abort), "reason"_a, "Leaves at once, as failed.");
 }
 
 void bind_simulation(nb::module_& module) {

@@ -1,2 +1,2 @@
-rumor_library(torch gossip.cpp)
+rumor_library(torch gossip.cpp optimizer_state.cpp)
 target_link_libraries(rumor_torch PUBLIC rumor::runtime torch)

@@ -9,12 +9,17 @@
 #include <map>
 #include <tuple>
 
+#include "bindings/torch/optimizer_state.h"
+#include "core/bytes.h"
 #include "core/dtype.h"
 #include "core/layout.h"
 #include "core/text.h"
+#include "runtime/archive.h"
 
 namespace rumor {
 namespace {
+
+constexpr std::string_view kKind = "Gossip";
 
 DType dtype_of(const at::Tensor& tensor) {
   switch (tensor.scalar_type()) {
@@ -131,32 +136,38 @@ Gossip::Gossip(torch::nn::Module& model, const Options& options)
     : Gossip([&model] { return Contents::of(model); }, nullptr, options) {}
 
 Gossip::Gossip(Reader read, torch::optim::Optimizer* optimizer, const Options& options)
-    : read_(std::move(read)) {
+    : read_(std::move(read)), optimizer_(optimizer) {
   const Contents contents = read_();
   if (optimizer != nullptr) contents.check_holds(*optimizer);
   for (const TensorView& view : contents.views) roles_.push_back(view.role);
   Options on_stream = options;
   on_stream.stream = current_stream(contents.views);
   peer_ = std::make_unique<Peer>(contents.views, on_stream);
-  mark_changed(contents, true);
+  after_call(contents, true);
 }
 
 void Gossip::step() {
   const Contents contents = follow();
   peer_->step();
-  mark_changed(contents, false);
+  after_call(contents, false);
+}
+
+void Gossip::check() {
+  const Contents contents = follow();
+  peer_->check();
+  after_call(contents, false);
 }
 
 void Gossip::average() {
   const Contents contents = follow();
   peer_->average();
-  mark_changed(contents, true);
+  after_call(contents, true);
 }
 
 Gossip::NamedTensors Gossip::averaged_state_dict() {
   Contents contents = follow();
   std::vector<Array> arrays = peer_->averaged();
-  mark_changed(contents, false);
+  after_call(contents, false);
   auto array = arrays.begin();
   for (std::size_t i = 0; i < contents.tensors.size(); ++i) {
     at::Tensor& tensor = contents.tensors[i];
@@ -175,8 +186,42 @@ double Gossip::mean(double value) { return mean(std::vector{value})[0]; }
 std::vector<double> Gossip::mean(std::vector<double> values) {
   const Contents contents = follow();
   values = peer_->mean(std::move(values));
-  mark_changed(contents, false);
+  after_call(contents, false);
   return values;
+}
+
+std::map<std::string, std::vector<double>> Gossip::gather(std::vector<double> values) {
+  const Contents contents = follow();
+  auto gathered = peer_->gather(std::move(values));
+  after_call(contents, false);
+  return gathered;
+}
+
+std::vector<std::byte> Gossip::state_dict() {
+  const Contents contents = follow();
+  const std::vector<std::byte> peer = peer_->state_dict();
+  const std::string optimizer = optimizer_ != nullptr ? save_optimizer(*optimizer_) : "";
+  return Archive::pack(kKind, {{"peer", peer}, {"optimizer", std::as_bytes(std::span(optimizer))}});
+}
+
+void Gossip::load_state_dict(std::span<const std::byte> state) {
+  const Archive archive(state, kKind);
+  const Archive::Section saved = archive.get("optimizer");
+  if (saved.empty() != (optimizer_ == nullptr)) {
+    throw InvalidArgument(saved.empty()
+                              ? "the checkpoint has no optimizer, but this Gossip has one."
+                              : "the checkpoint has an optimizer, but this Gossip has none.");
+  }
+  const Contents contents = follow();
+  const std::string before = optimizer_ != nullptr ? save_optimizer(*optimizer_) : "";
+  try {
+    if (optimizer_ != nullptr) load_optimizer(*optimizer_, text_of(saved));
+    peer_->load_state_dict(archive.get("peer"));
+  } catch (const InvalidArgument&) {
+    if (optimizer_ != nullptr) load_optimizer(*optimizer_, before);
+    throw;
+  }
+  after_call(contents, true);
 }
 
 void Gossip::resync() {
@@ -197,9 +242,11 @@ Gossip::Contents Gossip::follow() {
 
 // Autograd must refuse a graph that was built on the old values, and autocast must forget its
 // casts.
-void Gossip::mark_changed(const Contents& contents, bool buffers_too) {
-  const std::uint64_t rounds = peer_->stats().rounds;
-  if (std::exchange(rounds_seen_, rounds) == rounds && !buffers_too) return;
+void Gossip::after_call(const Contents& contents, bool buffers_too) {
+  const Stats before = std::exchange(seen_, peer_->stats());
+  const bool rolled_back = seen_.rollbacks != before.rollbacks;
+  if (rolled_back && optimizer_ != nullptr) clear_poisoned_state(*optimizer_);
+  if (seen_.rounds == before.rounds && !rolled_back && !buffers_too) return;
   for (std::size_t i = 0; i < contents.tensors.size(); ++i) {
     const at::Tensor& tensor = contents.tensors[i];
     if ((buffers_too || contents.views[i].role == Role::kWeight) && !tensor.is_inference()) {

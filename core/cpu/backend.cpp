@@ -50,9 +50,7 @@ class CpuBackend final : public Backend {
         published_(zeroed_floats(layout_.flat_size())),
         masters_(layout_.tensors().size()),
         scratch_(threads.size()) {
-    for (std::size_t i = 0; i < replicas; ++i) {
-      replicas_.push_back(zeroed_floats(layout_.flat_size()));
-    }
+    keep_replicas(replicas);
     for (const std::size_t tensor : layout_.weights()) {
       if (is_half(layout_[tensor].dtype)) masters_[tensor] = zeroed_floats(layout_[tensor].count);
     }
@@ -114,14 +112,9 @@ class CpuBackend final : public Backend {
     });
   }
 
-  void adopt(std::span<const float> weights) override {
-    for_each_block([&](const Block& block, Scratch& scratch) {
-      const auto values = weights.subspan(block.flat, block.count);
-      std::ranges::copy(values, part(published_, block).begin());
-      for (const Bytes& replica : replicas_)
-        std::ranges::copy(values, part(replica, block).begin());
-      write_live(block, values, scratch);
-    });
+  void keep_replicas(std::size_t count) override {
+    while (replicas_.size() < count) replicas_.push_back(zeroed_floats(layout_.flat_size()));
+    replicas_.resize(count);
   }
 
   void read_live(std::span<float> out) override {
@@ -133,12 +126,20 @@ class CpuBackend final : public Backend {
     });
   }
 
-  void read_published(std::size_t offset, std::span<float> out) override {
-    std::ranges::copy(published_.as<float>().subspan(offset, out.size()), out.begin());
+  void read_master(std::size_t tensor, std::span<float> out) override {
+    std::ranges::copy(masters_[tensor].as<float>(), out.begin());
   }
 
-  void read_replica(std::size_t replica, std::size_t offset, std::span<float> out) override {
-    std::ranges::copy(replicas_[replica].as<float>().subspan(offset, out.size()), out.begin());
+  void read_published(std::span<float> out) override {
+    std::ranges::copy(published_.as<float>(), out.begin());
+  }
+
+  void write_published(std::span<const float> weights) override {
+    std::ranges::copy(weights, published_.as<float>().begin());
+  }
+
+  void read_replica(std::size_t replica, std::span<float> out) override {
+    std::ranges::copy(replicas_[replica].as<float>(), out.begin());
   }
 
   void write_replica(std::size_t replica, std::span<const float> weights) override {

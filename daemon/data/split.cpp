@@ -99,4 +99,26 @@ std::vector<std::size_t> BatchSampler::next(std::size_t count) {
   return batch;
 }
 
+std::vector<std::uint64_t> BatchSampler::position() const {
+  std::vector<std::uint64_t> words(2 + shard_.size());
+  words[0] = random_.state();
+  words[1] = next_;
+  std::ranges::copy(shard_, words.begin() + 2);
+  return words;
+}
+
+bool BatchSampler::seek(std::span<const std::uint64_t> position) {
+  if (position.size() != 2 + shard_.size() || position[1] > shard_.size()) return false;
+  const auto sorted = [](Shard samples) {
+    std::ranges::sort(samples);
+    return samples;
+  };
+  Shard order(position.begin() + 2, position.end());
+  if (sorted(order) != sorted(shard_)) return false;
+  random_ = Random(position[0]);
+  next_ = position[1];
+  shard_ = std::move(order);
+  return true;
+}
+
 }  // namespace rumor::daemon

@@ -26,6 +26,11 @@ class BatchSampler {
 
   std::vector<std::size_t> next(std::size_t count);
 
+  /// The generator's state, the position in this pass, and this pass's order.
+  std::vector<std::uint64_t> position() const;
+  /// Returns false, and changes nothing, unless that is a position in the same shard.
+  [[nodiscard]] bool seek(std::span<const std::uint64_t> position);
+
  private:
   Shard shard_;
   std::size_t next_;

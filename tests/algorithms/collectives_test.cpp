@@ -1,15 +1,12 @@
-// Scripts give each peer a string of calls: s is an optimizer step and a round, M is mean(),
-// P is averaged(), A is average(), R is resync() and C is close().
-
 #include <gmock/gmock.h>
 #include <rumor/simulation.h>
 
 #include <cfloat>
 #include <cmath>
 
+#include "core/random.h"
 #include "core/text.h"
-#include "runtime/sim_network.h"
-#include "tests/support/fleet.h"
+#include "tests/support/script.h"
 
 namespace rumor::test {
 namespace {
@@ -17,62 +14,9 @@ namespace {
 using ::testing::DoubleNear;
 using ::testing::Each;
 using ::testing::ElementsAre;
-using ::testing::HasSubstr;
 using ::testing::Pointwise;
 
 constexpr std::size_t kCount = 40;
-
-struct Played {
-  std::vector<Values> weights;
-  std::vector<std::vector<double>> means;  // What each peer's calls of mean() gave.
-  std::vector<std::uint64_t> rounds;
-
-  bool operator==(const Played&) const = default;
-};
-
-// In mean(), a peer gives its rank + 1.
-Played play(const std::vector<std::string>& scripts, const std::string& graph, Options options,
-            std::uint64_t seed) {
-  const std::size_t size = scripts.size();
-  Fleet fleet(size, kCount);
-  options.threads = 1;
-  SimNetwork network(fleet.views(), make_topology(graph, size, ""), Rules(options), seed);
-  Random random(seed, 1);
-  Played played{.means = std::vector<std::vector<double>>(size)};
-  std::vector<std::size_t> begun(size);
-  std::vector<bool> finished(size);
-
-  const auto go_on = [&](Rank rank) {
-    Node& node = network.engine(rank).node();
-    if (finished[rank] || node.busy()) return false;
-    const std::size_t index = begun[rank]++;
-    if (index > 0 && scripts[rank][index - 1] == 'M') {
-      played.means[rank].push_back(node.take_outcome().values.at(0));
-    }
-    const char call = scripts[rank][index];
-    if (call == 's') {
-      fleet.peers[rank].nudge(network.engine(rank).stats().steps * size + rank);
-      network.begin(rank, StepCall{});
-    }
-    if (call == 'M')
-      network.begin(rank, CollectiveCall{Purpose::kMean, {static_cast<double>(rank + 1)}});
-    if (call == 'P') network.begin(rank, CollectiveCall{Purpose::kPreview});
-    if (call == 'A') network.begin(rank, CollectiveCall{Purpose::kAverage});
-    if (call == 'R') network.begin(rank, ResyncCall{});
-    if (call == 'C') network.leave(rank);
-    finished[rank] = call == '\0';
-    return true;
-  };
-  for (bool moved = true; moved;) {
-    moved = (random.below(3) == 0 && go_on(random.below(size))) || network.advance();
-    for (Rank rank = 0; rank < size && !moved; ++rank) moved = go_on(rank);
-  }
-  EXPECT_THAT(finished, Each(true)) << "deadlock";
-  for (Rank rank = 0; rank < size; ++rank)
-    played.rounds.push_back(network.engine(rank).stats().rounds);
-  played.weights = fleet.get();
-  return played;
-}
 
 // Plays under many orders of delivery, which must all give the same bits.
 Played play_all(const std::vector<std::string>& scripts, const std::string& graph = "ring",
@@ -149,16 +93,29 @@ TEST(Collectives, AnyScriptsOnAnyGraphFinishAlike) {
 }
 
 TEST(Collectives, OthersGoOnSteppingAfterAPeerCloses) {
-  EXPECT_THAT(play_all({"sC", "sssssC", "sssssC", "C"}).rounds, ElementsAre(1, 5, 5, 0));
+  for (std::uint64_t seed = 0; seed < 40; ++seed) {
+    EXPECT_THAT(play({"sC", "sssssC", "sssssC", "C"}, "ring", {}, seed).rounds,
+                ElementsAre(1, 5, 5, 0));
+  }
 }
 
-TEST(Collectives, ACollectiveNamesThePeerThatLeftWithoutIt) {
+TEST(Collectives, APeerThatClosesAtOnceCostsNoOtherItsOwnWeights) {
+  for (std::uint64_t seed = 0; seed < 200; ++seed) {
+    EXPECT_EQ(play(std::vector<std::string>(7, "C"), "ring", {.init = "keep"}, seed).weights,
+              Fleet(7, kCount).get());
+  }
+}
+
+TEST(Collectives, ACollectiveGoesOnWithoutAPeerThatHasClosed) {
   for (Rank gone = 0; gone < 4; ++gone) {
-    std::vector<std::string> scripts(4, "ssA");
+    std::vector<std::string> scripts(4, "ssMAC");
     scripts[gone] = "sC";
     for (std::uint64_t seed = 0; seed < 20; ++seed) {
-      EXPECT_THAT(message_of<PeerFailure>([&] { play(scripts, "ring", {}, seed); }),
-                  HasSubstr(cat("\"peer", gone, "\" has left the run")));
+      const Played played = play(scripts, "{edges: [[0, 1], [1, 2], [2, 3]]}", {}, seed);
+      for (const Rank rank : {(gone + 1) % 4, (gone + 2) % 4, (gone + 3) % 4}) {
+        EXPECT_THAT(played.means[rank], ElementsAre(static_cast<double>(9 - gone) / 3));
+        EXPECT_EQ(played.weights[rank], played.weights[(gone + 1) % 4]);
+      }
     }
   }
 }

@@ -2,78 +2,111 @@
 
 #include <cmath>
 
+#include "algorithms/screen.h"
 #include "runtime/sim_network.h"
 #include "tests/support/fleet.h"
 
 namespace rumor::test {
 namespace {
 
+using ::testing::Each;
+using ::testing::ElementsAre;
 using ::testing::HasSubstr;
+using ::testing::IsEmpty;
+using ::testing::Optional;
 
-// Peer 1 of a started pair, which gets messages that peer 0 never sent.
+using Kind = Publication::Kind;
+
+// A started pair, in which what peer 0 sends is changed on its way to peer 1.
 class Violations : public ::testing::Test {
  protected:
   void SetUp() override { network.settle(); }
 
-  std::string deed_of(Message message) {
-    try {
-      engine.receive(0, std::move(message));
-    } catch (const Violation& violation) {
-      return violation.deed;
-    }
-    return "nothing was thrown";
+  void tamper(int times, const std::function<void(Message&)>& change) {
+    network.links().set_filter([=](std::size_t from, std::size_t /*to*/, Message& message) mutable {
+      const auto* publication = std::get_if<Publication>(&message);
+      if (from == 0 && publication != nullptr && publication->kind == Kind::kDiff && times-- > 0)
+        change(message);
+      return true;
+    });
   }
 
-  // Has the peer mix this as its neighbour's first round.
-  std::string mix(const Publication& publication) {
-    network.begin(1, StepCall{});
-    network.settle();
-    engine.receive(0, publication);
-    network.begin(1, StepCall{});
-    return message_of<PeerFailure>([&] { network.settle(); });
+  void step(int times) {
+    for (int time = 0; time < times; ++time) {
+      for (Rank rank = 0; rank < 2; ++rank) {
+        if (!network.engine(rank).node().busy()) network.begin(rank, StepCall{});
+      }
+      network.tick(0.05);
+      network.settle();
+    }
+  }
+
+  // The fault was noticed, changed no weight, and the link works again.
+  void expect_mended(std::size_t violations) {
+    const Values start = fleet.peers[0].get();
+    step(20);
+    EXPECT_EQ(membership.violations(), violations);
+    EXPECT_THAT(membership.links(), ElementsAre(0));
+    EXPECT_THAT(fleet.get(), Each(start));
   }
 
   Fleet fleet{2, 100};
-  SimNetwork network{fleet.views(), make_topology("ring", 2, ""), Rules({}), 0};
-  Engine& engine = network.engine(1);
+  SimNetwork network{fleet.views(), make_topology("ring", 2, ""), Rules({.threads = 1}), 0};
+  const Membership& membership = network.engine(1).node().membership();
 };
 
-TEST_F(Violations, MessagesOutOfTurnAreRefused) {
-  EXPECT_THAT(deed_of(Publication{.round = 2, .degree = 1}), HasSubstr("round 2 out of turn"));
-  EXPECT_THAT(deed_of(Publication{.round = 1, .degree = 0}), HasSubstr("0 neighbours"));
-  EXPECT_THAT(deed_of(Digests{}), HasSubstr("out of turn"));
-  EXPECT_THAT(deed_of(Tensors{}), HasSubstr("out of turn"));
-  EXPECT_THAT(deed_of(Decision{}), HasSubstr("out of turn"));
-  EXPECT_THAT(deed_of(FinalMean{}), HasSubstr("out of turn"));
-  EXPECT_THAT(deed_of(PartialMean{}), HasSubstr("outside the spanning tree"));
-  EXPECT_THAT(deed_of(Ready{.callers = 1}), HasSubstr("outside the spanning tree"));
+TEST_F(Violations, AMalformedDiffChangesNoWeight) {
+  tamper(1, [](Message& it) { std::get<Publication>(it).payload = {zeroed_floats(5)}; });
+  expect_mended(1);
+}
+
+TEST_F(Violations, ARoundOutOfTurnStartsTheLinkAnew) {
+  tamper(1, [](Message& it) { std::get<Publication>(it).round = 0; });
+  expect_mended(1);
+}
+
+TEST_F(Violations, WeightsThatNobodyAskedForAreRefused) {
+  tamper(1, [](Message& it) { it = Tensors{.run = 1, .payload = {zeroed_floats(100)}}; });
+  expect_mended(1);
+}
+
+TEST_F(Violations, AReplicaThatDiffersFromItsOwnerIsMended) {
+  tamper(1, [](Message& it) { std::get<Publication>(it).audit ^= 1; });
+  expect_mended(1);
 }
 
 TEST_F(Violations, ANeighbourCannotQueueRoundsWithoutBound) {
-  engine.receive(0, Publication{.round = 1, .degree = 1});
-  EXPECT_THAT(deed_of(Publication{.round = 2, .degree = 1}), HasSubstr("out of turn"));
+  const Bytes zero_diff = zeroed_floats(1).slice(0, 1);
+  for (std::uint64_t round = 1; round < 100; ++round) {
+    network.links().send(1, Publication{.round = round, .degree = 1, .payload = {zero_diff}});
+    network.settle();
+    ASSERT_LE(network.engine(1).node().rounds().queued(), 6);
+  }
+  EXPECT_EQ(membership.violations(), 1);
 }
 
-TEST_F(Violations, AMalformedDiffChangesNoWeight) {
-  const Values before = fleet.peers[1].get();
-  const Bytes cut_short = zeroed_floats(5);
-  cut_short.as()[0] = std::byte{1};
-  EXPECT_THAT(mix({.round = 1, .degree = 1, .payload = {cut_short}}),
-              HasSubstr("peer \"peer0\" sent a malformed round 1"));
-  EXPECT_EQ(fleet.peers[1].get(), before);
+TEST_F(Violations, APeerThatKeepsBreakingTheProtocolIsShutOutForAWhile) {
+  tamper(3, [](Message& it) { std::get<Publication>(it).payload.clear(); });
+  step(200);
+  EXPECT_THAT(membership.links(), IsEmpty());
+  EXPECT_GT(network.engine(1).stats().steps, 150);
+  step(500);
+  EXPECT_THAT(membership.links(), ElementsAre(0));
 }
 
-TEST_F(Violations, ASnapshotWithNanIsRefused) {
+TEST_F(Violations, NoMessageWithNanPassesTheScreen) {
   const Bytes flat = zeroed_floats(network.layout().flat_size());
+  const std::vector<Message> messages = {Publication{.kind = Kind::kSnapshot, .payload = {flat}},
+                                         Publication{.kind = Kind::kResumed, .payload = {flat}},
+                                         Tensors{.run = 1, .payload = {flat.slice(0, 400)}},
+                                         PartialMean{.peers = 1, .payload = {flat}},
+                                         Result{.purpose = Purpose::kAverage, .payload = {flat}}};
+  for (const Message& message : messages)
+    EXPECT_EQ(screen(network.schedule(), message), std::nullopt);
   flat.as<float>()[3] = NAN;
-  EXPECT_THAT(mix({.round = 1, .degree = 1, .snapshot = true, .payload = {flat}}),
-              HasSubstr("malformed round 1"));
-}
-
-TEST_F(Violations, AReplicaThatDiffersFromItsOwnerIsNoticed) {
-  EXPECT_THAT(
-      mix({.round = 1, .degree = 1, .audit = 123, .payload = {zeroed_floats(1).slice(0, 1)}}),
-      HasSubstr("other weights than our replica"));
+  for (const Message& message : messages) {
+    EXPECT_THAT(screen(network.schedule(), message), Optional(HasSubstr("malformed")));
+  }
 }
 
 }  // namespace

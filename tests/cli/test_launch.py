@@ -11,12 +11,15 @@ import pytest
 from harness import (
     ROOT,
     children_of,
+    events_of,
     is_alive,
     is_training,
     launch,
+    peer_pid,
     refusal,
     run,
     wait_for,
+    wait_for_members,
 )
 
 
@@ -103,13 +106,47 @@ def test_a_failed_command_ends_the_others_and_gives_its_status(tmp_path):
     assert result.stderr == 'rumor: error: peer "peer1" exited with status 7.\n'
 
 
-def test_a_killed_peer_is_named(tmp_path, job, processes):
+def test_the_others_go_on_without_a_killed_peer(tmp_path, job, processes):
     out = tmp_path / "out"
-    launcher = processes.start("rumor", "launch", "-n", 3, "--out", out, "--set", "epochs=1e6", job)
-    wait_for(lambda: is_training(out, "peer2"))
-    os.kill(children_of(launcher.pid)[1], signal.SIGKILL)
-    assert '"peer1"' in launcher.communicate(timeout=10)[1]
-    assert launcher.returncode != 0
+    command = ["rumor", "launch", "-n", 3, "--out", out, "--set", "steps=1500", job]
+    launcher = processes.start(*command)
+    wait_for(lambda: is_training(out, "peer1"))
+    os.kill(peer_pid(launcher, "peer1"), signal.SIGKILL)
+    shown, errors = launcher.communicate(timeout=120)
+    assert launcher.returncode == 0
+    assert 'peer "peer1" died of signal 9 (Killed), and the others go on' in errors
+    assert "Lost peers     peer1" in shown
+
+
+def test_restart_brings_a_killed_peer_back(tmp_path, job, processes):
+    out = tmp_path / "out"
+    flags = ["--restart", "--fresh", "--out", out, "--set", "epochs=1e6"]
+    launcher = processes.start("rumor", "launch", "-n", 3, *flags, job)
+    wait_for(lambda: list(out.glob("checkpoints/peer0-*.ckpt")))
+    os.kill(peer_pid(launcher, "peer0"), signal.SIGKILL)
+    wait_for(lambda: len(events_of(out, "peer0", "start")) == 2)
+    wait_for_members(out, ["peer0", "peer1", "peer2"], 3)
+    run("rumor", "stop", out)
+    shown, errors = launcher.communicate(timeout=60)
+    assert (launcher.returncode, "Stopped at step" in shown) == (0, True)
+    assert "resumed from the checkpoint" in errors
+
+
+def test_restart_gives_up_on_a_peer_that_keeps_failing(tmp_path):
+    script = """import rumor, time
+peer = rumor.Peer([])
+if peer.rank == 1:
+    time.sleep(0.5)
+    raise SystemExit(peer.__exit__(None, OSError(), None) or 7)
+absent_since = time.monotonic()
+while time.monotonic() < absent_since + 8:
+    peer.step(), time.sleep(0.01)
+    if len(peer.members) == 2:
+        absent_since = time.monotonic()
+"""
+    command = ["-n", 2, "--restart", "--out", tmp_path, "--", sys.executable, "-c", script]
+    result = run("rumor", "launch", *command, ok=False)
+    assert (result.returncode, result.stderr.count("starts again")) == (7, 5)
 
 
 def test_a_mistake_in_the_job_is_reported_once(tmp_path, job):

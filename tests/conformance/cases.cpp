@@ -62,6 +62,13 @@ class Run {
     for (std::size_t j = 0; j < degree; ++j) backend_->write_replica(j, flat_noise());
   }
 
+  // As when neighbours come and go. The replicas that stay must keep their values.
+  void set_degree(std::size_t degree) {
+    backend_->keep_replicas(degree);
+    for (std::size_t j = degree_; j < degree; ++j) backend_->write_replica(j, flat_noise());
+    degree_ = degree;
+  }
+
   Backend& backend() { return *backend_; }
   Trace& trace() { return trace_; }
   Flat flat_noise() {
@@ -126,10 +133,16 @@ class Run {
     Flat flat(schedule_.layout().flat_size(), 7);
     backend_->read_live(flat);
     note("the live weights", flat);
-    backend_->read_published(0, flat);
+    for (const std::size_t tensor : schedule_.layout().weights()) {
+      const TensorInfo& info = schedule_.layout()[tensor];
+      if (is_half(info.dtype))
+        backend_->read_master(tensor, std::span(flat).subspan(info.flat, info.count));
+    }
+    note("the masters", flat);
+    backend_->read_published(flat);
     note("the published weights", flat);
     for (std::size_t j = 0; j < degree_; ++j) {
-      backend_->read_replica(j, 0, flat);
+      backend_->read_replica(j, flat);
       note("a replica", flat);
     }
     for (std::size_t i = 0; i < specs_.size(); ++i) {
@@ -293,7 +306,8 @@ void average(Run& run) {
   run.copy_tensors();
   run.note_state();
   run.fill(1);
-  run.backend().adopt(run.flat_noise());
+  run.backend().write_published(run.flat_noise());
+  run.backend().roll_back();
   run.pass(0, 1);
 }
 
@@ -303,6 +317,16 @@ void moved_tensors(Target& target) {
   compare(target, kZoo, "minmax8", 1, 1, [](Run& run) {
     run.move();
     take_rounds(run);
+  });
+}
+
+void changing_neighbours(Target& target) {
+  compare(target, kZoo, "minmax8", 1, 2, [](Run& run) {
+    for (const std::size_t degree : {5, 1, 0, 2}) {
+      run.set_degree(degree);
+      take_rounds(run);
+      run.note_state();
+    }
   });
 }
 
@@ -322,7 +346,8 @@ void offsets_past_32_bits(Target& target) {
     const Schedule schedule(Layout(views), Codec("minmax8"), 1);
     const auto backend = it.make_backend(schedule, 0);
     backend->bind(views);
-    backend->adopt(Flat{1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16});
+    backend->write_published(Flat{1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16});
+    backend->roll_back();
     it.write(memory + 2 * kStride, Raw(4, std::byte{0x40}));
     const Payload diff = backend->run({.publish = 1}).diff;
     return Trace{{"the diff", raw(diff[0].as())},
@@ -370,6 +395,7 @@ const std::vector<Case>& cases() {
       {"NonFiniteValuesStayHome", non_finite_values_stay_home},
       {"AveragingAndCopies", averaging_and_copies},
       {"MovedTensors", moved_tensors},
+      {"ChangingNeighbours", changing_neighbours},
       {"ALargeModel", a_large_model},
       {"OffsetsPast32Bits", offsets_past_32_bits},
       {"StandAloneCodecs", stand_alone_codecs}};

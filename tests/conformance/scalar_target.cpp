@@ -62,10 +62,8 @@ class ScalarBackend final : public Backend {
   void roll_back() override {
     for_all([&](std::size_t tensor, std::size_t at) { set(tensor, at, p_[at]); });
   }
-  void adopt(std::span<const float> weights) override {
-    p_.assign(weights.begin(), weights.end());
-    std::ranges::fill(r_, p_);
-    roll_back();
+  void keep_replicas(std::size_t count) override {
+    r_.resize(count, std::vector<float>(p_.size()));
   }
 
   void read_live(std::span<float> out) override {
@@ -76,11 +74,15 @@ class ScalarBackend final : public Backend {
         out[at] = master_[at] + (out[at] - widen(dtype, narrow(dtype, master_[at])));
     });
   }
-  void read_published(std::size_t offset, std::span<float> out) override {
-    std::copy_n(p_.data() + offset, out.size(), out.begin());
+  void read_master(std::size_t tensor, std::span<float> out) override {
+    std::copy_n(master_.data() + layout_[tensor].flat, out.size(), out.begin());
   }
-  void read_replica(std::size_t replica, std::size_t offset, std::span<float> out) override {
-    std::copy_n(r_[replica].data() + offset, out.size(), out.begin());
+  void read_published(std::span<float> out) override { std::ranges::copy(p_, out.begin()); }
+  void write_published(std::span<const float> weights) override {
+    p_.assign(weights.begin(), weights.end());
+  }
+  void read_replica(std::size_t replica, std::span<float> out) override {
+    std::ranges::copy(r_[replica], out.begin());
   }
   void write_replica(std::size_t replica, std::span<const float> weights) override {
     r_[replica].assign(weights.begin(), weights.end());

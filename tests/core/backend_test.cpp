@@ -106,7 +106,7 @@ TEST(Backend, ReplicasEqualTheirOwnersWhenTargetsDiffer) {
     for (const Rank owner : network.topology().graph.neighbours(rank)) {
       network.begin(rank, ReplicaCall{owner});
       network.settle();
-      const Bytes flat = network.engine(rank).node().take_outcome().payload[0];
+      const Bytes flat = network.engine(rank).take_outcome().payload[0];
       const auto replica = flat.as<float>().first(4133);
       EXPECT_EQ(bits_of({replica.begin(), replica.end()}), bits_of(fleet.peers[owner].get()));
     }

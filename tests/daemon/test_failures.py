@@ -1,26 +1,46 @@
 """Daemons that are started one by one, as on a cluster."""
 
+import json
 import signal
+import socket
+import sys
 import time
 
 import pytest
 
-from harness import is_training, refusal, wait_for, write_idx
+from harness import (
+    events_of,
+    is_training,
+    last_step,
+    refusal,
+    run,
+    wait_for,
+    wait_for_members,
+    write_idx,
+)
+from hosts import Hosts
 
 
 @pytest.fixture
-def start(tmp_path, job, processes):
+def daemon(tmp_path, job, processes, monkeypatch):
+    monkeypatch.setenv("RUMOR_TOKEN", "right")
+
+    def start_daemon(name, *flags, env=None, on=()):
+        where = [] if "--join" in flags else ["--topology", tmp_path / "t.yaml"]
+        settings = ["--set", "epochs=1e6", "--set", "gossip.failure_timeout=3"]
+        command = ["rumord", *where, "--name", name, "--out", tmp_path, *settings, *flags, job]
+        return processes.start(*on, *command, env=env)
+
+    return start_daemon
+
+
+@pytest.fixture
+def start(tmp_path, processes, daemon):
     def start_daemons(names, odd_flags=(), odd_env=None):
         """The last daemon gets the odd settings."""
-        topology = processes.topology(tmp_path / "t.yaml", names)
-        daemons = {}
-        for name in names:
-            odd = name == names[-1]
-            flags = ["--topology", topology, "--name", name, "--out", tmp_path]
-            flags += ["--set", "epochs=1e6", *(odd_flags if odd else [])]
-            env = {"RUMOR_TOKEN": "right", **((odd and odd_env) or {})}
-            daemons[name] = processes.start("rumord", *flags, job, env=env)
-        return daemons
+        processes.topology(tmp_path / "t.yaml", names)
+        daemons = {name: daemon(name) for name in names[:-1]}
+        return daemons | {names[-1]: daemon(names[-1], *odd_flags, env=odd_env)}
 
     return start_daemons
 
@@ -37,20 +57,132 @@ def errors_of(daemons, seconds):
     return lines
 
 
+def states(*where, **options):
+    peers = json.loads(run("rumor", "status", "--json", *where, **options).stdout)["peers"]
+    return {peer["name"]: peer["state"] for peer in peers}
+
+
 @pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP, signal.SIGTERM])
-def test_every_peer_names_a_lost_one_within_ten_seconds(tmp_path, start, fault):
-    daemons = start(["a", "b", "lost", "d"])
-    wait_for(lambda: is_training(tmp_path, "lost"))
-    daemons.pop("lost").send_signal(fault)
-    for line in errors_of(daemons.values(), 10):
-        assert 'peer "lost"' in line
+def test_the_others_go_on_without_the_first_peer_and_it_rejoins(tmp_path, start, daemon, fault):
+    daemons = start(["first", "b", "c"])
+    wait_for_members(tmp_path, daemons, 3)
+    daemons["first"].send_signal(fault)
+    wait_for_members(tmp_path, ["b", "c"], 2)
+    reached = last_step(tmp_path, "b")["step"]
+    if fault == signal.SIGSTOP:
+        daemons["first"].send_signal(signal.SIGCONT)
+    else:
+        assert daemons["first"].wait(60) in (-signal.SIGKILL, 128 + signal.SIGTERM)
+        assert states("--topology", tmp_path / "t.yaml")["first"] == "absent"
+        daemon("first")
+    wait_for_members(tmp_path, daemons, 3)
+    wait_for(lambda: last_step(tmp_path, "first")["step"] > reached)
+
+
+def test_a_peer_that_is_cut_off_rejoins(tmp_path, daemon):
+    with Hosts(3) as hosts:
+        hosts.topology(tmp_path / "t.yaml")
+        names = ["peer0", "peer1", "peer2"]
+        for index, name in enumerate(names):
+            daemon(name, on=hosts.on(index))
+        wait_for_members(tmp_path, names, 3)
+        hosts.filter(0, "drop")
+        wait_for_members(tmp_path, names[1:], 2)
+        hosts.filter(0, None)
+        wait_for_members(tmp_path, names, 3)
+
+
+def test_a_peer_behind_nat_takes_part(tmp_path, daemon):
+    with Hosts(2) as hosts:
+        peers = [
+            {"name": "hidden", "dial_only": True},
+            {"name": "open", "address": "10.9.9.9:80", "listen": "0.0.0.0:7400"},
+        ]
+        (tmp_path / "t.yaml").write_text(json.dumps({"peers": peers}))
+        hosts.filter(0, "iifname eth0 ct state new drop")
+        forward = f"ip daddr 10.9.9.9 tcp dport 80 dnat to {hosts.addresses[1]}:7400"
+        table = f"table ip n {{ chain c {{ type nat hook output priority 0; {forward}; }}; }}\n"
+        run(*hosts.on(0), "nft", "-f", "-", input=table)
+        run(*hosts.on(0), "ip", "route", "add", "default", "dev", "eth0")
+        daemon("hidden", on=hosts.on(0))
+        first = daemon("open", on=hosts.on(1))
+        wait_for_members(tmp_path, ["hidden", "open"], 2)
+        # Only the hidden peer can bring the two together again.
+        first.kill()
+        wait_for_members(tmp_path, ["hidden"], 1)
+        daemon("open", on=hosts.on(1))
+        wait_for_members(tmp_path, ["hidden", "open"], 2)
+
+
+def test_a_round_that_takes_many_timeouts_on_a_slow_link_drops_no_one(tmp_path, processes):
+    script = """import numpy, rumor
+x = numpy.zeros(1_000_000, 'f4')
+peer = rumor.Peer([x], failure_timeout=2, min_peers=2, overlap=False)
+x += numpy.random.rand(x.size)
+peer.step()
+assert len(peer.gather([])) == 2 and peer.stats()['bytes_sent'] < 1.1e6
+"""
+    with Hosts(2) as hosts:
+        env = {"RUMOR_TOPOLOGY": str(hosts.topology(tmp_path / "t.yaml")), "RUMOR_TOKEN": "t"}
+        peers = []
+        for index in range(2):
+            hosts.throttle(index, "1mbit")
+            command = [*hosts.on(index), sys.executable, "-c", script]
+            peers.append(processes.start(*command, env={**env, "RUMOR_PEER": f"peer{index}"}))
+        for peer in peers:
+            assert "warning" not in peer.communicate(timeout=120)[1]
+            assert peer.returncode == 0
+
+
+def test_newcomers_join_by_one_address_over_ipv6_and_tls(tmp_path, processes, daemon, monkeypatch):
+    try:
+        holders = [
+            processes.enter_context(socket.create_server(("::1", 0), family=socket.AF_INET6))
+            for _ in range(3)
+        ]
+    except OSError:
+        pytest.skip("this machine has no IPv6")
+    a, b, c = [f"[::1]:{holder.getsockname()[1]}" for holder in holders]
+    for holder in holders:
+        holder.close()
+    peers = [{"name": "a", "address": a}, {"name": "b", "address": b}]
+    (tmp_path / "t.yaml").write_text(json.dumps({"tls": "keys", "peers": peers}))
+    monkeypatch.delenv("RUMOR_TOKEN")
+    run("rumor", "certs", tmp_path / "t.yaml", "--name", "c", "--name", "d")
+    tls = ["--tls", tmp_path / "keys"]
+    daemons = [daemon("a"), daemon("b"), daemon("c", "--join", b, "--address", c, *tls)]
+    daemons.append(daemon("d", "--join", a, *tls))
+    wait_for_members(tmp_path, "abcd", 4)
+    assert (
+        events_of(tmp_path, "c", "start")[0]["steps"]
+        == events_of(tmp_path, "a", "start")[0]["steps"]
+    )
+
+    assert "no peer has answered" in refusal("rumor", "stop", a)
+    assert states(a, *tls) == {"a": "training", "b": "training", "c": "training", "d": "present"}
+    run("rumor", "stop", "--topology", tmp_path / "t.yaml")
+    assert [it.wait(60) for it in daemons] == [0] * 4
+
+
+def test_min_peers_stops_with_a_checkpoint(tmp_path, start):
+    daemons = start(
+        ["a", "b"], ["--set", "gossip.min_peers=2", "--set", "checkpoint_every=1000000"]
+    )
+    wait_for(lambda: is_training(tmp_path, "b"))
+    daemons["a"].kill()
+    assert (
+        'min_peers is 2, but the run is down to 1. It has lost "a"'
+        in daemons["b"].communicate(timeout=60)[1]
+    )
+    assert daemons["b"].returncode == 3
+    assert len(list(tmp_path.glob("checkpoints/b-*.ckpt"))) == 1
 
 
 def test_peers_with_other_data_do_not_train(tmp_path, start):
     labels = write_idx(tmp_path / "other") / "t10k-labels-idx1-ubyte"
     labels.write_bytes(labels.read_bytes()[:-4] + bytes([2, 2, 2, 2]))
     for line in errors_of(start(["a", "b"], ["--set", "data.path=other"]).values(), 60):
-        assert "differ in their test data" in line
+        assert 'differ in their term "test data"' in line
 
 
 def test_a_second_daemon_of_one_name_leaves_the_first_alone(tmp_path, start):
@@ -74,7 +206,7 @@ def test_ctrl_c_stops_a_daemon_that_waits_for_a_frozen_neighbour(tmp_path, start
     [
         ([], {"RUMOR_TOKEN": "wrong"}, "wrong token"),
         (["--set", "gossip.codec=minmax4"], {}, '"b" has minmax4'),
-        (["--set", "data.normalise=false"], {}, "differ in their data.normalise"),
+        (["--set", "data.normalise=false"], {}, 'differ in their term "data.normalise"'),
         (["--set", "model.hidden=[17]"], {}, '"b" has weight "fc1.weight" float32[17, 196]'),
     ],
 )

@@ -14,7 +14,7 @@ FIXTURE = ROOT / "tests/fixtures/results-v1"
 
 
 def train_alone(job, data, out):
-    run("rumord", "--out", out, "--set", f"data.path={data}", job)
+    run("rumord", "--fresh", "--out", out, "--set", f"data.path={data}", job)
     return load_file(out / "model.safetensors")
 
 

@@ -8,6 +8,9 @@ import pytest
 
 from harness import ROOT, run
 
+WAIT_UNTIL_ALONE = """peer = rumor.Peer([x], min_peers=2, failure_timeout=2)
+while True: time.sleep(0.2), peer.step()
+"""
 START = "import os, sys, time, numpy, rumor\nx = numpy.zeros(9, 'f4')\n"
 
 
@@ -93,9 +96,9 @@ peer.average()
     ids=["bare", "with"],
 )
 def test_an_exception_reaches_the_other_peers(start, script):
-    start("a", script)
-    other = start("b", "peer = rumor.Peer([x])\nwhile True: peer.step()")
-    assert 'PeerFailure: peer "a" stopped: ZeroDivisionError' in other.communicate(timeout=60)[1]
+    start("a", script.replace("[x]", "[x], failure_timeout=2"))
+    errors = start("b", WAIT_UNTIL_ALONE).communicate(timeout=60)[1]
+    assert 'It has lost "a": peer "a" stopped: ZeroDivisionError' in errors
 
 
 def test_ctrl_c_ends_the_wait_for_neighbours(start):
@@ -107,9 +110,9 @@ def test_ctrl_c_ends_the_wait_for_neighbours(start):
 
 
 def test_ctrl_c_ends_a_collective_and_tells_the_others(start):
-    script = "peer = rumor.Peer([x])\nimport threading\nthreading.Timer(0.3, print).start()\n"
-    waiting = start("a", script + "peer.average()")
-    busy = start("b", "peer = rumor.Peer([x])\nwhile True: time.sleep(0.2), peer.step()")
+    script = "peer = rumor.Peer([x], failure_timeout=2)\nimport threading\n"
+    waiting = start("a", script + "threading.Timer(0.3, print).start()\npeer.average()")
+    busy = start("b", WAIT_UNTIL_ALONE)
     waiting.stdout.readline()
     waiting.send_signal(signal.SIGINT)
     assert waiting.communicate(timeout=2)[1].endswith("KeyboardInterrupt\n")
@@ -126,6 +129,19 @@ peer.average()
     waiting = start("a", script)
     start("b", "peer = rumor.Peer([x])\ntime.sleep(600)")
     assert waiting.wait(60) == 9
+
+
+def test_a_peer_that_holds_the_gil_for_three_timeouts_is_not_dropped(tmp_path):
+    script = """import ctypes
+peer = rumor.Peer([x], failure_timeout=1, min_peers=3)
+if peer.rank == 1:
+    ctypes.PyDLL(None).sleep(3)  # PyDLL keeps the GIL.
+for _ in range(3): peer.step()
+assert len(peer.gather([])) == 3
+"""
+    errors = launch_script(tmp_path, START + script).stderr
+    assert "alive, but slow" in errors
+    assert "warning" not in errors
 
 
 def test_the_consensus_example_converges(tmp_path):

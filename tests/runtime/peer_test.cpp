@@ -67,6 +67,7 @@ TEST(Peer, ReplicasEqualTheirOwners) {
     for (const std::string& name : peer.neighbours()) {
       replicas[rank].push_back(values_of(peer.replica(name)[0]));
     }
+    peer.mean(0.0);
   }),
               Each(""));
   for (Rank rank = 0; rank < 4; ++rank) {
@@ -126,15 +127,15 @@ TEST(Peer, ABusyNeighbourIsNotALostOne) {
               Each(""));
 }
 
-TEST(Peer, AnExceptionOnOnePeerEndsAllWithItsName) {
-  const LocalRun run(6);
-  const auto errors = run.run([&](Rank rank) {
+TEST(Peer, MeanOfUnequalListsIsAMistakeThatEndsNoPeer) {
+  const LocalRun run(3);
+  EXPECT_THAT(run.run([&](Rank rank) {
     Peer peer({}, run.options(rank));
-    peer.mean(0.0);
-    if (rank == 2) throw Error("peer \"peer2\" stopped");
-    for (;;) peer.step();
-  });
-  EXPECT_THAT(errors, Each(HasSubstr("peer \"peer2\" stopped")));
+    EXPECT_THAT(message_of([&] { peer.mean(std::vector<double>(rank / 2)); }),
+                HasSubstr("different numbers"));
+    EXPECT_THAT(peer.gather(std::vector<double>(rank, 7)).at("peer2"), ElementsAre(7, 7));
+  }),
+              Each(""));
 }
 
 TEST(Peer, EveryWaitCanBeInterrupted) {
@@ -149,15 +150,16 @@ TEST(Peer, EveryWaitCanBeInterrupted) {
   options.interrupted = [&] { return stop.load(); };
   const auto errors = run.run([&](Rank rank) {
     Peer peer({}, run.options(rank, rank == 0 ? options : Options()));
+    peer.mean(0.0);
     if (rank == 0) {
       stop = true;
       EXPECT_THROW(peer.average(), Interrupted);
       return over.count_down();
     }
     over.wait();
-    peer.average();
+    EXPECT_EQ(peer.gather({}).size(), 1);
   });
-  EXPECT_THAT(errors, ElementsAre("", "peer \"peer0\" was interrupted."));
+  EXPECT_THAT(errors, Each(""));
 }
 
 TEST(Peer, CloseFromAnotherThreadEndsAWait) {
@@ -195,6 +197,7 @@ TEST(Peer, AMismatchIsNamedOnEveryPeer) {
   };
   EXPECT_THAT(errors_with({.codec = "minmax4"}, 10),
               Each(AllOf(HasSubstr("differ in their codec"), HasSubstr("\"peer2\" has minmax4"))));
+  EXPECT_THAT(errors_with({.terms = {{"data", "old"}}}, 10), Each(HasSubstr("\"peer2\" has old")));
   EXPECT_THAT(errors_with({}, 11), Each(HasSubstr("\"peer2\" has weight \"w\" float32[11]")));
 }
 

@@ -11,7 +11,7 @@ namespace {
 
 using ::testing::HasSubstr;
 
-std::string text_of(const Payload& payload) {
+std::string joined(const Payload& payload) {
   std::string text;
   for (const Bytes& part : payload) text.append(part.as<char>().begin(), part.as<char>().end());
   return text;
@@ -28,7 +28,7 @@ std::vector<std::string> frames_of(Packet packet) {
   FrameWriter writer;
   writer.push(std::move(packet));
   std::vector<std::string> frames;
-  while (!writer.empty()) frames.push_back(text_of(writer.next()));
+  while (!writer.empty()) frames.push_back(joined(writer.next()));
   return frames;
 }
 
@@ -45,7 +45,8 @@ std::optional<Packet> feed(FrameReader& reader, const std::string& frame, std::s
 TEST(Framing, PartsOfAnySizeArriveWhole) {
   const Payload sent = {noise(0), noise(5),      noise(2 * kFramePayloadBytes),
                         noise(0), noise(70'000), noise(0)};
-  const auto frames = frames_of(to_packet(Publication{7, 2, 3, false, 99, sent}));
+  const auto frames =
+      frames_of(to_packet(Publication{7, 2, 6, 3, Publication::Kind::kDiff, 99, sent}));
   ASSERT_EQ(frames.size(), 3);
   for (const std::size_t step : {3, 1000, 1'000'000}) {
     FrameReader reader;
@@ -57,20 +58,20 @@ TEST(Framing, PartsOfAnySizeArriveWhole) {
               std::tuple(7, 2, 3, 99));
     ASSERT_EQ(got.payload.size(), sent.size());
     for (std::size_t i = 0; i < sent.size(); ++i)
-      EXPECT_EQ(text_of({got.payload[i]}), text_of({sent[i]}));
+      EXPECT_EQ(joined({got.payload[i]}), joined({sent[i]}));
   }
 }
 
 TEST(Framing, AFrameIsTheSchemasFrame) {
   wire::Frame frame;
-  ASSERT_TRUE(frame.ParseFromString(frames_of(to_packet(Digests{{noise(300)}}))[0]));
-  EXPECT_EQ(frame.payload(), text_of({noise(300)}));
+  ASSERT_TRUE(frame.ParseFromString(frames_of(to_packet(Digests{false, {noise(300)}}))[0]));
+  EXPECT_EQ(frame.payload(), joined({noise(300)}));
   const std::string covered = frame.header() + frame.payload();
   EXPECT_EQ(frame.checksum(), checksum(std::as_bytes(std::span(covered))));
 }
 
 TEST(Framing, EveryFlippedBitAndEveryCutIsRefused) {
-  const std::string frame = frames_of(to_packet(FinalMean{4, {noise(20)}}))[0];
+  const std::string frame = frames_of(to_packet(PartialMean{{4, 5}, 2, {noise(20)}}))[0];
   const auto read = [](const std::string& bytes) {
     FrameReader reader;
     reader.allow({1, 20});
@@ -86,7 +87,7 @@ TEST(Framing, EveryFlippedBitAndEveryCutIsRefused) {
 }
 
 TEST(Framing, AMissingFrameIsAGap) {
-  const auto frames = frames_of(to_packet(Tensors{{noise(3 * kFramePayloadBytes)}}));
+  const auto frames = frames_of(to_packet(Tensors{.payload = {noise(3 * kFramePayloadBytes)}}));
   FrameReader reader;
   reader.allow({1, SIZE_MAX});
   feed(reader, frames[0]);
@@ -107,18 +108,19 @@ TEST(Framing, ALengthPastTheLimitAllocatesNothing) {
 
 class HandshakeTest : public ::testing::Test {
  protected:
-  static Identity identity(Rank rank) {
-    return {{make_topology("ring", 3, ""), rank, "secret"}, Rules({}), Layout({})};
+  static Identity identity(const Topology& topology = make_topology("ring", 3, "")) {
+    return {"secret", Terms(topology, Rules({}), Layout({}))};
   }
 
   // Returns "" if both ends accept, and keeps what the dialer sent.
-  std::string shake() {
-    Handshake dialing(dialer, "peer0");
-    Handshake listening(listener, std::nullopt);
+  std::string shake(const std::string& reached = "peer0",
+                    const std::optional<std::string>& certified = {}) {
+    Handshake dialing(dialer, {"peer1"}, "peer0");
+    Handshake listening(listener, {reached}, std::nullopt);
     try {
       for (int turn = 0; turn < 3; ++turn) {
         for (const Packet& packet : dialing.take_outgoing())
-          listening.receive(dialed.emplace_back(packet));
+          listening.receive(dialed.emplace_back(packet), certified);
         for (const Packet& packet : listening.take_outgoing()) dialing.receive(packet);
       }
     } catch (const Refusal& refusal) {
@@ -127,8 +129,8 @@ class HandshakeTest : public ::testing::Test {
     return dialing.done() && listening.done() ? "" : "unfinished";
   }
 
-  Identity listener = identity(0);
-  Identity dialer = identity(1);
+  Identity listener = identity();
+  Identity dialer = identity();
   std::vector<Packet> dialed;
 };
 
@@ -139,7 +141,7 @@ TEST_F(HandshakeTest, TheTokenIsProvedButNeverSent) {
 
 TEST_F(HandshakeTest, ARecordedProofIsWorthless) {
   ASSERT_EQ(shake(), "");
-  Handshake listening(listener, std::nullopt);
+  Handshake listening(listener, {"peer0"}, std::nullopt);
   listening.receive(dialed[0]);
   listening.take_outgoing();
   EXPECT_THROW(listening.receive(dialed[1]), Refusal);
@@ -148,7 +150,7 @@ TEST_F(HandshakeTest, ARecordedProofIsWorthless) {
 
 TEST_F(HandshakeTest, TermsCannotComeBeforeTheProof) {
   ASSERT_EQ(shake(), "");
-  Handshake listening(listener, std::nullopt);
+  Handshake listening(listener, {"peer0"}, std::nullopt);
   listening.receive(dialed[0]);
   EXPECT_THROW(listening.receive(dialed[2]), BadFrame);
 }
@@ -156,18 +158,22 @@ TEST_F(HandshakeTest, TermsCannotComeBeforeTheProof) {
 TEST_F(HandshakeTest, AnotherVersionIsRefused) {
   Packet hello;
   hello.header.mutable_hello()->set_version(kProtocolVersion + 1);
-  EXPECT_THROW(Handshake(listener, std::nullopt).receive(hello), Refusal);
+  EXPECT_THROW(Handshake(listener, {"peer0"}, std::nullopt).receive(hello), Refusal);
 }
 
 TEST_F(HandshakeTest, AnotherGraphRunOrListenerIsNamed) {
-  Placement other = {make_topology("{edges: [[0, 1], [1, 2]]}", 3, ""), 1, "secret"};
-  dialer = {other, Rules({}), Layout({})};
+  Topology other = make_topology("{edges: [[0, 1], [1, 2]]}", 3, "");
+  dialer = identity(other);
   EXPECT_THAT(shake(), HasSubstr("differ in their graph"));
-  other.topology.run = "monday";
-  dialer = {other, Rules({}), Layout({})};
+  other.run = "monday";
+  dialer = identity(other);
   EXPECT_THAT(shake(), HasSubstr("differ in their run"));
-  listener = identity(2);
-  EXPECT_THAT(shake(), HasSubstr("dialed the address of \"peer0\" and reached \"peer2\""));
+  EXPECT_THAT(shake("peer2"), HasSubstr("dialed the address of \"peer0\" and reached \"peer2\""));
+}
+
+TEST_F(HandshakeTest, APeerCannotGoByAnothersCertificate) {
+  EXPECT_EQ(shake("peer0", "peer1"), "");
+  EXPECT_THAT(shake("peer0", "peer2"), HasSubstr("\"peer1\" has the certificate of \"peer2\""));
 }
 
 }  // namespace

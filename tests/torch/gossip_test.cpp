@@ -1,5 +1,6 @@
 // libtorch training loops on threads, over real gRPC.
 
+#include <ATen/Context.h>
 #include <gmock/gmock.h>
 #include <rumor/torch.h>
 #include <torch/nn/modules/batchnorm.h>
@@ -130,6 +131,47 @@ TEST(Gossip, FollowsMovedWeightsAndKeepsLoadedOnesExactly) {
     EXPECT_TRUE(model->weight.allclose(at::ones({8, 8}), 0, 0.05));
   }),
               Each(""));
+}
+
+template <typename Optimizer, typename OptimizerOptions>
+void expect_recovery_from_nan(const OptimizerOptions& options) {
+  nn::Linear model(4, 4);
+  Optimizer optimizer(model->parameters(), options);
+  Gossip gossip(*model, optimizer);
+  for (int step = 0; step < 15; ++step) {
+    optimizer.zero_grad();
+    (model(at::randn({2, 4})).sum() * (step == 2 ? NAN : 1)).backward();
+    optimizer.step();
+    gossip.step();
+  }
+  EXPECT_EQ(gossip.stats().rollbacks, 1);
+}
+
+TEST(Gossip, ARollbackClearsPoisonedOptimizerState) {
+  expect_recovery_from_nan<torch::optim::SGD>(torch::optim::SGDOptions(0.1).momentum(0.9));
+  expect_recovery_from_nan<torch::optim::Adam>(torch::optim::AdamOptions().amsgrad(true));
+}
+
+TEST(Gossip, AStateRestoresTheModelAndTheOptimizer) {
+  std::vector<Zoo> models(2);
+  std::vector<std::byte> state;
+  for (Zoo& model : models) {
+    torch::optim::Adam optimizer(model.trainable(), torch::optim::AdamOptions(0.01).eps(1e-3));
+    model.frozen.copy_(models[0].frozen);
+    Gossip gossip(model, optimizer);
+    if (!state.empty()) gossip.load_state_dict(state);
+    for (std::uint64_t step = gossip.stats().progress; step < 10; ++step) {
+      if (step == 5) state = gossip.state_dict();
+      at::manual_seed(step);
+      optimizer.zero_grad();
+      model.loss().backward();
+      optimizer.step();
+      gossip.step();
+    }
+  }
+  expect_equal_state(models[0], models[1]);
+  EXPECT_THAT(message_of([&] { Gossip(models[0]).load_state_dict(state); }),
+              HasSubstr("has an optimizer"));
 }
 
 TEST(Gossip, NamesALayerThatIsUnfrozenOrRetyped) {

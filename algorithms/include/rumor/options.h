@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <string>
 
 namespace rumor {
@@ -19,7 +20,7 @@ struct Options {
   bool overlap = true;
   /// `broadcast` starts all peers from the first one's tensors; with `keep`, each keeps its own.
   std::string init = "broadcast";
-  /// A neighbour that falls silent is reported within this many seconds.
+  /// The run goes on without a neighbour that falls silent, within this many seconds.
   double failure_timeout = 10;
 
   /// The graph, written as in a topology file but with ranks for names. Empty means the topology
@@ -45,6 +46,24 @@ struct Options {
   /// Asked every 50 ms while a call waits, on the caller's thread. If it returns true, the call
   /// throws `Interrupted` and the peer leaves the run.
   std::function<bool()> interrupted{};
+
+  /// How many rounds a peer may run ahead of a neighbour. All peers must agree on it. Above 0,
+  /// results depend on timing.
+  int staleness = 0;
+  /// With fewer peers left than this, calls throw PeerFailure. Peers that have finished count.
+  int min_peers = 1;
+  /// Joins the run of the peer at this address, with no topology file. Empty means `RUMOR_JOIN`.
+  std::string join{};
+  /// With `join`: where the others reach this peer. If it is empty, this peer only dials.
+  std::string address{};
+  /// Where to listen, if that is not this peer's address.
+  std::string listen{};
+  /// The folder that `rumor certs` made, for mutual TLS. Empty means `RUMOR_TLS`, or else the
+  /// topology file's.
+  std::string tls{};
+  /// Values of your own that all peers must share, such as a checksum of the data. A peer that
+  /// differs in one is refused.
+  std::map<std::string, std::string> terms{};
 };
 
 }  // namespace rumor

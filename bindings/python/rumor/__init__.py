@@ -8,7 +8,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from ._codec import Codec
-from ._core import VERSION, Error, InvalidArgument, PeerFailure
+from ._core import VERSION, Error, InvalidArgument, PeerFailure, Stopped
 from ._options import Options, Stats
 from ._peer import Peer
 from ._simulation import Simulation
@@ -22,6 +22,7 @@ __all__ = [
     "PeerFailure",
     "Simulation",
     "Stats",
+    "Stopped",
 ]
 __version__: str = VERSION
 

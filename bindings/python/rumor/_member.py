@@ -1,11 +1,12 @@
 """What `Peer` and `Gossip` have in common."""
 
+import contextlib
 import sys
 import traceback
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from types import TracebackType
-from typing import Self, SupportsFloat, overload
+from typing import Any, Self, SupportsFloat, overload
 
 from . import _core
 from ._arrays import Entry
@@ -26,6 +27,12 @@ def _end_unclosed(native: _core.Peer) -> None:
         native.abort(_describe(error))
 
 
+def part_of(state: Mapping[str, Any], key: str) -> object:
+    if not isinstance(state, Mapping) or key not in state:
+        raise _core.InvalidArgument(f'the state has no "{key}". Give what state_dict() returned.')
+    return state[key]
+
+
 class Member:
     """One peer of a run. It closes itself when it is collected, or when Python exits."""
 
@@ -40,7 +47,7 @@ class Member:
 
     @property
     def size(self) -> int:
-        """The number of peers."""
+        """The number of peers that the run started with. A newcomer counts up to itself."""
         return self._native.size
 
     @property
@@ -50,8 +57,13 @@ class Member:
 
     @property
     def neighbours(self) -> list[str]:
-        """The neighbours' names. On a ring: left, then right."""
+        """The names of those that this peer gossips with now. On a ring: left, then right."""
         return self._native.neighbours
+
+    @property
+    def members(self) -> list[str]:
+        """The names of those that are in the run now, this one too."""
+        return self._native.members
 
     def stats(self) -> Stats:
         """This peer's totals so far."""
@@ -82,6 +94,20 @@ class Member:
             return self._mean([float(item) for item in plain])
         return self._mean([float(plain)])[0]
 
+    def gather(self, values: Sequence[float]) -> dict[str, list[float]]:
+        """Up to 14 numbers from each peer that calls this, by its name. It waits as `mean` does."""
+        with self._following():
+            return self._native.gather([float(value) for value in values])
+
+    def check(self) -> None:
+        """For long work between steps: serves peers that join, and raises if this one has ended."""
+        with self._following():
+            self._native.check()
+
+    def stop(self) -> None:
+        """Asks the whole run to stop. Every peer raises `Stopped` after one and the same round."""
+        self._native.stop()
+
     def resync(self) -> None:
         """Call it after writing new weights. The next round publishes them exactly."""
         self._native.resync()
@@ -100,7 +126,7 @@ class Member:
         error: BaseException | None,
         trace: TracebackType | None,
     ) -> None:
-        """Closes. After an exception it ends the run, and the other peers learn why."""
+        """Closes. After an exception it leaves at once, and the other peers log why."""
         if error is None or (isinstance(error, SystemExit) and not error.code):
             self.close()
         else:
@@ -109,6 +135,11 @@ class Member:
 
     def _mean(self, values: list[float]) -> list[float]:
         return self._native.mean(values)
+
+    @contextlib.contextmanager
+    def _following(self) -> Iterator[None]:
+        """Wraps a call that may touch the tensors."""
+        yield
 
     def _release(self) -> None:
         self._finalizer.detach()

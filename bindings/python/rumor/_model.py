@@ -116,6 +116,15 @@ class Model:
                 torch.autograd.graph.increment_version(tensor)
         torch.clear_autocast_cache()
 
+    def clear_poisoned_state(self) -> None:
+        """Zeroes what the optimizer keeps for a parameter, if any of it is NaN or Inf."""
+        for state in self._optimizer.state.values() if self._optimizer else []:
+            values = state.values() if isinstance(state, dict) else []
+            moments = [it for it in values if torch.is_tensor(it) and it is not state.get("step")]
+            if not all(it.isfinite().all() for it in moments if not it.is_sparse):
+                for moment in moments:
+                    moment.zero_()
+
     def unwatch(self) -> None:
         while self._watches:
             self._watches.pop().remove()

@@ -23,7 +23,7 @@ class Options(TypedDict, total=False):
     init: str
     """"broadcast" (the default) starts all from the first peer's tensors; "keep" does not."""
     failure_timeout: float
-    """A silent neighbour is reported within this many seconds (10)."""
+    """The run goes on without a silent neighbour within this many seconds (10)."""
     graph: str | Mapping[str, object]
     """As in a topology file, with ranks for names: "torus" or {"edges": [(0, 1), (1, 2)]}."""
     start_timeout: float
@@ -38,6 +38,20 @@ class Options(TypedDict, total=False):
     """The secret that all peers share. By default RUMOR_TOKEN."""
     stream: int
     """For CUDA arrays: the address of your stream. `Gossip` follows PyTorch's current one."""
+    staleness: int
+    """How many rounds a peer may run ahead of a neighbour (0). Above 0, timing affects results."""
+    min_peers: int
+    """With fewer peers left than this (1), calls raise PeerFailure."""
+    join: str
+    """Joins the run of the peer at "host:port", with no topology file. By default RUMOR_JOIN."""
+    address: str
+    """With `join`: where the others reach this peer. Without it, this peer only dials."""
+    listen: str
+    """Where to listen, if that is not this peer's address."""
+    tls: str | os.PathLike[str]
+    """The folder that `rumor certs` made. By default RUMOR_TLS, or else the topology file's."""
+    terms: Mapping[str, str]
+    """Values of your own that all peers must share. A peer that differs in one is refused."""
 
 
 class Stats(TypedDict):
@@ -52,6 +66,7 @@ class Stats(TypedDict):
     bytes_received: int
     seconds_computing: float
     seconds_waiting: float
+    progress: int
 
 
 def native_options(options: Options) -> _core.Options:

@@ -1,8 +1,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Generic, Unpack, cast, overload
 
+import numpy as np
+
+from . import _core
 from ._arrays import ArrayDict, ArrayList, Arrays, Copies, entries_of, unpack
-from ._member import Member
+from ._member import Member, part_of
 from ._options import Options
 
 
@@ -32,6 +35,20 @@ class Peer(Member, Generic[Copies]):
         Every peer must call it. bfloat16 comes as float32.
         """
         return cast(Copies, unpack(self._native.averaged(), as_dict=self._as_dict, writable=True))
+
+    def state_dict(self) -> dict[str, bytes]:
+        """The arrays, the codec's state and the round. It also works once the peer has ended."""
+        return {"peer": bytes(self._native.state_dict())}
+
+    def load_state_dict(self, state: Mapping[str, bytes]) -> None:
+        """Goes on from there, bit for bit if all peers do.
+
+        A peer that has just joined a run that is further on keeps the run's values.
+        """
+        saved = part_of(state, "peer")
+        if not isinstance(saved, bytes):
+            raise _core.InvalidArgument("this is not the state of a rumor.Peer.")
+        self._native.load_state_dict(np.frombuffer(saved, np.uint8))
 
     def replica(self, name: str) -> Copies:
         """The weights that a neighbour published in this peer's last round.

@@ -1,13 +1,13 @@
 """Gossip for PyTorch training loops."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar, Unpack, cast
 
 import torch
 
 from . import _core
-from ._member import Member
+from ._member import Member, part_of
 from ._model import Model, memory_of
 from ._options import Options
 
@@ -49,6 +49,7 @@ class Gossip(Member):
                 "With several, pass none and call gossip.step() after them."
             )
         self._module = model
+        self._optimizer = optimizer
         self._model = Model(model, optimizer)
         entries = self._model.read()
         with self._model.on_device():
@@ -98,8 +99,35 @@ class Gossip(Member):
                 state[name] = means.get(memory_of(name, value), value.detach())
         return state
 
+    def state_dict(self) -> dict[str, Any]:
+        """For `torch.save`: the trainable parameters, buffers, optimizer, codec state and round.
+
+        It also works once the peer has ended, as after `Stopped` or `PeerFailure`.
+        """
+        self._rebind()
+        peer = torch.frombuffer(self._native.state_dict(), dtype=torch.uint8)
+        return {"peer": peer, "optimizer": self._optimizer and self._optimizer.state_dict()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Restores the model and the optimizer, and goes on bit for bit if all peers do.
+
+        A peer that has just joined a run that is further on keeps the run's parameters.
+        """
+        peer, optimizer = part_of(state, "peer"), part_of(state, "optimizer")
+        if not isinstance(peer, torch.Tensor) or peer.dtype != torch.uint8 or peer.dim() != 1:
+            raise _core.InvalidArgument("this is not the state of a rumor.torch.Gossip.")
+        if isinstance(optimizer, dict) != (self._optimizer is not None):
+            raise _core.InvalidArgument("only one of the checkpoint and Gossip has an optimizer.")
+        with self._following(), contextlib.ExitStack() as undo:
+            if self._optimizer and isinstance(optimizer, dict):
+                undo.callback(self._optimizer.load_state_dict, self._optimizer.state_dict())
+                self._optimizer.load_state_dict(optimizer)
+            self._native.load_state_dict(peer.cpu().numpy())
+            undo.pop_all()
+        self._model.mark_written(_core.Role.WEIGHT, _core.Role.BUFFER)
+
     def resync(self) -> None:
-        """Call it after writing new weights. `load_state_dict` does so for you."""
+        """Call it after writing new weights. The model's `load_state_dict` does so for you."""
         with self._following():
             super().resync()
 
@@ -111,19 +139,26 @@ class Gossip(Member):
     @contextlib.contextmanager
     def _following(self) -> Iterator[None]:
         """Brings the engine up to date with the model before a call, and PyTorch after it."""
+        self._rebind()
+        if self._model.take_loaded():
+            self._native.resync()
+        before = self._native.stats()
+        try:
+            yield
+        finally:
+            after = self._native.stats()
+            if after.rollbacks != before.rollbacks:
+                self._model.clear_poisoned_state()
+            if (after.rounds, after.rollbacks) != (before.rounds, before.rollbacks):
+                self._model.mark_written(_core.Role.WEIGHT)
+
+    def _rebind(self) -> None:
         self._native.use_stream(self._model.stream())
         if self._finalizer.alive and self._model.has_changed():
             entries = self._model.read()
             with self._model.on_device():
                 self._native.rebind(entries)
             self._model.accept()
-
-        if self._model.take_loaded():
-            self._native.resync()
-        rounds = self._native.stats().rounds
-        yield
-        if self._native.stats().rounds != rounds:
-            self._model.mark_written(_core.Role.WEIGHT)
 
     # An optimizer that calls its base class's step() fires both hooks twice, nested. A count of the
     # depth would stick after an exception, and end the gossip in silence; a flag cannot.

@@ -16,8 +16,14 @@ class InvalidArgument : public Error {
   using Error::Error;
 };
 
-/// The run cannot go on, because another peer is lost, has failed or does not match this one.
+/// This peer cannot go on: the run could not start, or has fewer than `min_peers` left.
 class PeerFailure : public Error {
+ public:
+  using Error::Error;
+};
+
+/// Someone has asked the run to stop, and this peer has reached the round where all do.
+class Stopped : public Error {
  public:
   using Error::Error;
 };

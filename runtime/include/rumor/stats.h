@@ -17,6 +17,9 @@ struct Stats {
   std::uint64_t bytes_received = 0;
   double seconds_computing = 0;  ///< In Rumor's kernels.
   double seconds_waiting = 0;    ///< For neighbours, after the start.
+  /// The step that training has reached: `steps`, and those before a checkpoint, and those that the
+  /// neighbours took while this peer was away.
+  std::uint64_t progress = 0;
 };
 
 }  // namespace rumor

@@ -32,7 +32,7 @@ namespace rumor {
 /// Parameters that require a gradient are gossiped; the others are frozen. Each call reads the
 /// model anew, so it follows a tensor that was replaced or moved, and throws InvalidArgument if
 /// one changed its shape or type, or was unfrozen. One that is frozen later is still gossiped. The
-/// model must outlive this object.
+/// model and the optimizer must outlive this object.
 class Gossip {
  public:
   using NamedTensors = std::vector<std::pair<std::string, at::Tensor>>;
@@ -49,17 +49,25 @@ class Gossip {
   const std::string& name() const { return peer_->name(); }
   const std::vector<std::string>& names() const { return peer_->names(); }
   std::vector<std::string> neighbours() const { return peer_->neighbours(); }
+  std::vector<std::string> members() const { return peer_->members(); }
   Stats stats() const { return peer_->stats(); }
 
   void step();
-  void check() { peer_->check(); }
+  void check();
   void average();
   /// New tensors, under the model's names, with the mean of all peers. Frozen ones are shared.
   NamedTensors averaged_state_dict();
   double mean(double value);
   std::vector<double> mean(std::vector<double> values);
+  std::map<std::string, std::vector<double>> gather(std::vector<double> values);
   void resync();
 
+  /// Peer's state, which has the model's trainable parameters and buffers, and the optimizer's.
+  std::vector<std::byte> state_dict();
+  /// libtorch reads the optimizer's part, so load only what you trust.
+  void load_state_dict(std::span<const std::byte> state);
+
+  void stop() { peer_->stop(); }
   void close() { peer_->close(); }
   void abort(const std::string& reason) { peer_->abort(reason); }
 
@@ -69,12 +77,13 @@ class Gossip {
 
   Gossip(Reader read, torch::optim::Optimizer* optimizer, const Options& options);
   Contents follow();
-  void mark_changed(const Contents& contents, bool buffers_too);
+  void after_call(const Contents& contents, bool buffers_too);
 
   Reader read_;
+  torch::optim::Optimizer* optimizer_;
   std::vector<Role> roles_;  // At the start.
   std::unique_ptr<Peer> peer_;
-  std::uint64_t rounds_seen_ = 0;
+  Stats seen_;  // After the last call.
 };
 
 }  // namespace rumor

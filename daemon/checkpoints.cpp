@@ -1,0 +1,167 @@
+#include "daemon/checkpoints.h"
+
+#include <algorithm>
+#include <array>
+
+#include "core/bytes.h"
+#include "core/text.h"
+#include "runtime/archive.h"
+#include "runtime/files.h"
+
+namespace rumor::daemon {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kKind = "rumord";
+constexpr std::string_view kExtension = ".ckpt";
+constexpr std::size_t kMaxFactBytes = 100'000;
+// Two float32 copies of a 16-bit weight and three moments come to 7 times its size.
+constexpr std::size_t kCopies = 8;
+constexpr std::size_t kSlackBytes = std::size_t{256} << 20;
+
+using Head = std::array<std::int64_t, 2>;
+
+Facts read_facts(std::string_view text) {
+  if (text.size() > kMaxFactBytes) throw Damaged("its job is too long");
+  Facts facts;
+  for (const std::string_view line : split(text, '\n')) {
+    const std::size_t mark = line.find('=');
+    if (mark != std::string_view::npos) facts.emplace(line.substr(0, mark), line.substr(mark + 1));
+  }
+  return facts;
+}
+
+// A fact that only one side has is of another release, and says nothing.
+std::optional<std::string> find_mismatch(const Checkpoint& checkpoint, const Facts& facts,
+                                         std::int64_t steps) {
+  for (const auto& [name, value] : facts) {
+    const auto saved = checkpoint.facts.find(name);
+    if (saved != checkpoint.facts.end() && saved->second != value &&
+        (checkpoint.finished || !may_change(name))) {
+      return cat("its ", name, " is ", printable(saved->second, 200), ", and this one's is ",
+                 value);
+    }
+  }
+  if (checkpoint.step > steps) return cat("it is past this one's ", steps, " steps");
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::vector<std::byte> pack_checkpoint(const Checkpoint& checkpoint) {
+  const Head head = {checkpoint.step, checkpoint.finished ? 1 : 0};
+  std::string job;
+  for (const auto& [name, value] : checkpoint.facts) job += cat(name, "=", value, "\n");
+  return Archive::pack(kKind, {{"step", std::as_bytes(std::span(head))},
+                               {"job", std::as_bytes(std::span(job))},
+                               {"data", std::as_bytes(std::span(checkpoint.data_position))},
+                               {"generator", checkpoint.generator},
+                               {"gossip", checkpoint.gossip}});
+}
+
+Checkpoint unpack_checkpoint(std::span<const std::byte> bytes) {
+  const Archive archive(bytes, kKind);
+  const auto copy = [&](std::string_view name) {
+    const Archive::Section section = archive.get(name);
+    return std::vector(section.begin(), section.end());
+  };
+  const auto head = load<Head>(archive.get("step", sizeof(Head)).data());
+  if (head[0] < 0) throw Damaged("its step is negative");
+  const Archive::Section data = archive.get("data");
+  std::vector<std::uint64_t> position(data.size() / sizeof(std::uint64_t));
+  const auto room = std::as_writable_bytes(std::span(position));
+  std::ranges::copy(data.first(room.size()), room.begin());
+  return {head[0],
+          head[1] != 0,
+          read_facts(text_of(archive.get("job"))),
+          std::move(position),
+          copy("generator"),
+          copy("gossip")};
+}
+
+Checkpoints::Checkpoints(const fs::path& folder, const std::string& peer, std::size_t state_bytes)
+    : folder_(folder / "checkpoints"),
+      peer_(peer),
+      most_bytes_(kCopies * state_bytes + kSlackBytes),
+      log_(peer) {}
+
+std::optional<Checkpoint> Checkpoints::find(const Facts& facts, std::int64_t steps) {
+  std::vector<std::string> damage;
+  for (const auto& [step, file] : list()) {
+    const auto refuse = [&](const std::string& problem) {
+      throw InvalidArgument(
+          cat(file.string(), ": ", problem, " To start anew, add --fresh or pick another --out."));
+    };
+    Checkpoint checkpoint;
+    try {
+      const std::string text = read_file(file, most_bytes_);
+      checkpoint = unpack_checkpoint(std::as_bytes(std::span(text)));
+    } catch (const Damaged& error) {
+      damage.push_back(cat(file.string(), ": ", error.what()));
+      continue;
+    } catch (const InvalidArgument& error) {
+      refuse(error.what());
+    }
+    if (const auto mismatch = find_mismatch(checkpoint, facts, steps)) {
+      if (checkpoint.finished) return std::nullopt;
+      refuse(cat("this is of another job, which has not finished: ", *mismatch, "."));
+    }
+    for (const std::string& it : damage)
+      log_.warn(cat(it, " Falling back to ", file.filename().string(), "."));
+    last_ = step;
+    return checkpoint;
+  }
+  if (damage.empty()) return std::nullopt;
+  throw InvalidArgument(
+      cat(join(damage, " "), " There is no earlier one. To start anew, add --fresh."));
+}
+
+void Checkpoints::remove_all() {
+  for (const auto& [step, file] : list()) fs::remove(file);
+}
+
+void Checkpoints::save(const Checkpoint& checkpoint) {
+  make_folder(folder_);
+  remove_drafts();
+  const std::vector<std::byte> bytes = pack_checkpoint(checkpoint);
+  replace_file(file_of(checkpoint.step), text_of(bytes));
+  if (last_ == checkpoint.step) return;
+  std::error_code ignored;
+  for (const auto& [step, file] : list()) {
+    if (step != checkpoint.step && step != last_) fs::remove(file, ignored);
+  }
+  last_ = checkpoint.step;
+}
+
+fs::path Checkpoints::file_of(std::int64_t step) const {
+  return folder_ / cat(peer_, "-", step, kExtension);
+}
+
+// Peers "a" and "a-1" both have files that start with "a-", so the whole name must fit.
+std::optional<std::int64_t> Checkpoints::step_of(std::string_view name) const {
+  if (name.size() <= peer_.size() + 1 + kExtension.size()) return std::nullopt;
+  const auto step = parse_integer(
+      name.substr(peer_.size() + 1, name.size() - peer_.size() - 1 - kExtension.size()));
+  return step && *step >= 0 && file_of(*step).filename() == name ? step : std::nullopt;
+}
+
+std::map<std::int64_t, fs::path, std::greater<>> Checkpoints::list() const {
+  std::map<std::int64_t, fs::path, std::greater<>> files;
+  std::error_code missing;
+  for (const auto& entry : fs::directory_iterator(folder_, missing)) {
+    if (const auto step = step_of(entry.path().filename().string())) files[*step] = entry.path();
+  }
+  return files;
+}
+
+void Checkpoints::remove_drafts() const {
+  std::error_code ignored;
+  for (const auto& entry : fs::directory_iterator(folder_, ignored)) {
+    const fs::path& file = entry.path();
+    if (file.extension() == ".tmp" && step_of(file.stem().stem().string()))
+      fs::remove(file, ignored);
+  }
+}
+
+}  // namespace rumor::daemon

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "daemon/fingerprint.h"
+#include "runtime/log.h"
+
+namespace rumor::daemon {
+
+struct Checkpoint {
+  std::int64_t step = 0;
+  bool finished = false;  ///< It was written after the job's last step.
+  Facts facts{};
+  std::vector<std::uint64_t> data_position{};
+  std::vector<std::byte> generator{};  ///< libtorch's, which dropout draws from.
+  std::vector<std::byte> gossip{};
+};
+
+std::vector<std::byte> pack_checkpoint(const Checkpoint& checkpoint);
+/// Throws Damaged, or InvalidArgument. It allocates no more than `bytes` holds.
+Checkpoint unpack_checkpoint(std::span<const std::byte> bytes);
+
+/// One peer's files in FOLDER/checkpoints: the last two that it wrote.
+class Checkpoints {
+ public:
+  /// `state_bytes` is the size of the model and the data position. It bounds the files that are
+  /// read.
+  Checkpoints(const std::filesystem::path& folder, const std::string& peer,
+              std::size_t state_bytes);
+
+  /// The last whole one, if a job with these facts and steps should go on from it. Warns of damaged
+  /// ones. Throws InvalidArgument if all are, or if they are of another job that has not finished.
+  std::optional<Checkpoint> find(const Facts& facts, std::int64_t steps);
+  void remove_all();
+
+  /// Throws Error if it cannot, and then the earlier ones stay.
+  void save(const Checkpoint& checkpoint);
+
+ private:
+  std::filesystem::path file_of(std::int64_t step) const;
+  std::optional<std::int64_t> step_of(std::string_view name) const;
+  std::map<std::int64_t, std::filesystem::path, std::greater<>> list() const;
+  void remove_drafts() const;
+
+  std::filesystem::path folder_;
+  std::string peer_;
+  std::size_t most_bytes_;
+  Log log_;
+  std::optional<std::int64_t> last_;  // Known to be whole.
+};
+
+}  // namespace rumor::daemon

@@ -1,0 +1,68 @@
+#include "daemon/fingerprint.h"
+
+#include <iomanip>
+
+#include "algorithms/rules.h"
+#include "core/checksum.h"
+#include "core/text.h"
+#include "runtime/files.h"
+
+namespace rumor::daemon {
+namespace {
+
+template <typename Values>
+std::uint64_t checksum_of(const Values& values) {
+  return checksum(std::as_bytes(std::span(values)));
+}
+
+std::string fingerprint(const Samples& samples) {
+  const auto inputs =
+      std::visit([](const auto& it) { return checksum_of(it); }, samples.inputs.values);
+  return cat("checksum ", std::hex, inputs + checksum_of(samples.labels));
+}
+
+std::string describe(const ModelSpec& model) {
+  if (model.kind == "mlp") return cat("mlp [", join(model.hidden), "]");
+  if (model.file.empty()) return model.kind;
+  return cat(model.kind, " with checksum ", std::hex, checksum_of(read_file(model.file, SIZE_MAX)));
+}
+
+std::string describe(const OptimizerSpec& it) {
+  const std::string own =
+      it.kind == "sgd"
+          ? cat(std::setprecision(12), "momentum ", it.momentum, it.nesterov ? ", nesterov" : "")
+          : cat(std::setprecision(12), "betas ", it.beta1, " ", it.beta2, ", eps ", it.eps);
+  return cat(std::setprecision(12), it.kind, ", lr ", it.lr, ", ", own, ", weight_decay ",
+             it.weight_decay, ", warmup_steps ", it.warmup_steps);
+}
+
+}  // namespace
+
+Facts shared_facts(const Job& job, const Dataset& data) {
+  return {{"training data", fingerprint(data.train)},
+          {"test data", fingerprint(data.test)},
+          {"data.normalise", job.data.normalise ? "true" : "false"}};
+}
+
+Facts resumable_facts(const Job& job, Facts shared, const Topology& topology, std::int64_t steps) {
+  const Rules rules(job.gossip);
+  shared.insert(
+      {{"model", describe(job.model)},
+       {"optimizer", describe(job.optimizer)},
+       {"optimizer.schedule",
+        job.optimizer.cosine ? cat("cosine over ", steps, " steps") : "constant"},
+       {"data.split", job.data.dirichlet ? cat("dirichlet ", *job.data.dirichlet) : "iid"},
+       {"seed", cat(job.seed)},
+       {"batch_size", cat(job.batch_size)},
+       {"peers", cat(topology.names.size())},
+       {"graph", cat("checksum ", std::hex, checksum_of(topology.graph.edges()))},
+       {"gossip.init", rules.broadcast ? "broadcast" : "keep"},
+       {"gossip.staleness", cat(rules.staleness)},
+       {"gossip.algorithm", rules.algorithm},
+       {"gossip.codec", rules.codec.spec()},
+       {"gossip.interval", cat(rules.interval)},
+       {"gossip.overlap", rules.overlap ? "true" : "false"}});
+  return shared;
+}
+
+}  // namespace rumor::daemon

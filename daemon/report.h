@@ -1,0 +1,36 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "daemon/models.h"
+#include "daemon/results.h"
+
+namespace rumor::daemon {
+
+/// The inputs and the labels of those samples.
+std::pair<at::Tensor, at::Tensor> load_batch(const Dataset& data, const Samples& samples,
+                                             const std::vector<std::size_t>& indices);
+
+/// Throws InvalidArgument if `Report::write` could not store the model.
+void check_can_save(Model& model);
+
+/// The end of a run: the averaged model and how well it does.
+class Report {
+ public:
+  /// Call it after the last average; it closes `gossip`. Each member tests a share of the samples,
+  /// and all of them if the members change meanwhile. `between` runs between two batches.
+  Report(Model& model, const Dataset& data, Gossip& gossip, const std::vector<std::string>& names,
+         const std::function<void()>& between);
+
+  void write(const std::filesystem::path& folder, const Job& job, const Dataset& data) const;
+
+  Summary summary;
+
+ private:
+  Gossip::NamedTensors state_;  // A copy: the model gossips on while it waits for the others.
+};
+
+}  // namespace rumor::daemon

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <rumor/error.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace rumor {
+
+/// An earlier checkpoint may still be whole.
+class Damaged : public InvalidArgument {
+ public:
+  explicit Damaged(const std::string& how)
+      : InvalidArgument("the checkpoint is damaged: " + how + ".") {}
+};
+
+/// The container of every checkpoint: a kind, a version, named sections and a checksum.
+/// docs/checkpoints.md gives the bytes.
+class Archive {
+ public:
+  static constexpr std::uint32_t kVersion = 1;
+  static constexpr std::size_t kMaxSections = 200'000;
+  static constexpr std::size_t kMaxNameBytes = 255;
+
+  using Section = std::span<const std::byte>;
+  using Sections = std::map<std::string, Section, std::less<>>;
+
+  static std::vector<std::byte> pack(std::string_view kind, const Sections& sections);
+
+  /// Points into `bytes`, and copies none of them. Throws Damaged; or InvalidArgument if they are
+  /// of another kind, or of a later version.
+  Archive(Section bytes, std::string_view kind);
+
+  /// These throw Damaged if there is no such section, or it has another size.
+  Section get(std::string_view name) const;
+  Section get(std::string_view name, std::size_t size) const;
+
+ private:
+  Sections sections_;
+};
+
+}  // namespace rumor

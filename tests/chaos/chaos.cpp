@@ -1,0 +1,192 @@
+#include "tests/chaos/chaos.h"
+
+#include <rumor/error.h>
+
+#include <algorithm>
+
+#include "algorithms/live_graph.h"
+#include "core/checksum.h"
+#include "core/text.h"
+#include "tests/chaos/faults.h"
+
+namespace rumor::test {
+namespace {
+
+// In failure timeouts. It allows for a peer that is shut out for its violations.
+constexpr double kPatience = 60;
+
+class Trial {
+ public:
+  Trial(std::uint64_t seed, bool trace) : world(seed), faults(world, trace) {}
+
+  void run() {
+    await(
+        "the start", [&] { return any([&](std::size_t host) { return world.has_weights(host); }); },
+        false);
+    const double storm = World::kTimeout * static_cast<double>(1 + world.random().below(6));
+    for (const double end = network().now() + storm; network().now() < end;) {
+      faults.advance();
+      train();
+      world.advance();
+    }
+    faults.cease();
+    std::size_t calm = 0;
+    await("the graph to heal", [&] { return (calm = is_healed() ? calm + 1 : 0) > 25; }, true);
+    meet_in_average();
+    check_replicas();
+    world.random().below(2) == 0 ? finish() : stop();
+  }
+
+  World world;
+  Faults faults;
+  std::uint64_t digest = 0;
+
+ private:
+  SimNetwork& network() { return world.network(); }
+
+  bool any(const std::function<bool(std::size_t)>& test) {
+    return std::ranges::any_of(world.living(), test);
+  }
+  bool all_idle() {
+    return !any([&](std::size_t host) { return !world.is_idle(host); });
+  }
+
+  [[noreturn]] void fail(std::string what) {
+    for (const std::size_t host : world.living()) what += "\n  " + world.describe(host);
+    throw Broken(what);
+  }
+
+  void await(const std::string& what, const std::function<bool()>& done, bool training) {
+    for (const double end = network().now() + kPatience * World::kTimeout; !done();
+         world.advance()) {
+      if (network().now() > end) fail(cat("waited in vain for ", what));
+      if (!training) continue;
+      faults.advance();
+      train();
+    }
+  }
+
+  void train() {
+    for (const std::size_t host : world.living()) {
+      if (world.is_idle(host) && world.random().below(4) > 0) world.begin_any(host);
+    }
+  }
+
+  // Every living peer sees all the others, and has the links of the live graph.
+  bool is_healed() {
+    const std::vector<std::size_t> living = world.living();
+    const Roster& first = world.node(living[0]).roster();
+    const auto agrees = [&](std::size_t host) {
+      const Roster& roster = world.node(host).roster();
+      return world.has_weights(host) && !world.is_finishing(host) &&
+             roster.view() == first.view() && roster.is_settled();
+    };
+    if (faults.is_pending() || !std::ranges::all_of(living, agrees) ||
+        first.present().size() != living.size())
+      return false;
+    const LiveGraph graph(first);
+    return !any([&](std::size_t host) {
+      const Node& node = world.node(host);
+      return !std::ranges::equal(graph.wanted(node.roster().self().id), node.membership().links());
+    });
+  }
+
+  // Some are in a call already, which may be an average. So the others call one until all rest.
+  void meet_in_average() {
+    bool called = false;
+    std::size_t moments = 0;
+    const auto met = [&] {
+      if (called && all_idle()) return true;
+      moments = network().is_quiet() ? moments + 1 : 0;
+      if (moments < 3) return false;
+      moments = 0;
+      called = true;
+      for (const std::size_t host : world.living()) {
+        if (world.is_idle(host)) world.begin(host, CollectiveCall{Purpose::kAverage});
+      }
+      return false;
+    };
+    await("an average", met, false);
+    const Values mean = world.weights(world.living()[0]).get();
+    if (any([&](std::size_t host) { return world.weights(host).get() != mean; })) {
+      fail("the peers differ after an average");
+    }
+    digest = checksum(std::as_bytes(std::span(mean)));
+  }
+
+  // Each takes its own number of steps, and a mean brings all to one round.
+  void check_replicas() {
+    std::vector<std::size_t> calls(world.hosts());
+    for (std::size_t& count : calls) count = 2 + world.random().below(4);
+    const auto met = [&] {
+      for (const std::size_t host : world.living()) {
+        if (!world.is_idle(host) || calls[host] == 0) continue;
+        world.begin(host,
+                    --calls[host] > 0 ? Call(StepCall{}) : CollectiveCall{Purpose::kMean, {2.0}});
+      }
+      return all_idle() && network().is_quiet();
+    };
+    await("steps and a mean", met, false);
+
+    std::map<Rank, Bytes> published;
+    for (const std::size_t host : world.living()) {
+      published[world.node(host).roster().self().id] =
+          network().engine(host).worker().save().published;
+    }
+    network().set_delay(0);
+    for (const std::size_t host : world.living()) {
+      for (const Rank neighbour : world.node(host).membership().links()) {
+        network().begin(host, ReplicaCall{neighbour});
+        network().settle();
+        const Payload replica = network().engine(host).take_outcome().payload;
+        if (replica.empty() || !std::ranges::equal(replica[0].as(), published.at(neighbour).as())) {
+          fail(
+              cat("the replica that ", host, " has of ", neighbour, " is not its owner's weights"));
+        }
+      }
+    }
+  }
+
+  void finish() {
+    const auto gone = [&] {
+      for (const std::size_t host : world.living()) {
+        if (world.is_idle(host) && world.random().below(3) == 0) world.begin(host, FinishCall{});
+      }
+      return world.living().empty();
+    };
+    await("all to finish", gone, false);
+  }
+
+  void stop() {
+    const std::vector<std::size_t> living = world.living();
+    network().set_delay(0.01);
+    network().feed(living[world.random().below(living.size())],
+                   [](Engine& engine) { engine.halt(); });
+    await("all to stop", [&] { return train(), world.living().empty(); }, false);
+    for (const std::size_t host : living) {
+      const Node& node = world.node(host);
+      if (message_of<Stopped>([&] { std::rethrow_exception(node.failure()); }).empty() ||
+          node.rounds().clock().round != node.last_round()) {
+        fail(cat(host, " stopped after round ", node.rounds().clock().round));
+      }
+    }
+  }
+};
+
+}  // namespace
+
+ChaosReport run_chaos(std::uint64_t seed, bool trace) {
+  Trial trial(seed, trace);
+  ChaosReport report{trial.world.setup(), ""};
+  try {
+    trial.run();
+  } catch (const std::exception& error) {
+    report.failure = cat("at ", trial.world.network().now(), ": ", error.what());
+  }
+  report.faults = trial.faults.count();
+  report.calls = trial.world.calls();
+  report.digest = trial.digest;
+  return report;
+}
+
+}  // namespace rumor::test

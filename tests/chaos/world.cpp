@@ -1,0 +1,187 @@
+#include "tests/chaos/world.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "core/text.h"
+
+namespace rumor::test {
+namespace {
+
+constexpr std::size_t kCount = 40;
+constexpr double kMoment = 0.02;
+constexpr float kForeign = 1e6F;
+
+// No edge may join two of them.
+void make_some_dial_only(Topology& topology, Random& random) {
+  topology.addresses.assign(topology.names.size(), {"host", 1});
+  for (Rank rank = 0; rank < topology.names.size(); ++rank) {
+    const auto dials = [&](Rank other) { return topology.is_dial_only(other); };
+    if (random.below(3) == 0 && std::ranges::none_of(topology.graph.neighbours(rank), dials)) {
+      topology.addresses[rank] = {};
+    }
+  }
+}
+
+}  // namespace
+
+World::World(std::uint64_t seed) : random_(seed, 1) {
+  const std::array<const char*, 5> graphs = {"ring", "torus", "random", "exponential", "ring"};
+  const std::size_t size = 2 + random_.below(random_.below(16) == 0 ? 63 : 10);
+  const std::string graph =
+      size < 7 && random_.below(6) == 0 ? "complete" : graphs[random_.below(graphs.size())];
+  options_ = {.codec = random_.below(3) == 0 ? "fp32:block=16" : "minmax8:block=16",
+              .interval = 1 + static_cast<int>(random_.below(3)),
+              .overlap = random_.below(3) > 0,
+              .init = random_.below(4) == 0 ? "keep" : "broadcast",
+              .failure_timeout = kTimeout,
+              .threads = 1,
+              .staleness = random_.below(2) == 0 ? 0 : static_cast<int>(random_.below(5))};
+  Topology topology = make_topology(graph, size, "");
+  const bool nat = random_.below(4) == 0;
+  if (nat) make_some_dial_only(topology, random_);
+  setup_ = cat(size, " peers on ", graph, nat ? " with some dial-only" : "", ", ", options_.codec,
+               ", interval ", options_.interval, ", overlap ", options_.overlap, ", init ",
+               options_.init, ", staleness ", options_.staleness);
+
+  std::vector<std::vector<TensorView>> views;
+  for (Rank rank = 0; rank < size; ++rank) {
+    views.push_back(
+        users_.emplace_back(User{Weights(random_values(kCount, rank))}).weights.views());
+  }
+  network_ = std::make_unique<SimNetwork>(views, std::move(topology), Rules(options_), seed);
+  network_->set_delay(std::array{0.0, 0.004, 0.02}[random_.below(3)]);
+}
+
+std::vector<std::size_t> World::living() {
+  std::vector<std::size_t> found;
+  for (std::size_t host = 0; host < hosts(); ++host) {
+    if (network_->is_running(host) && !node(host).membership().has_left()) found.push_back(host);
+  }
+  return found;
+}
+
+bool World::has_weights(std::size_t host) { return node(host).membership().greeting().run != 0; }
+
+bool World::is_idle(std::size_t host) {
+  return !node(host).busy() && !node(host).membership().has_left() && !users_[host].call &&
+         !network_->links().host(host).frozen;
+}
+
+bool World::is_finishing(std::size_t host) const {
+  return users_[host].call && std::holds_alternative<FinishCall>(*users_[host].call);
+}
+
+std::string World::describe(std::size_t host) {
+  const Node& it = node(host);
+  const auto names = [&](const auto& ids) {
+    std::vector<std::string> all;
+    all.reserve(ids.size());
+    for (const Rank id : ids) all.push_back(it.roster().name(id));
+    return cat("[", join(all), "]");
+  };
+  const auto& call = users_[host].call;
+  const auto* collective = call ? std::get_if<CollectiveCall>(&*call) : nullptr;
+  return cat(it.roster().self().name, has_weights(host) ? "" : " starting",
+             it.roster().self().dial_only ? " dial-only" : "",
+             it.roster().self().searching ? " searching" : "",
+             call ? cat(" call ", call->index()) : "",
+             collective != nullptr ? cat(".", static_cast<int>(collective->purpose)) : "",
+             " round ", it.rounds().clock().round, " view ", it.roster().view() % 1000, " of ",
+             it.roster().present().size(), " links ", names(it.membership().links()), " awaits ",
+             names(it.rounds().awaited()));
+}
+
+void World::restart(std::size_t host) {
+  User& user = users_[host];
+  user.weights.set(Values(kCount, kForeign));
+  user.call.reset();
+  user.nans = 0;
+  network_->start(host, user.weights.views(), user.self);
+}
+
+void World::add_newcomer(std::size_t contact, bool dial_only) {
+  Member& self = users_.emplace_back(User{Weights(Values(kCount))}).self;
+  self.name = cat("new", hosts() - 1);
+  self.dial_only = dial_only;
+  self.contact = node(contact).roster().self().id;
+  restart(hosts() - 1);
+}
+
+void World::begin(std::size_t host, Call call) {
+  if (std::holds_alternative<StepCall>(call)) weights(host).nudge(random_.next());
+  users_[host].call = call;
+  ++calls_;
+  network_->begin(host, std::move(call));
+}
+
+void World::begin_any(std::size_t host) {
+  const std::size_t lot = random_.below(100);
+  const std::vector<Rank> neighbours = node(host).rounds().neighbours();
+  if (lot < 12) {
+    const auto purpose = static_cast<Purpose>(lot % 4);
+    return begin(host, CollectiveCall{purpose, moves_tensors(purpose) ? std::vector<double>()
+                                                                      : std::vector{2.0}});
+  }
+  if (lot < 14) return begin(host, PollCall{});
+  if (lot < 15) return begin(host, ResyncCall{});
+  if (lot < 19 && !neighbours.empty()) {
+    return begin(host, ReplicaCall{neighbours[random_.below(neighbours.size())]});
+  }
+  if (lot == 20 && ++users_[host].nans < Worker::kMaxRollbacks / options_.interval) {
+    Values values = weights(host).get();
+    values[random_.below(kCount)] = NAN;
+    weights(host).set(values);
+    return begin(host, CollectiveCall{Purpose::kAverage});
+  }
+  begin(host, StepCall{});
+}
+
+void World::advance() {
+  network_->tick(kMoment);
+  for (std::size_t events = 0; network_->advance(); ++events) {
+    if (events > 20'000'000) throw Broken("messages go round without end");
+  }
+  for (const std::size_t host : living()) watch(host);
+  const std::size_t queue = network_->links().longest_queue(
+      [](const Message& message) { return std::holds_alternative<Publication>(message); });
+  if (queue > 2 * static_cast<std::size_t>(options_.staleness) + 8) {
+    throw Broken(cat(queue, " publications are on their way on one link"));
+  }
+}
+
+void World::watch(std::size_t host) {
+  const Node& it = node(host);
+  const std::string& name = it.roster().self().name;
+  if (!tampered_ && it.membership().violations() > 0) {
+    throw Broken(cat(name, " has found a violation, or a replica unlike its owner"));
+  }
+  if (!has_weights(host)) return;
+  const Bytes published = network_->engine(host).worker().save().published;
+  if (!std::ranges::all_of(published.as<float>(),
+                           [](float x) { return std::abs(x) < kForeign / 1000; })) {
+    throw Broken(cat(name, " has published NaN, or the weights that a late peer started with"));
+  }
+  if (it.busy() || !users_[host].call) return;
+  const Call call = *std::exchange(users_[host].call, std::nullopt);
+  check_outcome(host, call, network_->engine(host).take_outcome());
+}
+
+void World::check_outcome(std::size_t host, const Call& call, const Outcome& outcome) {
+  const auto* collective = std::get_if<CollectiveCall>(&call);
+  if (collective == nullptr) return;
+  const Member& self = node(host).roster().self();
+  const auto require = [&](bool right) {
+    if (!right) throw Broken(cat(self.name, " got a wrong result: ", join(outcome.values)));
+  };
+  if (collective->purpose == Purpose::kMean) require(outcome.values == std::vector{2.0});
+  if (collective->purpose == Purpose::kPreview) require(outcome.payload.size() == 1);
+  if (collective->purpose != Purpose::kGather) return;
+  std::multiset<double> ids;
+  for (std::size_t row = 0; row < outcome.values.size(); row += 3) ids.insert(outcome.values[row]);
+  require(ids.count(static_cast<double>(self.id)) == 1 &&
+          std::ranges::adjacent_find(ids) == ids.end());
+}
+
+}  // namespace rumor::test

@@ -1,0 +1,62 @@
+// An input is a file. It is read as it is, and again with the right checksum.
+
+#include "daemon/checkpoints.h"
+
+#include <array>
+
+#include "core/checksum.h"
+#include "core/cpu/backend.h"
+#include "runtime/peer_state.h"
+#include "tests/fuzz/target.h"
+#include "tests/support/fleet.h"
+
+namespace rumor::test {
+namespace {
+
+struct Model {
+  Model() {
+    views.push_back({"count", &count, {}, {}, DType::kInt64, Role::kBuffer});
+    schedule.emplace(Layout(views), Codec("minmax8"), 1);
+    worker.emplace(*schedule, make_cpu_backend(*schedule, 0, threads));
+    worker->backend().bind(views);
+    worker->run(CaptureTask{});
+  }
+
+  Weights weights{random_values(20, 1), DType::kBFloat16};
+  std::int64_t count = 7;
+  std::vector<TensorView> views = weights.views();
+  ThreadPool threads{1};
+  std::optional<Schedule> schedule;
+  std::optional<Worker> worker;
+};
+
+void read(std::span<const std::byte> bytes) {
+  Model model;
+  const std::array<std::function<void()>, 2> readers = {
+      [&] { daemon::unpack_checkpoint(bytes); },
+      [&] { model.worker->restore(unpack_state(model.schedule->layout(), bytes).tensors); }};
+  for (const auto& reader : readers) message_of(reader);
+}
+
+void run(std::span<const std::byte> input) {
+  read(input);
+  if (input.size() < sizeof(std::uint64_t)) return;
+  std::vector<std::byte> sealed(input.begin(), input.end());
+  const auto covered = input.first(input.size() - sizeof(std::uint64_t));
+  store(&sealed[covered.size()], checksum(covered));
+  read(sealed);
+}
+
+std::vector<std::string> seeds() {
+  Model model;
+  const auto state = pack_state(model.schedule->layout(), {{5, 4, true}, model.worker->save()});
+  const auto file =
+      daemon::pack_checkpoint({4, false, {{"seed", "0"}}, {1, 0, 0}, {std::byte{1}}, state});
+  return {std::string(text_of(state)), std::string(text_of(file))};
+}
+
+}  // namespace
+
+FuzzTarget fuzz_checkpoints() { return {seeds, run}; }
+
+}  // namespace rumor::test
