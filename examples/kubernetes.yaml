@@ -1,7 +1,6 @@
 # Four peers as a StatefulSet. This file has NOT been run on a cluster.
 #
-# It needs Kubernetes 1.28 or later for the pod-index label, an image with your script and Rumor,
-# and a secret:
+# It needs an image with your script and Rumor, and a secret:
 #   kubectl create secret generic rumor --from-literal=token="$(openssl rand -hex 32)"
 apiVersion: v1
 kind: Service
@@ -11,6 +10,18 @@ spec:
   clusterIP: None
   publishNotReadyAddresses: true
   selector: {app: rumor}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: rumor
+data:
+  topology.yaml: |
+    peers:
+      - {name: rumor-0, address: "rumor-0.rumor:7400"}
+      - {name: rumor-1, address: "rumor-1.rumor:7400"}
+      - {name: rumor-2, address: "rumor-2.rumor:7400"}
+      - {name: rumor-3, address: "rumor-3.rumor:7400"}
 ---
 apiVersion: apps/v1
 kind: StatefulSet
@@ -27,17 +38,20 @@ spec:
     metadata:
       labels: {app: rumor}
     spec:
+      volumes:
+        - {name: topology, configMap: {name: rumor}}
       containers:
         - name: peer
           image: registry.example.com/train:latest
           # A StatefulSet restarts a container that exits, which would train again.
           command: [sh, -c, "python train.py && exec sleep infinity"]
+          volumeMounts:
+            - {name: topology, mountPath: /etc/rumor}
           env:
-            - name: RANK
+            - {name: RUMOR_TOPOLOGY, value: /etc/rumor/topology.yaml}
+            - name: RUMOR_PEER
               valueFrom:
-                fieldRef: {fieldPath: "metadata.labels['apps.kubernetes.io/pod-index']"}
-            - {name: WORLD_SIZE, value: "4"}
-            - {name: RUMOR_RENDEZVOUS, value: "rumor-0.rumor:7400"}
+                fieldRef: {fieldPath: metadata.name}
             - name: RUMOR_TOKEN
               valueFrom:
                 secretKeyRef: {name: rumor, key: token}
