@@ -16,3 +16,4 @@ rumor_library(algorithms
   worker.cpp)
 
 target_link_libraries(rumor_algorithms PUBLIC rumor::topology)
+rumor_unite(rumor_algorithms)

@@ -8,7 +8,6 @@
 namespace rumor {
 namespace {
 
-using Kind = LinkEnd::Kind;
 using Level = Notice::Level;
 using State = Member::State;
 
@@ -84,9 +83,11 @@ void Membership::on_open(Rank id, const Greeting& greeting) {
 }
 
 void Membership::on_unopened(Rank id, const LinkEnd& end, Orders& orders) {
-  if (end.kind != Kind::kStranger) healer_.on_failed_dial(id, end.kind == Kind::kDeclined);
-  const bool refused = end.kind == Kind::kRefused || end.kind == Kind::kStranger;
-  const bool explains_itself = is_fresh() && (end.kind == Kind::kRefused || muster_.expects(id));
+  if (end.kind != LinkEnd::Kind::kStranger)
+    healer_.on_failed_dial(id, end.kind == LinkEnd::Kind::kDeclined);
+  const bool refused = end.kind == LinkEnd::Kind::kRefused || end.kind == LinkEnd::Kind::kStranger;
+  const bool explains_itself =
+      is_fresh() && (end.kind == LinkEnd::Kind::kRefused || muster_.expects(id));
   muster_.on_unopened(id, end);
   if (refused && std::exchange(last_refusal_, end.text) != end.text && !explains_itself &&
       !has_left()) {
@@ -100,10 +101,10 @@ void Membership::on_close(Rank id, const std::optional<LinkEnd>& end, Orders& or
   disturbed_ = changed_ = true;
   // What was on its way is lost. So even if the link is back at once, collectives must start anew.
   roster_.renew();
-  healer_.on_close(id, end && end->kind == Kind::kSilent);
+  healer_.on_close(id, end && end->kind == LinkEnd::Kind::kSilent);
   if (!end || roster_.has_left(id)) return;
   last_loss_ = cat("lost the link to ", roster_.describe(id), ": ", end->text);
-  const bool routine = end->kind == Kind::kDeclined || stance_.halting;
+  const bool routine = end->kind == LinkEnd::Kind::kDeclined || stance_.halting;
   orders.notices.push_back({routine ? Level::kDebug : Level::kWarning, last_loss_ + "."});
 }
 

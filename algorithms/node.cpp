@@ -21,8 +21,9 @@ Node::Node(const Topology& topology, const Member& self, const Rules& rules)
   advance();
 }
 
-bool Node::is_past(const Clock& clock) const {
-  return just_joined_ && clock.round < rounds_.clock().round;
+// Even a checkpoint that is further on must not take over a run: it may be of an earlier one.
+bool Node::keeps_weights() const {
+  return just_joined_ && (rounds_.clock().round > 0 || roster().self().contact);
 }
 
 void Node::begin(Call call) {

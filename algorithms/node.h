@@ -28,8 +28,8 @@ class Node {
   const std::exception_ptr& failure() const { return failure_; }
   /// The round after which the run stops, if someone has asked it to.
   std::optional<std::uint64_t> last_round() const { return last_round_; }
-  /// Whether this peer has just joined a run that is past that point, and should keep its weights.
-  bool is_past(const Clock& clock) const;
+  /// Whether this peer has just joined a run that is under way, and must not restore a checkpoint.
+  bool keeps_weights() const;
 
   /// Needs `!busy()`, and a peer that has not left.
   void begin(Call call);

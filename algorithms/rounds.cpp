@@ -71,7 +71,7 @@ std::size_t Rounds::initial_links() const {
 // a broadcast, every replica is known. Peers that keep their own weights publish them as round 0.
 void Rounds::start(const Tensors& from, Outbox& outbox) {
   started_ = true;
-  pristine_ = from.founding;
+  pristine_ = from.round == 0;
   clock_ = {from.round, from.progress, from.founding && !broadcast_};
   std::size_t replica = 0;
   for (Link& link : links_) {

@@ -115,7 +115,7 @@ class Rounds {
   Stage stage_ = Stage::kIdle;
   bool stepping_ = false;
   bool resync_ = false;
-  bool pristine_ = false;  // A founder that knows of no checkpoint.
+  bool pristine_ = false;  // It began at round 0, and knows of no checkpoint.
   bool resumed_ = false;   // The weights are a checkpoint's, and no round has changed them.
   std::optional<KnownAverage> average_;
 

@@ -52,6 +52,11 @@ void Worker::restore(const SavedTensors& saved) {
   }
 }
 
+void Worker::revert() {
+  const IeeeMode ieee;
+  backend_->roll_back();
+}
+
 TaskResult Worker::perform(const RoundTask& task) {
   backend_->keep_replicas(task.replicas);
   TaskResult result;

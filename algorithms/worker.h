@@ -33,6 +33,8 @@ class Worker {
   /// Live weights that are not finite are saved as the published ones.
   SavedTensors save();
   void restore(const SavedTensors& saved);
+  /// Makes the published weights the live ones.
+  void revert();
 
   /// How often NaN or Inf has sent the weights back to the published ones.
   std::uint64_t rollbacks() const { return rollbacks_; }

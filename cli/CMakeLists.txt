@@ -12,3 +12,4 @@ rumor_command(rumor
   show_topology.cpp
   supervisor.cpp)
 target_link_libraries(rumor PRIVATE rumor::runtime CLI11::CLI11 nlohmann_json::nlohmann_json)
+rumor_unite(rumor)

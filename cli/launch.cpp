@@ -76,7 +76,13 @@ int run_job(const LaunchArguments& arguments) {
                               }});
   const auto failure = supervisor.run();
   if (failure && !supervisor.has_any_succeeded()) return report(*failure);
+  const bool late_errors = supervisor.say_other_errors();
   if (const auto step = progress.stopped_at()) {
+    if (late_errors || (failure && failure->status == kExitFailed)) {
+      return report(
+          {cat("the run stopped at step ", *step, ", but not every peer has a checkpoint of it."),
+           kExitFailed});
+    }
     std::cout << "\nStopped at step " << *step << ". To go on, launch again with --out "
               << run.path().string() << "\n";
   } else {

@@ -16,7 +16,6 @@ namespace rumor::cli {
 namespace {
 
 namespace fs = std::filesystem;
-using Json = nlohmann::ordered_json;
 
 constexpr Seconds kTimeout{5};
 
@@ -103,13 +102,14 @@ std::vector<Row> ask_all(const RemoteArguments& arguments, const Request& reques
   return rows;
 }
 
-void print_json(const std::vector<Row>& rows) {
-  Json peers = Json::array();
+void print_rows_as_json(const std::vector<Row>& rows) {
+  nlohmann::ordered_json peers = nlohmann::ordered_json::array();
   for (const Row& row : rows) {
-    Json& peer = peers.emplace_back(
-        Json{{"name", row.peer.name},
-             {"address", row.peer.address.empty() ? Json() : Json(row.peer.address.text())},
-             {"state", row.state()}});
+    nlohmann::ordered_json& peer = peers.emplace_back(nlohmann::ordered_json{
+        {"name", row.peer.name},
+        {"address", row.peer.address.empty() ? nlohmann::ordered_json()
+                                             : nlohmann::ordered_json(row.peer.address.text())},
+        {"state", row.state()}});
     if (const auto& status = row.answer.status) {
       peer.update({{"step", status->progress},
                    {"round", status->round},
@@ -119,7 +119,9 @@ void print_json(const std::vector<Row>& rows) {
       peer["error"] = row.answer.error;
     }
   }
-  std::cout << Json{{"peers", peers}}.dump(-1, ' ', false, Json::error_handler_t::replace) << "\n";
+  std::cout << nlohmann::ordered_json{{"peers", peers}}.dump(
+                   -1, ' ', false, nlohmann::ordered_json::error_handler_t::replace)
+            << "\n";
 }
 
 void print_table(const std::vector<Row>& rows) {
@@ -143,12 +145,12 @@ void print_table(const std::vector<Row>& rows) {
 }  // namespace
 
 int show_status(const RemoteArguments& arguments) {
-  (arguments.json ? print_json : print_table)(ask_all(arguments, {}));
+  (arguments.json ? print_rows_as_json : print_table)(ask_all(arguments, {}));
   return 0;
 }
 
 int stop_run(const RemoteArguments& arguments) {
-  (arguments.json ? print_json : print_table)(ask_all(arguments, {.stop = true}));
+  (arguments.json ? print_rows_as_json : print_table)(ask_all(arguments, {.stop = true}));
   return 0;
 }
 

@@ -25,6 +25,8 @@ constexpr auto kQuickLife = 60s;
 constexpr int kMaxQuickFailures = 5;
 constexpr std::string_view kDaemonError = "rumord: error: ";
 
+bool is_up(const std::optional<Status>& status) { return status && status->started; }
+
 }  // namespace
 
 Supervisor::Supervisor(const RunFolder& run, Plan plan)
@@ -40,20 +42,34 @@ std::optional<Supervisor::Failure> Supervisor::run() {
   while ((children_.any_running() || std::ranges::any_of(peers_, is_due)) && !ending_ &&
          stop_signal() == 0) {
     watch();
-    if (plan_.restart) tend_restarts();
+    restart_those_due();
+    poll();
   }
   if (stop_signal() != 0) {
     stop_at_signal();
+    say_other_errors();
     throw Interrupted("interrupted.");
   }
   if (failed_.empty()) return std::nullopt;
   // The peer that caused the failure may still be printing why.
   if (!plan_.daemons) wait(3s);
   // One mistake stops every peer with much the same words, so only the first one's are shown.
-  const std::string& error = peers_[failed_[0]].error;
-  Failure failure = {error.empty() ? list_failures() : error, children_[failed_[0]].exit_status()};
+  const Peer& first = peers_[failed_[0]];
+  if (!succeeded_) said_.insert(first.error);
+  Failure failure = {first.error.empty() ? list_failures() : first.error, first.status};
+  if (first.error.empty() && !succeeded_) say_other_errors();
   children_.stop(SIGTERM, kBriefGrace);
   return failure;
+}
+
+bool Supervisor::say_other_errors() {
+  const std::size_t before = said_.size();
+  for (const Rank rank : failed_) {
+    const std::string& error = peers_[rank].error;
+    if (error.empty() || !said_.insert(error).second) continue;
+    plan_.say(cat("rumor: peer ", quote(names_[rank]), " failed: ", error));
+  }
+  return said_.size() > before;
 }
 
 void Supervisor::start(Rank rank) {
@@ -100,12 +116,15 @@ void Supervisor::read_output() {
 
 void Supervisor::on_failure(Rank rank) {
   failed_.push_back(rank);
-  ending_ = ending_ || !has_started();
-  if (ending_) return;
   Peer& peer = peers_[rank];
   const Children::Child& child = children_[rank];
-  const bool own_fault =
-      child.exit_status() != 128 + SIGKILL && child.exit_status() != 128 + SIGTERM;
+  peer.ending = child.ending();
+  peer.status = child.exit_status();
+  ending_ = ending_ || !has_started();
+  if (ending_) return;
+  // Being killed is no fault of a peer's, unless the run gets nowhere meanwhile.
+  const bool killed = peer.status == 128 + SIGKILL || peer.status == 128 + SIGTERM;
+  const bool own_fault = !killed || !was_outlived(rank);
   peer.quick_failures =
       own_fault && Clock::now() < peer.started + kQuickLife ? peer.quick_failures + 1 : 0;
   const bool hopeless =
@@ -113,35 +132,50 @@ void Supervisor::on_failure(Rank rank) {
   const bool again = plan_.restart && !hopeless && !succeeded_;
   if (again) peer.restart_at = Clock::now() + kFirstPause * (1 << peer.quick_failures);
   if (!again && !children_.any_running()) return;
+  said_.insert(peer.error);
   plan_.say(cat("rumor: peer ", quote(names_[rank]), " ", child.ending(),
                 again ? ", and starts again" : ", and the others go on",
                 peer.error.empty() ? "." : ": ", peer.error));
 }
 
-// Once a peer has succeeded the run is ending, and a restarted one may find nobody to join.
-void Supervisor::tend_restarts() {
-  bool only_restarts = true;
+bool Supervisor::was_outlived(Rank rank) const {
+  for (Rank other = 0; other < peers_.size(); ++other) {
+    const bool older = !peers_[other].restarted || peers_[other].started < peers_[rank].started;
+    if (children_[other].running() && older) return true;
+  }
+  return false;
+}
+
+// Peers that have closed their gossip answer no more, so the start must be seen while it lasts.
+void Supervisor::poll() {
+  if (Clock::now() < next_poll_ || ending_) return;
+  if (!plan_.daemons) has_started(1);
+  if (succeeded_ && plan_.restart) dismiss_if_too_late();
+  next_poll_ = Clock::now() + kPollPause;
+}
+
+void Supervisor::restart_those_due() {
   for (Rank rank = 0; rank < peers_.size(); ++rank) {
     Peer& peer = peers_[rank];
-    if (peer.restart_at && (succeeded_ || Clock::now() >= *peer.restart_at)) {
-      peer.restart_at.reset();
-      peer.restarted = true;
-      if (!succeeded_) start(rank);
-    }
-    only_restarts = only_restarts && (peer.restarted || !children_[rank].running());
+    if (!peer.restart_at || (!succeeded_ && Clock::now() < *peer.restart_at)) continue;
+    peer.restart_at.reset();
+    peer.restarted = true;
+    if (!succeeded_) start(rank);
   }
-  if (Clock::now() < next_poll_) return;
-  has_started();
-  if (succeeded_ && only_restarts) {
-    const auto statuses = ask_running({});
-    const bool in_vain =
-        std::ranges::none_of(statuses, [](const auto& it) { return it && it->started; });
-    for (Rank rank = 0; rank < peers_.size() && in_vain; ++rank) {
-      if (statuses[rank] && !std::exchange(peers_[rank].dismissed, true))
-        children_.signal(rank, SIGKILL);
-    }
+}
+
+// Once a peer has succeeded the run is ending, and a restarted one may find nobody to join.
+void Supervisor::dismiss_if_too_late() {
+  for (Rank rank = 0; rank < peers_.size(); ++rank) {
+    if (children_[rank].running() && !peers_[rank].restarted) return;
   }
-  next_poll_ = Clock::now() + kPollPause;
+  const auto statuses = ask_running({});
+  if (std::ranges::any_of(statuses, is_up)) return;
+  for (Rank rank = 0; rank < peers_.size(); ++rank) {
+    if (!statuses[rank] || std::exchange(peers_[rank].dismissed, true)) continue;
+    children_.signal(rank, SIGKILL);
+    failed_.push_back(rank);
+  }
 }
 
 void Supervisor::wait(std::chrono::milliseconds time) {
@@ -153,30 +187,30 @@ void Supervisor::wait(std::chrono::milliseconds time) {
 // Daemons that are asked first all stop after the same round, and so can go on bit for bit.
 void Supervisor::stop_at_signal() {
   if (stop_signal() != SIGTERM) return children_.stop(stop_signal(), kBriefGrace);
-  const auto is_up = [](const auto& it) { return it && it->started; };
   if (plan_.daemons && std::ranges::any_of(ask_running({.stop = true}), is_up)) wait(kHaltGrace);
   for (Rank rank = 0; rank < peers_.size(); ++rank) children_.signal(rank, SIGTERM);
   wait(kCheckpointGrace);
 }
 
-std::vector<std::optional<Status>> Supervisor::ask_running(const Request& request) {
+std::vector<std::optional<Status>> Supervisor::ask_running(const Request& request,
+                                                           std::size_t most) {
   std::vector<Rank> ranks;
   std::vector<Contact> contacts;
-  for (Rank rank = 0; rank < names_.size(); ++rank) {
+  for (Rank rank = 0; rank < names_.size() && ranks.size() < most; ++rank) {
     if (!children_[rank].running() || run_.topology().is_dial_only(rank)) continue;
     ranks.push_back(rank);
     contacts.push_back({names_[rank], run_.topology().addresses[rank]});
   }
   std::vector<std::optional<Status>> statuses(names_.size());
   if (ranks.empty()) return statuses;
-  std::vector<Answer> answers = ask(contacts, request, run_.credentials(), 2s);
+  const auto interrupted = [] { return stop_signal() != 0 && stop_signal() != SIGTERM; };
+  std::vector<Answer> answers = ask(contacts, request, run_.credentials(), 2s, interrupted);
   for (std::size_t i = 0; i < ranks.size(); ++i) statuses[ranks[i]] = std::move(answers[i].status);
   return statuses;
 }
 
-bool Supervisor::has_started() {
-  const auto is_up = [](const auto& it) { return it && it->started; };
-  started_ = started_ || std::ranges::any_of(ask_running({}), is_up);
+bool Supervisor::has_started(std::size_t peers_to_ask) {
+  started_ = started_ || std::ranges::any_of(ask_running({}, peers_to_ask), is_up);
   return started_;
 }
 
@@ -185,7 +219,7 @@ std::string Supervisor::list_failures() const {
   std::map<std::string, std::vector<std::string>> by_ending;
   for (Rank rank = 0; rank < names_.size(); ++rank) {
     if (std::ranges::count(failed_, rank) > 0)
-      by_ending[children_[rank].ending()].push_back(quote(names_[rank]));
+      by_ending[peers_[rank].ending].push_back(quote(names_[rank]));
   }
   std::vector<std::string> sentences;
   sentences.reserve(by_ending.size());

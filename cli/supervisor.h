@@ -3,6 +3,7 @@
 #include <chrono>
 #include <functional>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -39,6 +40,8 @@ class Supervisor {
   /// Returns the first failure that no restart has made good. Throws Interrupted at a signal.
   std::optional<Failure> run();
   bool has_any_succeeded() const { return succeeded_; }
+  /// Says each of the daemons' errors that has not been said. Returns whether there were any.
+  bool say_other_errors();
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -49,18 +52,25 @@ class Supervisor {
     int quick_failures = 0;
     bool restarted = false;
     bool dismissed = false;
-    std::string error{};  // What rumord has said of its failure.
+    // Of its last failure.
+    std::string ending{};
+    int status = 0;
+    std::string error{};  // What rumord has said of it.
   };
 
   void start(Rank rank);
   void watch();
   void read_output();
   void on_failure(Rank rank);
-  void tend_restarts();
+  bool was_outlived(Rank rank) const;
+  void poll();
+  void restart_those_due();
+  void dismiss_if_too_late();
   void wait(std::chrono::milliseconds time);
   void stop_at_signal();
-  std::vector<std::optional<Status>> ask_running(const Request& request);
-  bool has_started();
+  std::vector<std::optional<Status>> ask_running(const Request& request,
+                                                 std::size_t most = kMaxPeers);
+  bool has_started(std::size_t peers_to_ask = kMaxPeers);
   std::string list_failures() const;
 
   const RunFolder& run_;
@@ -69,6 +79,7 @@ class Supervisor {
   Children children_;
   std::vector<Peer> peers_;
   std::vector<Rank> failed_;  // In order.
+  std::set<std::string> said_;
   bool started_ = false;
   bool succeeded_ = false;
   bool ending_ = false;

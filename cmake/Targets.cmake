@@ -30,3 +30,8 @@ function(rumor_use_headers target)
     target_link_libraries(${target} PRIVATE $<BUILD_INTERFACE:${package}>)
   endforeach()
 endfunction()
+
+# For targets whose files spend most of their time on the same headers and templates.
+function(rumor_unite)
+  set_target_properties(${ARGN} PROPERTIES UNITY_BUILD ${RUMOR_UNITY} UNITY_BUILD_BATCH_SIZE 10)
+endfunction()

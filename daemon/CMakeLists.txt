@@ -20,3 +20,4 @@ target_link_libraries(rumord_files
 
 rumor_command(rumord main.cpp models.cpp optimizers.cpp report.cpp trainer.cpp)
 target_link_libraries(rumord PRIVATE rumord_files rumor::torch CLI11::CLI11)
+rumor_unite(rumord_files rumord)

@@ -107,6 +107,7 @@ std::optional<Checkpoint> Checkpoints::find(const Facts& facts, std::int64_t ste
       if (checkpoint.finished) return std::nullopt;
       refuse(cat("this is of another job, which has not finished: ", *mismatch, "."));
     }
+    if (checkpoint.finished && checkpoint.step == steps) return std::nullopt;
     for (const std::string& it : damage)
       log_.warn(cat(it, " Falling back to ", file.filename().string(), "."));
     last_ = step;

@@ -15,7 +15,7 @@ namespace rumor::daemon {
 
 struct Checkpoint {
   std::int64_t step = 0;
-  bool finished = false;  ///< It was written after the job's last step.
+  bool finished = false;  ///< The job's results have been written.
   Facts facts{};
   std::vector<std::uint64_t> data_position{};
   std::vector<std::byte> generator{};  ///< libtorch's, which dropout draws from.
@@ -34,8 +34,9 @@ class Checkpoints {
   Checkpoints(const std::filesystem::path& folder, const std::string& peer,
               std::size_t state_bytes);
 
-  /// The last whole one, if a job with these facts and steps should go on from it. Warns of damaged
-  /// ones. Throws InvalidArgument if all are, or if they are of another job that has not finished.
+  /// The last whole one, if there is work left and a job with these facts and steps should go on
+  /// from it. Warns of damaged ones. Throws InvalidArgument if all are, or if they are of another
+  /// job that has not finished.
   std::optional<Checkpoint> find(const Facts& facts, std::int64_t steps);
   void remove_all();
 

@@ -48,7 +48,7 @@ struct Job {
   std::optional<double> epochs;
   std::uint64_t seed = 0;
   std::int64_t log_every = 10;
-  std::int64_t checkpoint_every = 100;  ///< 0 for never.
+  std::int64_t checkpoint_every = 100;  ///< With 0, only when the job is cut short.
   Options gossip;
 
   /// The steps that each peer takes. In an epoch, all peers together see as many samples as there

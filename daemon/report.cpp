@@ -48,7 +48,7 @@ std::span<const std::byte> bytes_of(const at::Tensor& tensor) {
   return {static_cast<const std::byte*>(tensor.data_ptr()), tensor.nbytes()};
 }
 
-double fingerprint(const Gossip::NamedTensors& state) {
+double model_checksum(const Gossip::NamedTensors& state) {
   RunningChecksum sum;
   for (const auto& [name, tensor] : state) sum.add(bytes_of(tensor));
   return static_cast<double>(sum.finish() >> 12);
@@ -125,7 +125,7 @@ Report::Report(Model& model, const Dataset& data, Gossip& gossip,
   Row own(kColumns);
   own[kShare] = static_cast<double>(std::ranges::find(members, gossip.name()) - members.begin());
   own[kShares] = static_cast<double>(members.size());
-  own[kModel] = fingerprint(state_);
+  own[kModel] = model_checksum(state_);
   test(model, data, own, between);
 
   const Stats stats = gossip.stats();

@@ -73,7 +73,16 @@ class Trainer {
     options.terms = shared_facts(job_, data_);
     facts_ = resumable_facts(job_, options.terms, topology_, steps_);
     std::optional<Checkpoint> checkpoint = fresh ? std::nullopt : checkpoints_.find(facts_, steps_);
-    gossip_ = model_->gossip(*optimizer_, options);
+    if (checkpoint && !sampler_.seek(checkpoint->data_position)) {
+      throw InvalidArgument(
+          "the checkpoint is of another share of the data. Keep the peers in their order in the "
+          "topology, or add --fresh to start anew.");
+    }
+    try {
+      gossip_ = model_->gossip(*optimizer_, options);
+    } catch (const Stopped&) {
+      return "the run stopped before this peer had joined it";
+    }
     try {
       checkpoint ? resume(std::move(*checkpoint)) : checkpoints_.remove_all();
       return train_to_end();
@@ -85,16 +94,12 @@ class Trainer {
 
  private:
   void resume(Checkpoint checkpoint) {
-    if (!sampler_.seek(checkpoint.data_position)) {
-      throw InvalidArgument(
-          "the checkpoint is of another share of the data. Keep the peers in their "
-          "order in the topology, or add --fresh to start anew.");
-    }
     load_generator(checkpoint.generator);
     gossip_->load_state_dict(checkpoint.gossip);
-    step_ = checkpoint.step;
-    saved_step_ = checkpoint.finished == (step_ == steps_) ? step_ : -1;
-    messages_.info(cat("resumed from the checkpoint of step ", step_));
+    // A checkpoint is one ahead if it was written in the wait for a round.
+    step_ = std::min(checkpoint.step, static_cast<std::int64_t>(gossip_->stats().progress) + 1);
+    saved_step_ = checkpoint.step;
+    messages_.info(cat("resumed from the checkpoint of step ", checkpoint.step));
   }
 
   std::string train_to_end() {
@@ -102,9 +107,7 @@ class Trainer {
     log_.start(job_, steps_, step_, shard_.size(), gossip_->neighbours(), gossip_->stats());
     try {
       take_steps();
-      save_if_possible();
-      gossip_->average();
-      return report();
+      return finish();
     } catch (const Stopped&) {
       save();
       log_.stop(step_);
@@ -163,21 +166,41 @@ class Trainer {
     if (job_.gossip.interrupted && job_.gossip.interrupted()) throw Interrupted("interrupted.");
   }
 
+  Checkpoint snapshot() {
+    return {step_, false, facts_, sampler_.position(), save_generator(), gossip_->state_dict()};
+  }
+
   void save() {
-    if (job_.checkpoint_every == 0 || saved_step_ == step_) return;
-    checkpoints_.save({step_, step_ == steps_, facts_, sampler_.position(), save_generator(),
-                       gossip_->state_dict()});
+    if (saved_step_ != step_) checkpoints_.save(snapshot());
     saved_step_ = step_;
   }
 
-  void save_if_possible() {
+  void if_possible(const std::function<void()>& write) {
     try {
-      save();
+      write();
       saves_fail_ = false;
     } catch (const Error& error) {
-      if (!std::exchange(saves_fail_, true))
-        messages_.warn(cat(error.what(), " The earlier checkpoints stay."));
+      if (std::exchange(saves_fail_, true)) return;
+      messages_.warn(cat(error.what(), " The earlier checkpoints stay."));
     }
+  }
+
+  void save_if_possible() {
+    if_possible([this] { save(); });
+  }
+
+  // The last checkpoint is from before the average, so that more steps can follow bit for bit.
+  std::string finish() {
+    std::optional<Checkpoint> last;
+    if (job_.checkpoint_every > 0) {
+      save_if_possible();
+      last = snapshot();
+      last->finished = true;
+    }
+    gossip_->average();
+    std::string ending = report();
+    last ? if_possible([&] { checkpoints_.save(*last); }) : checkpoints_.remove_all();
+    return ending;
   }
 
   std::string report() {

@@ -37,3 +37,4 @@ target_link_libraries(rumor_runtime
 
 # Abseil's headers pick other symbols under these two macros than its packaged library has.
 set_source_files_properties(transport.cpp PROPERTIES COMPILE_OPTIONS "-DNDEBUG;-U__SANITIZE_THREAD__")
+rumor_unite(rumor_runtime)

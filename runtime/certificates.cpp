@@ -69,6 +69,24 @@ Certificate read_certificate(const fs::path& file) {
   return parse<Certificate>(file, PEM_read_bio_X509, "certificate");
 }
 
+struct ChainFreer {
+  void operator()(STACK_OF(X509) * it) const { sk_X509_pop_free(it, X509_free); }
+};
+using Chain = std::unique_ptr<STACK_OF(X509), ChainFreer>;
+
+// A file may hold several authorities, or a certificate and those that lead to it.
+Chain read_chain(const fs::path& file) {
+  const auto read_all = [](BIO* buffer, auto... /*unused*/) -> STACK_OF(X509) * {
+    Chain chain(sk_X509_new_null());
+    for (X509* next = nullptr;
+         (next = PEM_read_bio_X509(buffer, nullptr, nullptr, nullptr)) != nullptr;) {
+      require(sk_X509_push(chain.get(), next) > 0);
+    }
+    return sk_X509_num(chain.get()) > 0 ? chain.release() : nullptr;
+  };
+  return parse<Chain>(file, read_all, "certificate");
+}
+
 Pair read_pair(const fs::path& stem) {
   Pair pair{read_certificate(with(stem, ".crt")),
             parse<Key>(with(stem, ".key"), PEM_read_bio_PrivateKey, "unencrypted private key")};
@@ -83,15 +101,16 @@ void check_peer(const fs::path& folder, const std::string& name) {
   const fs::path file = with(stem_of(folder, name), ".crt");
   const std::string remedy =
       cat("Make one with `rumor certs --out ", folder.string(), " --name ", name, "`.");
-  const Certificate authority = read_certificate(folder / "ca.crt");
+  const Chain authorities = read_chain(folder / "ca.crt");
   if (!fs::exists(file))
     throw InvalidArgument(cat("there is no certificate ", file.string(), ". ", remedy));
   const Pair pair = read_pair(stem_of(folder, name));
 
-  const Owned<X509_STORE, X509_STORE_free> store(X509_STORE_new());
+  const Chain intermediates = read_chain(file);
   const Owned<X509_STORE_CTX, X509_STORE_CTX_free> context(X509_STORE_CTX_new());
-  require(store && context && X509_STORE_add_cert(store.get(), authority.get()) == 1 &&
-          X509_STORE_CTX_init(context.get(), store.get(), pair.certificate.get(), nullptr) == 1);
+  require(context && X509_STORE_CTX_init(context.get(), nullptr, pair.certificate.get(),
+                                         intermediates.get()) == 1);
+  X509_STORE_CTX_set0_trusted_stack(context.get(), authorities.get());
   if (X509_verify_cert(context.get()) != 1) {
     ERR_clear_error();
     throw InvalidArgument(
@@ -109,6 +128,15 @@ void check_peer(const fs::path& folder, const std::string& name) {
   }
 }
 
+bool has_valid_certificate(const fs::path& folder, const std::string& name) {
+  try {
+    check_peer(folder, name);
+    return true;
+  } catch (const InvalidArgument&) {
+    return false;
+  }
+}
+
 std::string any_peer(const fs::path& folder) {
   std::set<std::string> names;
   std::error_code ignored;
@@ -117,7 +145,9 @@ std::string any_peer(const fs::path& folder) {
   }
   if (names.empty())
     throw InvalidArgument(cat("there is no peer's key in ", (folder / "peers").string(), "."));
-  return *names.begin();
+  const auto valid = std::ranges::find_if(
+      names, [&](const auto& it) { return has_valid_certificate(folder, it); });
+  return valid == names.end() ? *names.begin() : *valid;
 }
 
 // With no issuer, it makes an authority.
@@ -174,15 +204,6 @@ void write_pair(const fs::path& stem, const Pair& pair) {
   };
   replace_file(with(stem, ".key"), text(key), 0600);
   replace_file(with(stem, ".crt"), text(certificate));
-}
-
-bool has_valid_certificate(const fs::path& folder, const std::string& name) {
-  try {
-    check_peer(folder, name);
-    return true;
-  } catch (const InvalidArgument&) {
-    return false;
-  }
 }
 
 }  // namespace

@@ -88,7 +88,7 @@ std::size_t read_count(const Variables& get, const char* name, std::size_t least
   return *value;
 }
 
-Address read_address(const std::string& source, const std::string& text) {
+Address address_in_variable(const std::string& source, const std::string& text) {
   try {
     return Address::parse(text);
   } catch (const InvalidArgument& error) {
@@ -108,7 +108,7 @@ std::optional<Launch> find_launch(const Variables& variables) {
   if (launch.size == 1) return launch;
 
   if (const std::string given = variables("RUMOR_RENDEZVOUS"); !given.empty()) {
-    launch.rendezvous = read_address("RUMOR_RENDEZVOUS", given);
+    launch.rendezvous = address_in_variable("RUMOR_RENDEZVOUS", given);
     return launch;
   }
   if (!launcher->one_machine && launcher->first_host.empty()) {
@@ -122,7 +122,7 @@ std::optional<Launch> find_launch(const Variables& variables) {
                                                   : checksum(std::as_bytes(std::span(launch.run)));
   const Address derived{launcher->one_machine ? "127.0.0.1" : launcher->first_host,
                         static_cast<std::uint16_t>(kFirstPort + key % kPorts)};
-  launch.rendezvous = read_address(launcher->name, derived.text());
+  launch.rendezvous = address_in_variable(launcher->name, derived.text());
   return launch;
 }
 

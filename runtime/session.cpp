@@ -150,9 +150,12 @@ void Peer::Session::restore(std::span<const std::byte> bytes) {
   Lock lock = enter();
   const Turn turn(*this);
   throw_if_ended();
-  if (engine_.node().is_past(state.clock)) {
-    return log_.info(cat("the run is past step ", state.clock.progress,
-                         " of the checkpoint, so this peer keeps the weights that it joined with"));
+  if (engine_.node().keeps_weights()) {
+    const Unlocked unlocked(lock);
+    // The caller may have loaded the model's own part of the checkpoint already.
+    engine_.worker().revert();
+    return log_.info(
+        "the run is under way, so this peer takes its weights and not the checkpoint's");
   }
   {
     const Unlocked unlocked(lock);

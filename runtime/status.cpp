@@ -5,12 +5,12 @@
 namespace rumor {
 namespace {
 
-void require(bool sound) {
+void require_sound(bool sound) {
   if (!sound) throw BadFrame("a malformed reply");
 }
 
 const std::string& read_name(const std::string& name) {
-  require(is_valid_name(name));
+  require_sound(is_valid_name(name));
   return name;
 }
 
@@ -23,8 +23,8 @@ std::vector<std::string> read_names(const Names& names) {
 }
 
 Topology read_topology_in(const wire::Reply& reply, const std::vector<Status::Peer>& peers) {
-  require(reply.size() <= peers.size() && reply.edges_size() % 2 == 0 &&
-          reply.run().size() <= 1000);
+  require_sound(reply.size() <= peers.size() && reply.edges_size() % 2 == 0 &&
+                reply.run().size() <= 1000);
   Topology topology;
   for (Rank rank = 0; rank < reply.size(); ++rank) {
     topology.names.push_back(peers[rank].name);
@@ -32,7 +32,7 @@ Topology read_topology_in(const wire::Reply& reply, const std::vector<Status::Pe
   }
   std::vector<Edge> edges;
   for (int i = 0; i < reply.edges_size(); i += 2) {
-    require(std::max(reply.edges(i), reply.edges(i + 1)) < reply.size());
+    require_sound(std::max(reply.edges(i), reply.edges(i + 1)) < reply.size());
     edges.emplace_back(reply.edges(i), reply.edges(i + 1));
   }
   topology.graph = Graph(reply.size(), edges);
@@ -77,7 +77,7 @@ Packet write_status(const Node& node, bool with_topology) {
 
 Status read_status(const Packet& packet) {
   wire::Reply reply;
-  require(
+  require_sound(
       packet.header.has_reply() && packet.payload.size() == 1 &&
       reply.ParseFromArray(packet.payload[0].data(), static_cast<int>(packet.payload[0].size())) &&
       static_cast<std::size_t>(reply.peers_size()) <= kMaxPeers);

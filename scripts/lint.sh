@@ -19,8 +19,9 @@ lint() {
   ruff check
   build release python_package
   mypy
+  build lint proto/wire.pb.h
   # Largest first, so that no core is left alone with a slow file at the end.
   sources '*.cpp' | xargs ls -S | xargs -P "$(nproc)" -n 1 \
-    clang-tidy -p "$builds/release" --quiet --extra-arg="-isystem$prefix/include"
+    clang-tidy -p "$builds/lint" --quiet --extra-arg="-isystem$prefix/include"
   say "lint passed"
 }

@@ -42,11 +42,13 @@ rumor_tests(engine_tests
 target_link_libraries(engine_tests PRIVATE chaos_support fuzz_targets)
 
 add_subdirectory(fuzz)
+rumor_unite(chaos_support engine_tests)
 add_subdirectory(cuda)
 
 if(RUMOR_TORCH)
   rumor_tests(torch_tests daemon/job_test.cpp torch/gossip_test.cpp)
   target_link_libraries(torch_tests PRIVATE rumor::torch rumord_files)
+  rumor_unite(torch_tests)
 
   # Not built here: its test builds it against an installed Rumor. This gives clang-tidy its flags.
   add_library(libtorch_example OBJECT EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/examples/libtorch/regression.cpp)

@@ -1,2 +1,3 @@
 rumor_library(torch gossip.cpp optimizer_state.cpp)
 target_link_libraries(rumor_torch PUBLIC rumor::runtime torch)
+rumor_unite(rumor_torch)

@@ -15,8 +15,6 @@ using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 using ::testing::Optional;
 
-using Kind = Publication::Kind;
-
 // A started pair, in which what peer 0 sends is changed on its way to peer 1.
 class Violations : public ::testing::Test {
  protected:
@@ -25,7 +23,8 @@ class Violations : public ::testing::Test {
   void tamper(int times, const std::function<void(Message&)>& change) {
     network.links().set_filter([=](std::size_t from, std::size_t /*to*/, Message& message) mutable {
       const auto* publication = std::get_if<Publication>(&message);
-      if (from == 0 && publication != nullptr && publication->kind == Kind::kDiff && times-- > 0)
+      if (from == 0 && publication != nullptr && publication->kind == Publication::Kind::kDiff &&
+          times-- > 0)
         change(message);
       return true;
     });
@@ -96,11 +95,12 @@ TEST_F(Violations, APeerThatKeepsBreakingTheProtocolIsShutOutForAWhile) {
 
 TEST_F(Violations, NoMessageWithNanPassesTheScreen) {
   const Bytes flat = zeroed_floats(network.layout().flat_size());
-  const std::vector<Message> messages = {Publication{.kind = Kind::kSnapshot, .payload = {flat}},
-                                         Publication{.kind = Kind::kResumed, .payload = {flat}},
-                                         Tensors{.run = 1, .payload = {flat.slice(0, 400)}},
-                                         PartialMean{.peers = 1, .payload = {flat}},
-                                         Result{.purpose = Purpose::kAverage, .payload = {flat}}};
+  const std::vector<Message> messages = {
+      Publication{.kind = Publication::Kind::kSnapshot, .payload = {flat}},
+      Publication{.kind = Publication::Kind::kResumed, .payload = {flat}},
+      Tensors{.run = 1, .payload = {flat.slice(0, 400)}},
+      PartialMean{.peers = 1, .payload = {flat}},
+      Result{.purpose = Purpose::kAverage, .payload = {flat}}};
   for (const Message& message : messages)
     EXPECT_EQ(screen(network.schedule(), message), std::nullopt);
   flat.as<float>()[3] = NAN;

@@ -46,6 +46,7 @@ World::World(std::uint64_t seed) : random_(seed, 1) {
                options_.init, ", staleness ", options_.staleness);
 
   std::vector<std::vector<TensorView>> views;
+  views.reserve(size);
   for (Rank rank = 0; rank < size; ++rank) {
     views.push_back(
         users_.emplace_back(User{Weights(random_values(kCount, rank))}).weights.views());

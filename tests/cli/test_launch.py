@@ -149,6 +149,19 @@ while time.monotonic() < absent_since + 8:
     assert (result.returncode, result.stderr.count("starts again")) == (7, 5)
 
 
+@pytest.mark.parametrize("flags", [[], ["--restart"]])
+def test_a_failure_after_the_end_is_reported_and_cuts_no_other_short(tmp_path, flags):
+    script = """import rumor, time
+with rumor.Peer([]) as peer:
+    time.sleep(1), peer.average()
+time.sleep(5) if peer.rank == 1 else exit(7)
+print("saved")
+"""
+    command = ["-n", 2, *flags, "--out", tmp_path, "--", sys.executable, "-c", script]
+    result = run("rumor", "launch", *command, ok=False)
+    assert (result.returncode, result.stdout) == (7, "saved\n")
+
+
 def test_a_mistake_in_the_job_is_reported_once(tmp_path, job):
     job.write_text(job.read_text() + "gossip: {codek: fp32}\n")
     message = refusal("rumor", "launch", "-n", 4, "--out", tmp_path / "out", job)

@@ -54,7 +54,7 @@ def test_a_launch_that_is_stopped_twice_goes_on_bit_for_bit(tmp_path, job, proce
 
 
 def test_sigterm_leaves_a_checkpoint(tmp_path, job, processes):
-    daemon = processes.start(*alone(job, tmp_path, "epochs=1e6", "checkpoint_every=1000000"))
+    daemon = processes.start(*alone(job, tmp_path, "epochs=1e6", "checkpoint_every=0"))
     wait_for(lambda: is_training(tmp_path, "peer0"))
     daemon.terminate()
     assert daemon.wait(60) == 128 + signal.SIGTERM
@@ -136,7 +136,8 @@ def test_a_full_disk_loses_nothing_that_was_saved(tmp_path, job):
 
 def test_another_job_replaces_only_a_finished_one(tmp_path, job):
     run(*alone(job, tmp_path, "checkpoint_every=10"))
-    assert "resumed" not in run(*alone(job, tmp_path, "checkpoint_every=10", "seed=1")).stderr
+    for _ in range(2):
+        assert "resumed" not in run(*alone(job, tmp_path, "checkpoint_every=10", "seed=1")).stderr
     (tmp_path / "checkpoints/peer0-30.ckpt").unlink()
     assert "not finished: its seed is 1, and this one's is 0" in refusal(*alone(job, tmp_path))
     assert "resumed" not in run(*alone(job, tmp_path), "--fresh").stderr

@@ -4,101 +4,17 @@ Each case asserts what one peer can see. What it returns must be the same on all
 """
 
 import copy
-import hashlib
 import io
-import json
-import os
-import sys
-import traceback
 import warnings
-from pathlib import Path
 
 import pytest
 from torch.utils.data import DataLoader, TensorDataset
 
 import rumor
 import torch
+from python.cases import RANK, bits, case, loss_of, mlp, train
 from rumor.torch import Gossip
 from torch import nn
-
-RANK = int(os.environ.get("RUMOR_PEER", "peer0").removeprefix("peer"))
-CASES = {}
-
-
-def case(function):
-    CASES[function.__name__] = function
-    return function
-
-
-def bits(state):
-    state = state.state_dict() if isinstance(state, nn.Module) else state
-    digest = hashlib.sha256()
-    for name, tensor in state.items():
-        values = tensor.detach().flatten().contiguous().view(torch.uint8).numpy()
-        digest.update(f"{name} {tensor.dtype}".encode() + values.tobytes())
-    return digest.hexdigest()
-
-
-def mlp():
-    model = nn.Sequential(nn.Linear(8, 16), nn.Tanh(), nn.Linear(16, 1))
-    return model, torch.optim.SGD(model.parameters(), lr=0.05)
-
-
-def loss_of(model):
-    inputs = torch.randn(16, 8)
-    return nn.functional.mse_loss(model(inputs), inputs[:, :1] / 2)
-
-
-def train(model, optimizer, steps, loss_of=loss_of):
-    for _ in range(steps):
-        optimizer.zero_grad()
-        loss_of(model).backward()
-        optimizer.step()
-
-
-@case
-def forty_steps_equal_twenty_and_twenty():
-    def train_to(end, saved=None):
-        torch.manual_seed(end + RANK * 100 if saved else 0)
-        model = nn.Sequential(nn.Linear(8, 16), nn.BatchNorm1d(16), nn.Linear(16, 1))
-        optimizer = torch.optim.Adam(model.parameters())
-        with Gossip(model, optimizer) as gossip:
-            if saved:
-                gossip.load_state_dict(torch.load(io.BytesIO(saved)))
-            for step in range(gossip.stats()["progress"], end):
-                torch.manual_seed(step * 4 + RANK)
-                train(model, optimizer, 1)
-            torch.save(gossip.state_dict(), file := io.BytesIO())
-            gossip.mean(0)
-        return bits(model), file.getvalue()
-
-    assert train_to(40, train_to(20)[1])[0] == train_to(40)[0]
-
-
-@case
-def stop_raises_on_every_peer_after_one_round():
-    model, optimizer = mlp()
-    with Gossip(model, optimizer) as gossip:
-        train(model, optimizer, 5)
-        if RANK == 2:
-            gossip.stop()
-        with pytest.raises(rumor.Stopped):
-            train(model, optimizer, 100)
-        assert gossip.state_dict()["peer"].numel() > 0
-    return gossip.stats()["progress"]
-
-
-@case
-def nan_is_cleared_from_the_optimizer_and_reaches_no_one():
-    model, _ = mlp()
-    optimizer = torch.optim.Adam(model.parameters())
-    with Gossip(model, optimizer) as gossip:
-        train(model, optimizer, 3)
-        train(model, optimizer, 1, lambda it: loss_of(it) * (torch.nan if RANK == 1 else 1))
-        train(model, optimizer, 15)
-        assert gossip.stats()["rollbacks"] == (RANK == 1)
-        assert all(it.isfinite().all() for it in model.parameters())
-        return gossip.gather([gossip.rank])
 
 
 def assert_close_to_the_others(gossip, tensor):
@@ -448,14 +364,3 @@ def data_loader_workers_may_fork_every_epoch():
         gossip.average()
         assert gossip.stats()["steps"] == 32
     return bits(model)
-
-
-if __name__ == "__main__":
-    results = {}
-    for name, function in CASES.items():
-        torch.manual_seed(RANK)
-        try:
-            results[name] = {"value": function()}
-        except BaseException:
-            results[name] = {"error": traceback.format_exc()}
-    Path(sys.argv[1], f"{RANK}.json").write_text(json.dumps(results))

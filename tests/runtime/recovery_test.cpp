@@ -58,7 +58,15 @@ TEST(Recovery, MinPeersEndsAllWithTheReasonAndLeavesTheStateToSave) {
               Each(""));
 }
 
-TEST(Recovery, ARestartedFirstPeerTakesTheOthersTensors) {
+TEST(Recovery, ARestartedFirstPeerTakesTheOthersTensorsOverAnyCheckpoint) {
+  std::vector<std::byte> of_another_run;
+  {
+    Weights weights(Values(100, 77));
+    std::int64_t buffer = 0;
+    Peer peer({weights.views()[0], {"buffer", &buffer, {}, {}, DType::kInt64, Role::kBuffer}});
+    for (int step = 0; step < 20'000; ++step) peer.step();
+    of_another_run = peer.state_dict();
+  }
   const LocalRun run(3);
   std::atomic<bool> back = false;
   EXPECT_THAT(run.run([&](Rank rank) {
@@ -67,12 +75,14 @@ TEST(Recovery, ARestartedFirstPeerTakesTheOthersTensors) {
     auto views = weights.views();
     views.push_back({"buffer", &buffer, {}, {}, DType::kInt64, Role::kBuffer});
     std::optional<Peer> peer(std::in_place, views, run.options(rank));
+    peer->step();
     peer->mean(0.0);
     if (rank == 0) {
       peer->abort("a test.");
       weights.set(Values(100, 1000));
       buffer = 0;
       peer.emplace(views, run.options(rank));
+      peer->load_state_dict(of_another_run);
       EXPECT_EQ(buffer, 5);
       back = true;
     }

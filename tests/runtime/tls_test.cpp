@@ -78,6 +78,13 @@ TEST_F(Tls, FilesThatDoNotFitAreNamed) {
   EXPECT_THAT(refusal("old"), HasSubstr("expired"));
 }
 
+TEST_F(Tls, ABundleOfAuthoritiesAndAnyValidCertificateWillDo) {
+  const TlsFiles own = read_tls_files(ours, "peer0");
+  make_certificates(ours, {"an-old-one"}, -1);
+  folder.write("ours/ca.crt", read_tls_files(theirs, "").authority + own.authority);
+  EXPECT_EQ(read_tls_files(ours, "").key, own.key);
+}
+
 TEST_F(Tls, MakingCertificatesAgainKeepsTheValidOnes) {
   const TlsFiles before = read_tls_files(ours, "peer0");
   EXPECT_THAT(make_certificates(ours, {"peer0", "peer1"}, 1), IsEmpty());

@@ -43,7 +43,7 @@ class Peer(Member, Generic[Copies]):
     def load_state_dict(self, state: Mapping[str, bytes]) -> None:
         """Goes on from there, bit for bit if all peers do.
 
-        A peer that has just joined a run that is further on keeps the run's values.
+        A peer that has just joined a run that is under way keeps the run's values.
         """
         saved = part_of(state, "peer")
         if not isinstance(saved, bytes):

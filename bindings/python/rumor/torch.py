@@ -111,19 +111,25 @@ class Gossip(Member):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Restores the model and the optimizer, and goes on bit for bit if all peers do.
 
-        A peer that has just joined a run that is further on keeps the run's parameters.
+        A peer that has just joined a run that is under way keeps the run's parameters.
         """
         peer, optimizer = part_of(state, "peer"), part_of(state, "optimizer")
         if not isinstance(peer, torch.Tensor) or peer.dtype != torch.uint8 or peer.dim() != 1:
             raise _core.InvalidArgument("this is not the state of a rumor.torch.Gossip.")
         if isinstance(optimizer, dict) != (self._optimizer is not None):
             raise _core.InvalidArgument("only one of the checkpoint and Gossip has an optimizer.")
-        with self._following(), contextlib.ExitStack() as undo:
+        self._rebind()
+        with contextlib.ExitStack() as undo:
             if self._optimizer and isinstance(optimizer, dict):
                 undo.callback(self._optimizer.load_state_dict, self._optimizer.state_dict())
-                self._optimizer.load_state_dict(optimizer)
+                try:
+                    self._optimizer.load_state_dict(optimizer)
+                except (ValueError, KeyError) as error:
+                    message = f"the checkpoint's optimizer does not fit this one: {error}"
+                    raise _core.InvalidArgument(message) from error
             self._native.load_state_dict(peer.cpu().numpy())
             undo.pop_all()
+        self._model.take_loaded()
         self._model.mark_written(_core.Role.WEIGHT, _core.Role.BUFFER)
 
     def resync(self) -> None:

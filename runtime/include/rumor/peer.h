@@ -66,7 +66,7 @@ class Peer {
   /// The weights, the buffers, the codec's state and the round, as versioned and checksummed bytes.
   std::vector<std::byte> state_dict();
   /// Goes on from there, bit for bit if all peers do. A peer that has just joined a run that is
-  /// further on keeps the run's tensors. Throws InvalidArgument, and changes nothing, if the state
+  /// under way keeps the run's tensors. Throws InvalidArgument, and changes nothing, if the state
   /// is damaged or of another model.
   void load_state_dict(std::span<const std::byte> state);
 
