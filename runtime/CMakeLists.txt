@@ -35,6 +35,9 @@ target_link_libraries(rumor_runtime
   PUBLIC rumor::algorithms
   PRIVATE rumor::cuda rumor::proto gRPC::grpc++ OpenSSL::Crypto spdlog::spdlog Threads::Threads)
 
-# Abseil's headers pick other symbols under these two macros than its packaged library has.
-set_source_files_properties(transport.cpp PROPERTIES COMPILE_OPTIONS "-DNDEBUG;-U__SANITIZE_THREAD__")
+# In a debug build, and under TSan, Abseil's headers pick other symbols than its packaged library has.
+set_source_files_properties(transport.cpp PROPERTIES COMPILE_OPTIONS -DNDEBUG)
+if(RUMOR_SANITIZE STREQUAL thread)
+  set_property(SOURCE transport.cpp APPEND PROPERTY COMPILE_OPTIONS -U__SANITIZE_THREAD__ -U__has_feature -w)
+endif()
 rumor_unite(rumor_runtime)

@@ -215,7 +215,7 @@ class Service final : public grpc::CallbackGenericService {
       grpc::GenericCallbackServerContext* context) override {
     if (context->method() != kMethod) return CallbackGenericService::CreateReactor(context);
     const auto call = std::make_shared<ServerCall>(loop_, *context, tls_);
-    loop_.post([this, call] { accept_(call); });
+    loop_.post([accept = accept_, call] { accept(call); });
     return call.get();
   }
 
