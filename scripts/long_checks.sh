@@ -20,7 +20,7 @@ run_fuzzers() {
     mkdir -p "$builds/fuzz/corpus/$name"
     ASAN_OPTIONS=detect_container_overflow=0 "$builds/fuzz/bin/fuzz_$name" -max_total_time="$1" \
       -malloc_limit_mb=65 -timeout=20 -max_len=20000 -verbosity=0 -print_final_stats=1 \
-      -artifact_prefix="$builds/fuzz/" "$builds/fuzz/corpus/$name"
+      -artifact_prefix="$builds/fuzz/" "$builds/fuzz/corpus/$name" 2>&1 | grep -v "# Uses: "
   done
 }
 
