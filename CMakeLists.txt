@@ -6,7 +6,7 @@ option(RUMOR_CUDA "Build the CUDA back end, if nvcc is found" ON)
 option(RUMOR_CLI "Build the rumor command" ON)
 option(RUMOR_PYTHON "Build the Python package" OFF)
 option(RUMOR_TESTS "Build the tests and benchmarks" OFF)
-option(RUMOR_UNITY "Compile several files at a time, which halves a full build" ON)
+option(RUMOR_UNITY "Compile several files at a time, which shortens a full build" ON)
 set(RUMOR_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize")
 
 set(RUMOR_TORCH_WHEEL "" CACHE PATH "Take libtorch from this folder of PyPI's torch")

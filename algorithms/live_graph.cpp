@@ -16,7 +16,9 @@ std::vector<Rank> flood(const std::vector<Rank>& starts, const Next& next, const
     }
   };
   visit(starts);
-  for (std::size_t done = 0; done < found.size(); ++done) visit(next(found[done]));
+  // The list grows meanwhile.
+  std::size_t done = 0;
+  while (done < found.size()) visit(next(found[done++]));
   return found;
 }
 

@@ -19,6 +19,7 @@ endfunction()
 # A command that users run.
 function(rumor_command name)
   add_executable(${name} ${ARGN})
+  rumor_optimize_lightly(${name})
   target_compile_definitions(${name} PRIVATE RUMOR_VERSION="${PROJECT_VERSION}")
   install(TARGETS ${name})
   add_dependencies(product ${name})
@@ -33,5 +34,12 @@ endfunction()
 
 # For targets whose files spend most of their time on the same headers and templates.
 function(rumor_unite)
-  set_target_properties(${ARGN} PROPERTIES UNITY_BUILD ${RUMOR_UNITY} UNITY_BUILD_BATCH_SIZE 10)
+  set_target_properties(${ARGN} PROPERTIES UNITY_BUILD ${RUMOR_UNITY} UNITY_BUILD_BATCH_SIZE 20)
+endfunction()
+
+# For code that only calls others' heavy templates. Optimizing it fully costs more time than it saves.
+function(rumor_optimize_lightly target)
+  if(NOT RUMOR_SANITIZE)
+    target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
+  endif()
 endfunction()

@@ -92,10 +92,11 @@ void Mesh::on_closed(Link& link) {
   if (emptied_ && links_.empty()) std::exchange(emptied_, std::nullopt)->set_value();
 }
 
-Link& Mesh::add(LinkId id, std::shared_ptr<Stream> stream, std::optional<std::string> dialed) {
+Link& Mesh::add(LinkId id, const std::shared_ptr<Stream>& stream,
+                const std::optional<std::string>& dialed) {
   return links_
-      .try_emplace(id, id, std::move(stream), stopping_ ? Greeting() : owner_.greeting(),
-                   std::move(dialed), settings_, overhead_, static_cast<Link::Owner&>(*this))
+      .try_emplace(id, id, stream, stopping_ ? Greeting() : owner_.greeting(), dialed, settings_,
+                   overhead_, static_cast<Link::Owner&>(*this))
       .first->second;
 }
 

@@ -65,7 +65,8 @@ class Mesh : private Link::Owner {
   void on_end(Link& link, const LinkEnd& end) override;
   void on_closed(Link& link) override;
 
-  Link& add(LinkId id, std::shared_ptr<Stream> stream, std::optional<std::string> dialed);
+  Link& add(LinkId id, const std::shared_ptr<Stream>& stream,
+            const std::optional<std::string>& dialed);
   void accept(const std::shared_ptr<Stream>& stream);
   void with_link(LinkId id, std::function<void(Link&)> action);
   void tick();

@@ -9,7 +9,7 @@ void require_sound(bool sound) {
   if (!sound) throw BadFrame("a malformed reply");
 }
 
-const std::string& read_name(const std::string& name) {
+std::string read_name(const std::string& name) {
   require_sound(is_valid_name(name));
   return name;
 }

@@ -13,7 +13,7 @@ find_conda() {
 }
 
 # A build tree remembers the libraries that it was configured with.
-forget_builds() { rm -rf "$builds"/{release,debug,asan,tsan,fuzz,lint}; }
+forget_builds() { rm -rf "$builds"/{release,debug,asan,tsan,fuzz}; }
 
 install_conda_environment() {
   local prefix=$1 tool

@@ -7,6 +7,14 @@ sources() {
   done
 }
 
+# Files that are compiled together are also checked together, since most time goes to their headers.
+compiled_units() {
+  local united
+  united=$(sed -n 's|^ *"file": "\(.*/Unity/.*\.cxx\)".*|\1|p' "$builds/release/compile_commands.json")
+  echo "$united"
+  sources '*.cpp' | grep -vxF "$(xargs sed -n "s|^#include \"$root/\(.*\)\"|\1|p" <<<"$united")" | xargs ls -S
+}
+
 lint() {
   if [[ ${1:-} == --fix ]]; then
     sources '*.h' '*.cpp' '*.cu' '*.cuh' | xargs clang-format -i
@@ -19,9 +27,8 @@ lint() {
   ruff check
   build release python_package
   mypy
-  build lint proto/wire.pb.h
   # Largest first, so that no core is left alone with a slow file at the end.
-  sources '*.cpp' | xargs ls -S | xargs -P "$(nproc)" -n 1 \
-    clang-tidy -p "$builds/lint" --quiet --extra-arg="-isystem$prefix/include"
+  compiled_units | xargs -P "$(nproc)" -n 1 \
+    clang-tidy -p "$builds/release" --quiet --extra-arg="-isystem$prefix/include"
   say "lint passed"
 }

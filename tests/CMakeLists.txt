@@ -4,10 +4,7 @@ include(GoogleTest)
 function(rumor_tests name)
   add_executable(${name} ${ARGN})
   target_link_libraries(${name} PRIVATE test_support GTest::gmock GTest::gtest_main)
-  if(NOT RUMOR_SANITIZE)
-    # Optimizing the tests' own code costs more time than it saves.
-    target_compile_options(${name} PRIVATE $<$<CONFIG:Release>:-O1>)
-  endif()
+  rumor_optimize_lightly(${name})
   # Protobuf's headers mark its containers for ASan, but its packaged library does not unmark them.
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
     PROPERTIES TIMEOUT 300 ENVIRONMENT ASAN_OPTIONS=detect_container_overflow=0)
@@ -19,7 +16,7 @@ target_link_libraries(test_support PUBLIC rumor::runtime hwy::hwy)
 
 add_library(chaos_support STATIC chaos/chaos.cpp chaos/faults.cpp chaos/world.cpp)
 target_link_libraries(chaos_support PUBLIC test_support rumor::proto)
-add_executable(chaos chaos/main.cpp)
+add_executable(chaos EXCLUDE_FROM_ALL chaos/main.cpp)
 target_link_libraries(chaos PRIVATE chaos_support)
 
 rumor_tests(engine_tests
@@ -42,7 +39,8 @@ rumor_tests(engine_tests
 target_link_libraries(engine_tests PRIVATE chaos_support fuzz_targets)
 
 add_subdirectory(fuzz)
-rumor_unite(chaos_support engine_tests)
+rumor_unite(test_support chaos_support fuzz_targets engine_tests)
+rumor_optimize_lightly(fuzz_targets)
 add_subdirectory(cuda)
 
 if(RUMOR_TORCH)

@@ -10,3 +10,4 @@ rumor_library(topology
 find_package(Eigen3 CONFIG REQUIRED)
 rumor_use_headers(rumor_topology Eigen3::Eigen)
 target_link_libraries(rumor_topology PUBLIC rumor::core PRIVATE yaml-cpp::yaml-cpp)
+rumor_unite(rumor_topology)

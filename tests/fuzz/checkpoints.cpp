@@ -38,7 +38,7 @@ void read(std::span<const std::byte> bytes) {
   for (const auto& reader : readers) message_of(reader);
 }
 
-void run(std::span<const std::byte> input) {
+void run_checkpoint(std::span<const std::byte> input) {
   read(input);
   if (input.size() < sizeof(std::uint64_t)) return;
   std::vector<std::byte> sealed(input.begin(), input.end());
@@ -47,7 +47,7 @@ void run(std::span<const std::byte> input) {
   read(sealed);
 }
 
-std::vector<std::string> seeds() {
+std::vector<std::string> checkpoint_seeds() {
   Model model;
   const auto state = pack_state(model.schedule->layout(), {{5, 4, true}, model.worker->save()});
   const auto file =
@@ -57,6 +57,6 @@ std::vector<std::string> seeds() {
 
 }  // namespace
 
-FuzzTarget fuzz_checkpoints() { return {seeds, run}; }
+FuzzTarget fuzz_checkpoints() { return {checkpoint_seeds, run_checkpoint}; }
 
 }  // namespace rumor::test

@@ -99,7 +99,7 @@ class Peers {
   Identity identity{"token", Terms(network.topology(), rules, network.layout())};
 };
 
-void run(std::span<const std::byte> input) {
+void run_frame(std::span<const std::byte> input) {
   if (input.empty()) return;
   const auto mode = static_cast<Mode>(static_cast<unsigned char>(input[0]) % kModes);
   Peers peers;
@@ -136,7 +136,7 @@ void run(std::span<const std::byte> input) {
   for (const unsigned char action : {0x78, 0x78, 0x7b}) peers.act(action);
 }
 
-std::vector<std::string> seeds() {
+std::vector<std::string> frame_seeds() {
   Peers peers;
   std::vector<std::string> found;
   peers.network.links().set_filter([&](std::size_t from, std::size_t to, Message& message) {
@@ -162,6 +162,6 @@ std::vector<std::string> seeds() {
 
 }  // namespace
 
-FuzzTarget fuzz_frames() { return {seeds, run}; }
+FuzzTarget fuzz_frames() { return {frame_seeds, run_frame}; }
 
 }  // namespace rumor::test

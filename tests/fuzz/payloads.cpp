@@ -20,7 +20,7 @@ void expect_finite(const Values& values) {
   RUMOR_ASSERT(std::ranges::all_of(values, [](float value) { return std::isfinite(value); }));
 }
 
-void run(std::span<const std::byte> input) {
+void run_payload(std::span<const std::byte> input) {
   if (input.size() < 3) return;
   const Codec codec(kSpecs[static_cast<std::size_t>(input[0]) % kSpecs.size()]);
   Values values(load<std::uint16_t>(&input[1]) % 5000);
@@ -41,7 +41,7 @@ void run(std::span<const std::byte> input) {
   expect_finite(flat);
 }
 
-std::vector<std::string> seeds() {
+std::vector<std::string> payload_seeds() {
   std::vector<std::string> found;
   for (std::size_t spec = 0; spec < kSpecs.size(); ++spec) {
     for (const std::size_t count : {1, 33, 2100}) {
@@ -58,6 +58,6 @@ std::vector<std::string> seeds() {
 
 }  // namespace
 
-FuzzTarget fuzz_payloads() { return {seeds, run}; }
+FuzzTarget fuzz_payloads() { return {payload_seeds, run_payload}; }
 
 }  // namespace rumor::test
