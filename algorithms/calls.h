@@ -24,6 +24,11 @@ struct CollectiveCall {
   std::vector<double> values{};
 };
 
+/// Under `allreduce`. Its outcome is that of an ApplyTask.
+struct ReduceCall {
+  std::vector<TensorView> gradients;
+};
+
 struct ReplicaCall {
   Rank neighbour = 0;
 };
@@ -32,7 +37,7 @@ struct ReplicaCall {
 struct FinishCall {};
 
 using Call = std::variant<StepCall, PollCall, ResyncCall, RestoreCall, CollectiveCall, ReplicaCall,
-                          FinishCall>;
+                          FinishCall, ReduceCall>;
 
 struct Outcome {
   std::vector<double> values{};

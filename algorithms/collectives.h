@@ -10,7 +10,7 @@
 
 namespace rumor {
 
-/// `mean()` and `average()` over the spanning tree of the present peers.
+/// `mean()`, `average()` and `reduce_gradients()` over the spanning tree of the present peers.
 ///
 /// Peers may enter a collective after different numbers of rounds, and keep gossiping while they
 /// wait. Small Ready messages therefore go up the tree first. Once all peers wait at one round,
@@ -25,7 +25,7 @@ class Collectives {
   /// Whether it waits for the others to enter, and so must keep up with their rounds.
   bool gathering() const { return stage_ == Stage::kGather; }
 
-  void begin(Purpose purpose, std::vector<double> values);
+  void begin(Purpose purpose, std::vector<double> values, Standing standing);
   /// Starts anew, if the view or the count of results has changed.
   void follow();
   /// Reports that this peer waits at `round`, once its subtree does.
@@ -39,7 +39,7 @@ class Collectives {
 
   // A message of another attempt has been overtaken, and is dropped.
   void receive(Rank from, Ready ready) { children_[from].ready = std::move(ready); }
-  void receive(Rank from, const Decision& decision, Outbox& outbox);
+  void receive(Rank from, Decision decision, Outbox& outbox);
   void receive(Rank from, PartialMean partial);
   void receive(Result result, Outbox& outbox);
 
@@ -51,7 +51,9 @@ class Collectives {
     std::optional<PartialMean> partial{};
   };
 
-  void decide(Purpose purpose, Outbox& outbox);
+  bool is_reducing() const { return decision_.purpose == Purpose::kReduce; }
+  bool takes_part() const;
+  void decide(Decision decision, Outbox& outbox);
 
   const View& view_;
   Results& results_;
@@ -59,13 +61,15 @@ class Collectives {
   Stage stage_ = Stage::kIdle;
   Purpose wanted_ = Purpose::kMean;
   std::vector<double> values_;
-  std::deque<Attempt> joined_;  // The attempts that this call has reported to.
+  Standing standing_;
+  std::deque<Attempt> joined_;        // The attempts that this call has reported to.
+  std::optional<Attempt> shared_in_;  // The one that the worker last encoded gradients for.
   std::optional<Result> result_;
 
   // Of the current attempt.
   Attempt attempt_;
   std::optional<std::uint64_t> reported_round_;
-  Purpose decided_ = Purpose::kMean;
+  Decision decision_;
   std::size_t subtree_peers_ = 0;
 };
 

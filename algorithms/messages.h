@@ -101,13 +101,30 @@ struct Publication {
 
 /// When peers wait in different collectives, the one that comes first here is done first.
 enum class Purpose {
+  kAlign,    ///< Like kAverage. Nobody asks for it: it precedes a kReduce of peers that are apart.
+  kReduce,   ///< The mean of gradients.
   kMean,     ///< Of numbers.
   kGather,   ///< Of numbers: for each caller its id, their count, and them.
   kPreview,  ///< Of the tensors, which stay as they are.
   kAverage,  ///< Of the tensors, which take the result.
 };
 
-inline bool moves_tensors(Purpose purpose) { return purpose >= Purpose::kPreview; }
+inline bool moves_tensors(Purpose purpose) {
+  return purpose != Purpose::kMean && purpose != Purpose::kGather;
+}
+
+/// Under `allreduce`: where the callers of a collective stand.
+struct Standing {
+  std::uint64_t progress = 0;             ///< The greatest,
+  std::uint64_t round = 0;                ///< and likewise.
+  std::optional<std::uint64_t> digest{};  ///< Of the weights, if any caller has taken it.
+  bool apart = false;                     ///< Their weights differ.
+  bool changes = false;                   ///< They reduce changes of the weights, not gradients.
+  bool proposes = false;                  ///< The codecs' proposals have to travel first.
+};
+
+/// What a partial mean is of.
+enum class Cargo { kTensors, kProposals, kShares };
 
 inline constexpr std::size_t kMaxMeanValues = std::size_t{1} << 16;
 inline constexpr std::size_t kMaxGatherValues = kMaxMeanValues / kMaxPeers - 2;
@@ -129,18 +146,28 @@ struct Ready {
   std::size_t callers = 0;  ///< With that purpose.
   bool clash = false;       ///< They gave different numbers of values.
   std::vector<double> values{};
+  Standing standing{};
 };
 
-/// Down the tree: every peer is ready, and the tensors may travel.
+/// Down the tree: every peer is ready, and the tensors may travel. After proposals, a second one
+/// has what they come to.
 struct Decision {
   Attempt attempt{};
   Purpose purpose = Purpose::kAverage;
+  Standing standing{};
+  Payload payload{};
+
+  Cargo cargo() const {
+    if (purpose != Purpose::kReduce) return Cargo::kTensors;
+    return standing.proposes ? Cargo::kProposals : Cargo::kShares;
+  }
 };
 
-/// Up the tree: the mean tensors of the sender's subtree.
+/// Up the tree: the mean of the sender's subtree.
 struct PartialMean {
   Attempt attempt{};
-  std::size_t peers = 0;
+  std::size_t peers = 0;  ///< Those that take part. With none, there is no payload.
+  Cargo cargo = Cargo::kTensors;
   Payload payload{};
 };
 
@@ -151,6 +178,7 @@ struct Result {
   bool clash = false;
   std::vector<double> values{};
   Payload payload{};
+  Standing standing{};
 };
 
 /// The sender has completed this many collectives.

@@ -17,7 +17,9 @@ Node::Node(const Topology& topology, const Member& self, const Rules& rules)
       view_{0, roster().tree()},
       results_(view_),
       collectives_(view_, results_),
-      staleness_(rules.staleness) {
+      reduction_(collectives_, rounds_),
+      staleness_(rules.staleness),
+      reduces_(rules.reduces()) {
   advance();
 }
 
@@ -30,25 +32,22 @@ void Node::begin(Call call) {
   RUMOR_ASSERT(!busy() && !membership_.has_left());
   startup_.on_call();
   outcome_ = {};
-  std::visit(Overloaded{[&](StepCall& /*it*/) {
+  std::visit(Overloaded{[&](StepCall& /*it*/) { begin_step(); },
+                        [&](CollectiveCall& it) { begin_collective(it); },
+                        [&](ReduceCall& it) {
                           just_joined_ = false;
                           membership_.wake();
-                          rounds_.begin(true);
-                        },
-                        [&](CollectiveCall& it) {
-                          membership_.wake();
-                          if (it.purpose == Purpose::kGather) {
-                            it.values.insert(it.values.begin(),
-                                             {static_cast<double>(roster().self().id),
-                                              static_cast<double>(it.values.size())});
-                          }
-                          collectives_.begin(it.purpose, std::move(it.values));
+                          reduction_.begin(std::move(it.gradients));
                         },
                         [&](ResyncCall& /*it*/) {
                           rounds_.resync();
+                          reduction_.set_apart();
                           call_has_task_ = true;
                         },
-                        [&](RestoreCall& it) { rounds_.restore(it.clock); },
+                        [&](RestoreCall& it) {
+                          rounds_.restore(it.clock);
+                          reduction_.doubt();
+                        },
                         [&](ReplicaCall& /*it*/) { call_has_task_ = true; }, [](auto& /*it*/) {}},
              call);
   call_ = std::move(call);
@@ -119,10 +118,14 @@ void Node::finish(TaskResult result) {
       rounds_.mend(id, outbox_);
     }
   }
+  if (result.warning) orders_.notices.push_back({Notice::Level::kWarning, *result.warning});
   if (owner == Owner::kRounds) {
     rounds_.finish(std::move(result), results_.count(), outbox_);
   } else if (owner == Owner::kCollectives) {
     collectives_.finish(std::move(result), outbox_);
+  } else if (owner == Owner::kReduction) {
+    outcome_.payload = reduction_.finish(std::move(result));
+    if (!reduction_.active() && std::holds_alternative<StepCall>(*call_)) rounds_.begin(true);
   } else if (owner == Owner::kCall) {
     finish_call_task(result);
   } else if (const auto start = startup_.finish(std::move(result), rounds_.clock().round,
@@ -130,12 +133,31 @@ void Node::finish(TaskResult result) {
     rounds_.start(start->tensors, outbox_);
     just_joined_ = !start->tensors.founding;
     if (just_joined_) {
+      reduction_.set_apart();
       orders_.notices.push_back(
           {Notice::Level::kInfo, cat("joined the run at step ", start->tensors.progress,
                                      ", with the weights of ", roster().describe(*start->donor))});
     }
   }
   advance();
+}
+
+void Node::begin_step() {
+  just_joined_ = false;
+  membership_.wake();
+  if (reduces_ && !reduction_.take_reduced()) return reduction_.begin(std::nullopt);
+  rounds_.begin(true);
+}
+
+void Node::begin_collective(CollectiveCall& call) {
+  membership_.wake();
+  if (call.purpose == Purpose::kGather) {
+    call.values.insert(call.values.begin(), {static_cast<double>(roster().self().id),
+                                             static_cast<double>(call.values.size())});
+  }
+  const Clock& clock = rounds_.clock();
+  collectives_.begin(call.purpose, std::move(call.values),
+                     reduces_ ? Standing{clock.progress, clock.round} : Standing{});
 }
 
 void Node::dispatch(Rank from, Message& message) {
@@ -150,7 +172,7 @@ void Node::dispatch(Rank from, Message& message) {
                         },
                         [&](Publication& it) { rounds_.receive(from, std::move(it)); },
                         [&](Ready& it) { collectives_.receive(from, std::move(it)); },
-                        [&](Decision& it) { collectives_.receive(from, it, outbox_); },
+                        [&](Decision& it) { collectives_.receive(from, std::move(it), outbox_); },
                         [&](PartialMean& it) { collectives_.receive(from, std::move(it)); },
                         [&](Result& it) { collectives_.receive(std::move(it), outbox_); },
                         [&](Tally& it) { results_.receive(from, it, outbox_); },
@@ -184,6 +206,7 @@ void Node::finish_call_task(TaskResult& result) {
   call_has_task_ = false;
   outcome_.payload = std::move(result.payload);
   if (const std::optional<Result> average = std::exchange(average_, std::nullopt)) {
+    rounds_.skip_to(average->standing.round, average->standing.progress);
     rounds_.adopt({average->attempt.id(), average->payload[0]}, average->attempt.view == view_.id,
                   results_.count(), outbox_);
   }
@@ -203,7 +226,8 @@ void Node::advance() {
 }
 
 void Node::follow_members() {
-  const bool needs_others = rounds_.running() || collectives_.active() || results_.holds();
+  const bool needs_others =
+      rounds_.running() || collectives_.active() || reduction_.active() || results_.holds();
   const Membership::Stance stance = {startup_.run(), needs_others, last_round_.has_value()};
   while (true) {
     if (const auto reason = membership_.update(stance, orders_, outbox_)) {
@@ -218,6 +242,7 @@ void Node::follow_members() {
   view_ = {roster().view(), roster().tree()};
   results_.on_new_view(outbox_);
   rounds_.on_new_view();
+  reduction_.doubt();
 }
 
 // While a peer searches, the list may lack peers that live. So it lets no collective end.
@@ -230,10 +255,10 @@ void Node::follow_collective() {
                               std::exchange(tried, results_.count()) != results_.count();) {
     // A later round from a neighbour that has completed this collective is no reason to run one:
     // our own result is on its way.
-    if (rounds_.is_behind(results_.count()) || last_round_) {
+    if (!reduces_ && (rounds_.is_behind(results_.count()) || last_round_)) {
       rounds_.begin(false);
     } else if (certain) {
-      collectives_.report(rounds_.clock().round, outbox_);
+      collectives_.report(reduces_ ? 0 : rounds_.clock().round, outbox_);
     }
   }
   if (!roster().self().searching) results_.advance(outbox_);
@@ -266,10 +291,13 @@ void Node::plan() {
   const bool held = membership_.is_short() && !last_round_ && !rounds_.owes_snapshot();
   if (!held && lend(Owner::kRounds, rounds_.next_task(outbox_))) return;
   if (lend(Owner::kCollectives, collectives_.next_task())) return;
+  if (lend(Owner::kReduction, reduction_.next_task())) return;
   if (rounds_.running() || call_has_task_) return;
 
   const bool in_rounds = std::holds_alternative<StepCall>(*call_) || collectives_.gathering();
   if ((in_rounds && has_reached_halt()) || (last_round_ && !startup_.has_weights())) {
+    // The others need the last mean of the gradients to stop at the same step.
+    if (reduces_ && results_.holds()) return;
     const std::string reason =
         cat("the run was asked to stop, and has after round ", *last_round_, ".");
     depart(std::make_exception_ptr(Stopped(reason)), reason);
@@ -280,7 +308,10 @@ void Node::plan() {
 
 void Node::plan_call() {
   const auto* replica = std::get_if<ReplicaCall>(&*call_);
-  if (replica == nullptr) {
+  if (replica != nullptr && reduces_) {
+    call_has_task_ = false;
+    outcome_.mistake = "the algorithm allreduce keeps no replicas.";
+  } else if (replica == nullptr) {
     lend(Owner::kCall, average_ ? Task(AdoptTask{average_->payload}) : CaptureTask{});
   } else if (!lend(Owner::kCall, rounds_.read_replica(replica->neighbour, outbox_)) &&
              !rounds_.expects_replica(replica->neighbour)) {

@@ -6,6 +6,7 @@
 #include "algorithms/calls.h"
 #include "algorithms/collectives.h"
 #include "algorithms/membership.h"
+#include "algorithms/reduction.h"
 #include "algorithms/startup.h"
 
 namespace rumor {
@@ -22,6 +23,7 @@ class Node {
   const Membership& membership() const { return membership_; }
   const Roster& roster() const { return membership_.roster(); }
   const Rounds& rounds() const { return rounds_; }
+  std::uint64_t alignments() const { return reduction_.alignments(); }
   /// Whether the start or a call is under way.
   bool busy() const { return call_.has_value(); }
   /// What has ended this peer: PeerFailure, Stopped, or what was given to `fail`.
@@ -56,8 +58,10 @@ class Node {
   Orders take_orders() { return std::exchange(orders_, {}); }
 
  private:
-  enum class Owner { kNobody, kStartup, kRounds, kCollectives, kCall };
+  enum class Owner { kNobody, kStartup, kRounds, kCollectives, kReduction, kCall };
 
+  void begin_step();
+  void begin_collective(CollectiveCall& call);
   void dispatch(Rank from, Message& message);
   void on_halt(std::uint64_t round);
   void close(Rank id, const std::optional<LinkEnd>& end);
@@ -80,6 +84,7 @@ class Node {
   View view_;
   Results results_;
   Collectives collectives_;
+  Reduction reduction_;
 
   std::optional<Call> call_ = PollCall{};
   bool call_has_task_ = false;     // One of its own, which is still to be done.
@@ -94,6 +99,7 @@ class Node {
   Outbox outbox_;
   Orders orders_;
   const std::size_t staleness_;
+  const bool reduces_;
 };
 
 }  // namespace rumor

@@ -13,14 +13,15 @@ using Kind = Publication::Kind;
 Rounds::Rounds(Rank self, std::size_t size, const Rules& rules)
     : self_(self),
       size_(size),
-      overlap_(rules.overlap),
+      gossips_(!rules.reduces()),
+      overlap_(rules.overlap || !gossips_),
       broadcast_(rules.broadcast),
       staleness_(rules.staleness) {}
 
 std::vector<Rank> Rounds::neighbours() const {
   std::vector<Rank> ids;
   for (const Link& link : links_) {
-    if (link.publishing) ids.push_back(link.neighbour);
+    if (gossips_ ? link.publishing : !link.left) ids.push_back(link.neighbour);
   }
   return ids;
 }
@@ -64,7 +65,7 @@ void Rounds::on_new_view() {
 }
 
 std::size_t Rounds::initial_links() const {
-  return std::ranges::count(links_, true, &Link::initial);
+  return gossips_ ? std::ranges::count(links_, true, &Link::initial) : 0;
 }
 
 // Founders wait for each other from the first round on, so that no result depends on timing. After
@@ -75,7 +76,7 @@ void Rounds::start(const Tensors& from, Outbox& outbox) {
   clock_ = {from.round, from.progress, from.founding && !broadcast_};
   std::size_t replica = 0;
   for (Link& link : links_) {
-    const bool founder = from.founding && link.initial;
+    const bool founder = gossips_ && from.founding && link.initial;
     if (!link.left) outbox.push_back({link.neighbour, Subscribe{!founder}});
     if (!founder) continue;
     if (!broadcast_) {
@@ -126,6 +127,11 @@ void Rounds::restore(const Clock& clock) {
   for (Link& link : links_) link.debt = clock.unmixed ? Debt::kMixable : Debt::kPlain;
 }
 
+void Rounds::skip_to(std::uint64_t round, std::uint64_t progress) {
+  clock_.round = std::max(clock_.round, round);
+  clock_.progress = std::max(clock_.progress, progress);
+}
+
 void Rounds::adopt(KnownAverage average, bool all_follow, std::uint64_t collectives,
                    Outbox& outbox) {
   clock_.unmixed = resync_ = false;
@@ -147,7 +153,7 @@ bool Rounds::is_behind(std::uint64_t collectives) const {
 }
 
 bool Rounds::owes_snapshot() const {
-  return started_ && std::ranges::any_of(links_, [](const Link& link) {
+  return gossips_ && started_ && std::ranges::any_of(links_, [](const Link& link) {
            return link.subscribed && !link.left && link.debt != Debt::kNone;
          });
 }
@@ -179,7 +185,8 @@ std::optional<Task> Rounds::read_replica(Rank neighbour, Outbox& outbox) {
 
 bool Rounds::expects_replica(Rank neighbour) {
   const Link* link = find(neighbour);
-  return link != nullptr && !link->left && link->subscribed && (awaits(*link) || link->mending);
+  return gossips_ && link != nullptr && !link->left && link->subscribed &&
+         (awaits(*link) || link->mending);
 }
 
 void Rounds::finish(TaskResult result, std::uint64_t collectives, Outbox& outbox) {

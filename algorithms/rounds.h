@@ -20,6 +20,8 @@ struct Clock {
 ///
 /// The round is a logical clock. A peer waits until no neighbour is more than `staleness` behind
 /// it, and skips rounds to be no more than that behind any. Both bound what can queue.
+///
+/// Under `allreduce` nothing is published on any link, and a round only keeps the weights.
 class Rounds {
  public:
   /// `size` is the topology's. Links are summed downward from `self`, as in Graph.
@@ -55,6 +57,8 @@ class Rounds {
   void resync() { resync_ = true; }
   /// The weights are now those of a checkpoint.
   void restore(const Clock& clock);
+  /// Under `allreduce`: the weights are now those of peers that have got this far.
+  void skip_to(std::uint64_t round, std::uint64_t progress);
   /// The weights are now this average. Drops the unmixed round, and tells the neighbours.
   void adopt(KnownAverage average, bool all_follow, std::uint64_t collectives, Outbox& outbox);
 
@@ -106,6 +110,7 @@ class Rounds {
 
   const Rank self_;
   const std::size_t size_;
+  const bool gossips_;
   const bool overlap_;
   const bool broadcast_;
   const std::size_t staleness_;

@@ -30,11 +30,23 @@ Number within(std::string_view option, Number value, Number least, Number most) 
   return value;
 }
 
+Compression compression_of(const Options& options) {
+  Compression compression(options.codec, parse_algorithm(options.algorithm),
+                          options.extra_codecs.get());
+  compression.gamma = within("gamma", options.gamma, 0.0, 1.0);
+  compression.float_steps = within("float_steps", options.float_steps, 0, Rules::kMaxFloatSteps);
+  compression.seed = options.seed;
+  const bool idle_gamma = options.gamma == 1 && compression.algorithm() == Algorithm::kLowPrecision;
+  if (options.gamma > 0 && compression.algorithm() != Algorithm::kChoco && !idle_gamma) {
+    throw InvalidArgument("gamma is set, but only the algorithm choco has one.");
+  }
+  return compression;
+}
+
 }  // namespace
 
 Rules::Rules(const Options& options)
-    : algorithm(keyword("algorithm", options.algorithm, {"low_precision"})),
-      codec(options.codec),
+    : compression(compression_of(options)),
       interval(within("interval", options.interval, 1, kMaxInterval)),
       overlap(options.overlap),
       broadcast(keyword("init", options.init, {"broadcast", "keep"}) == "broadcast"),
@@ -48,17 +60,25 @@ Rules::Rules(const Options& options)
   std::size_t bytes = 0;
   for (const auto& [name, value] : terms) bytes += 1 + name.size() + value.size();
   within<std::size_t>("the size of terms", bytes, 0, kMaxTermsBytes);
+  if (reduces() && (interval > 1 || staleness > 0)) {
+    throw InvalidArgument(cat(interval > 1 ? "interval" : "staleness",
+                              " is set, but the algorithm ",
+                              "allreduce waits for all gradients at every step."));
+  }
 }
 
 std::vector<std::pair<std::string, std::string>> Rules::shared() const {
   std::vector<std::pair<std::string, std::string>> all = {
-      {"algorithm", algorithm},
-      {"codec", codec.spec()},
+      {"algorithm", std::string(name_of(compression.algorithm()))},
+      {"codec", compression.spec()},
+      {"gamma", shortest(compression.gamma)},
+      {"float_steps", cat(compression.float_steps)},
       {"interval", cat(interval)},
       {"overlap", overlap ? "true" : "false"},
       {"staleness", cat(staleness)},
       {"init", broadcast ? "broadcast" : "keep"},
       {"failure_timeout", cat(failure_timeout)}};
+  if (reduces()) all.emplace_back("seed", cat(compression.seed));
   for (const auto& [name, value] : terms) all.emplace_back(cat("term ", quote(name)), value);
   return all;
 }

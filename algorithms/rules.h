@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "core/codec.h"
+#include "core/compression.h"
 
 namespace rumor {
 
@@ -14,6 +14,7 @@ namespace rumor {
 struct Rules {
   static constexpr int kMaxInterval = 100'000;
   static constexpr int kMaxStaleness = 1000;
+  static constexpr int kMaxFloatSteps = 1'000'000'000;
   static constexpr std::size_t kMaxTermsBytes = 10'000;
 
   /// Throws InvalidArgument, naming the option.
@@ -22,8 +23,10 @@ struct Rules {
   /// The names and values that all peers must share.
   std::vector<std::pair<std::string, std::string>> shared() const;
 
-  std::string algorithm;
-  Codec codec;
+  /// Whether peers average gradients, and do not gossip.
+  bool reduces() const { return compression.algorithm() == Algorithm::kAllreduce; }
+
+  Compression compression;
   std::size_t interval;
   bool overlap;
   bool broadcast;

@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 
+#include "algorithms/shares.h"
 #include "algorithms/tree_mean.h"
 #include "core/text.h"
 #include "topology/topology.h"
@@ -17,7 +18,10 @@ bool is_sound(const Member& record) {
          std::ranges::adjacent_find(record.links, std::greater_equal()) == record.links.end();
 }
 
+bool reduces(const Schedule& schedule) { return schedule.algorithm() == Algorithm::kAllreduce; }
+
 bool is_sound(const Schedule& schedule, const Publication& it) {
+  if (reduces(schedule)) return false;
   if (std::max(it.round, it.progress) >= kMaxCount || it.degree >= kMaxPeers) return false;
   if (it.kind == Publication::Kind::kDiff) return schedule.is_valid_diff(it.round, it.payload);
   if (it.kind == Publication::Kind::kAverage) return it.payload.empty();
@@ -45,9 +49,37 @@ bool are_sound(Purpose purpose, const std::vector<double>& values) {
   return at == values.size() && at <= kMaxMeanValues;
 }
 
-bool is_sound(const Layout& layout, const Result& it) {
-  return it.attempt.number < kMaxCount && are_sound(it.purpose, it.values) &&
-         (moves_tensors(it.purpose) ? is_valid_mean(layout, it.payload, true) : it.payload.empty());
+// Of a Ready, a Decision or a Result.
+template <typename Step>
+bool has_sound_purpose(const Schedule& schedule, const Step& it) {
+  const std::uint64_t clock = std::max(it.standing.progress, it.standing.round);
+  if (!reduces(schedule)) return it.purpose > Purpose::kReduce && clock == 0;
+  return clock < kMaxCount && (!it.standing.proposes || it.purpose == Purpose::kReduce);
+}
+
+bool is_sound(const Schedule& schedule, const Decision& it) {
+  return moves_tensors(it.purpose) && has_sound_purpose(schedule, it) &&
+         (it.payload.empty() ||
+          (it.cargo() == Cargo::kShares && are_valid_proposals(schedule, it.payload)));
+}
+
+bool is_sound(const Schedule& schedule, const PartialMean& it) {
+  if (it.peers > kMaxPeers) return false;
+  if (it.peers == 0) return reduces(schedule) && it.payload.empty();
+  if (it.cargo == Cargo::kTensors) return is_valid_mean(schedule.layout(), it.payload, false);
+  return reduces(schedule) &&
+         (it.cargo == Cargo::kShares ? are_valid_shares(schedule, it.payload)
+                                     : are_valid_proposals(schedule, it.payload));
+}
+
+bool is_sound(const Schedule& schedule, const Result& it) {
+  if (it.attempt.number >= kMaxCount || !has_sound_purpose(schedule, it) ||
+      !are_sound(it.purpose, it.values)) {
+    return false;
+  }
+  if (it.purpose == Purpose::kReduce) return are_valid_shares(schedule, it.payload);
+  return moves_tensors(it.purpose) ? is_valid_mean(schedule.layout(), it.payload, true)
+                                   : it.payload.empty();
 }
 
 }  // namespace
@@ -89,19 +121,18 @@ std::optional<std::string> screen(const Schedule& schedule, const Message& messa
             return unless(is_sound(schedule, it), "a malformed round ", it.round);
           },
           [&](const Ready& it) {
-            return unless(
-                it.callers >= 1 && it.callers <= kMaxPeers && are_sound(it.purpose, it.values),
-                "a malformed contribution");
+            return unless(it.callers >= 1 && it.callers <= kMaxPeers &&
+                              it.purpose != Purpose::kAlign && has_sound_purpose(schedule, it) &&
+                              are_sound(it.purpose, it.values),
+                          "a malformed contribution");
           },
           [&](const Decision& it) {
-            return unless(moves_tensors(it.purpose), "a malformed decision");
+            return unless(is_sound(schedule, it), "a malformed decision");
           },
           [&](const PartialMean& it) {
-            return unless(
-                it.peers >= 1 && it.peers <= kMaxPeers && is_valid_mean(layout, it.payload, false),
-                "a malformed partial mean");
+            return unless(is_sound(schedule, it), "a malformed partial mean");
           },
-          [&](const Result& it) { return unless(is_sound(layout, it), "a malformed result"); },
+          [&](const Result& it) { return unless(is_sound(schedule, it), "a malformed result"); },
           [&](const Tally& it) { return unless(it.count <= kMaxCount, "a malformed tally"); },
           [](const auto& /*plain*/) { return Verdict(); }},
       message);

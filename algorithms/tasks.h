@@ -1,7 +1,10 @@
 #pragma once
 
+#include <rumor/tensor.h>
+
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <variant>
 #include <vector>
 
@@ -64,6 +67,7 @@ struct ServeTask {
 struct ContributeTask {
   std::vector<PartialMean> shares;
   bool root = false;
+  bool counts = true;  ///< Whether this peer's own tensors do.
 };
 
 /// Makes the mean of all peers this peer's tensors.
@@ -71,14 +75,42 @@ struct AdoptTask {
   Payload mean;
 };
 
-using Task = std::variant<RoundTask, ReadReplicaTask, SnapshotTask, CaptureTask, FollowTask,
-                          DigestTask, LoadTask, ServeTask, ContributeTask, AdoptTask>;
+/// Copies the gradients, or else how the weights have changed since the last step. Gives this
+/// peer's standing, but for its clock.
+struct StageTask {
+  std::optional<std::vector<TensorView>> gradients;
+  std::uint64_t round = 0;
+  bool checks = false;  ///< Whether to take a digest.
+};
+
+/// Gives the mean of what this peer has staged and its children's subtrees.
+struct ShareTask {
+  std::vector<PartialMean> shares;
+  std::uint64_t round = 0;
+  bool caller = true;      ///< Whether this peer has staged anything.
+  bool alone = false;      ///< Nothing travels, so nothing is compressed.
+  bool proposing = false;  ///< It is the mean of the proposals.
+  Payload agreed{};
+};
+
+/// Makes the mean of all peers the gradients, or else adds it to the weights of the last step.
+/// Gives a byte a weight tensor that says whether it has a mean.
+struct ApplyTask {
+  std::optional<std::vector<TensorView>> gradients;
+  Payload shares;
+};
+
+using Task =
+    std::variant<RoundTask, ReadReplicaTask, SnapshotTask, CaptureTask, FollowTask, DigestTask,
+                 LoadTask, ServeTask, ContributeTask, AdoptTask, StageTask, ShareTask, ApplyTask>;
 
 struct TaskResult {
   Payload payload{};
   std::uint64_t audit = 0;
   /// The neighbours whose replicas failed their audit.
   std::vector<Rank> mismatched{};
+  Standing standing{};
+  std::optional<std::string> warning{};
 };
 
 }  // namespace rumor

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "core/cpu/kernels.h"
+#include "core/cpu/loops.h"
 
 namespace rumor {
 namespace {
@@ -13,7 +14,7 @@ template <typename Real>
 void blend(std::span<Real> own, std::size_t part, const ContributeTask& task) {
   if (task.shares.empty()) return;
   for (std::size_t i = 0; i < own.size(); ++i) {
-    const bool sound = std::isfinite(own[i]);
+    const bool sound = task.counts && std::isfinite(own[i]);
     double sum = sound ? own[i] : 0;
     double peers = sound ? 1 : 0;
     bool equal = true;
@@ -58,6 +59,7 @@ Array unpack_weight(const TensorInfo& weight, const Bytes& flat, DType dtype) {
 }  // namespace
 
 Payload contribute(const Layout& layout, Backend& backend, const ContributeTask& task) {
+  if (!task.counts && task.shares.empty()) return {};
   Payload mean = {zeroed_floats(layout.flat_size())};
   backend.read_live(mean[0].as<float>());
   blend(mean[0].as<float>(), 0, task);

@@ -17,8 +17,27 @@ constexpr std::size_t kAuditValues = 4096;
 
 }  // namespace
 
-Worker::Worker(const Schedule& schedule, std::unique_ptr<Backend> backend)
-    : schedule_(schedule), layout_(schedule.layout()), backend_(std::move(backend)) {}
+std::size_t Worker::memory_size(const Schedule& schedule) {
+  return schedule.state_size() +
+         (schedule.algorithm() == Algorithm::kAllreduce ? Reducer::memory_size(schedule) : 0);
+}
+
+Worker::Worker(const Schedule& schedule, std::unique_ptr<Backend> backend, Rank self,
+               ThreadPool& threads)
+    : schedule_(schedule),
+      layout_(schedule.layout()),
+      backend_(std::move(backend)),
+      self_(self),
+      memory_(zeroed_floats(memory_size(schedule))) {
+  if (schedule.algorithm() != Algorithm::kAllreduce) return;
+  reducer_.emplace(schedule, self, memory_.as<float>().first(schedule.state_size()),
+                   memory_.as<float>().subspan(schedule.state_size()), threads);
+}
+
+void Worker::bind(std::vector<TensorView> views) {
+  backend_->bind(views);
+  views_ = std::move(views);
+}
 
 TaskResult Worker::run(const Task& task) {
   const IeeeMode ieee;
@@ -28,7 +47,7 @@ TaskResult Worker::run(const Task& task) {
 SavedTensors Worker::save() {
   const IeeeMode ieee;
   SavedTensors saved{zeroed_floats(layout_.flat_size()), read_published(),
-                     Payload(layout_.tensors().size())};
+                     Payload(layout_.tensors().size()), to_bytes(text_of(memory_.as()))};
   for (const std::size_t tensor : layout_.buffers()) saved.raw[tensor] = read_tensor(tensor);
   backend_->read_live(saved.live.as<float>());
   if (!is_valid_flat(layout_, saved.live)) {
@@ -47,6 +66,8 @@ SavedTensors Worker::save() {
 void Worker::restore(const SavedTensors& saved) {
   run(FollowTask{saved.live});
   backend_->write_published(saved.published.as<float>());
+  std::fill(std::ranges::copy(saved.memory.as(), memory_.data()).out,
+            memory_.data() + memory_.size(), std::byte{0});
   for (std::size_t tensor = 0; tensor < saved.raw.size(); ++tensor) {
     if (!saved.raw[tensor].empty()) backend_->write_tensor(tensor, saved.raw[tensor].data());
   }
@@ -78,13 +99,16 @@ TaskResult Worker::perform(const RoundTask& task) {
     backend_->capture();
   }
   const auto mix = inputs.empty() ? std::nullopt : std::optional(task.mix);
-  PassResult pass = backend_->run({mix, inputs, task.snapshot ? std::nullopt : task.publish,
-                                   audited(task.publish), audited(mix)});
+  PassResult pass = run_pass({mix, inputs, task.snapshot ? std::nullopt : task.publish,
+                              audited(task.publish), audited(mix)});
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const NeighbourRound& input = task.inputs[i];
     if (inputs[i].diff != nullptr && pass.replica_checksums[i] != input.backlog.back().audit) {
       result.mismatched.push_back(input.neighbour);
     }
+  }
+  if (schedule_.algorithm() == Algorithm::kChoco) {
+    result.warning = drift_.check(schedule_, *backend_, inputs);
   }
   if (!task.publish) return result;
 
@@ -101,7 +125,7 @@ TaskResult Worker::perform(const ReadReplicaTask& task) {
   if (!catch_up(task.input.replica, task.input.backlog))
     return {.mismatched = {task.input.neighbour}};
   const Bytes flat(layout_.flat_size() * sizeof(float));
-  backend_->read_replica(task.input.replica, flat.as<float>());
+  backend_->read_replica(task.input.replica, flat.as<float>(), 0);
   return {{flat}};
 }
 
@@ -165,6 +189,19 @@ TaskResult Worker::perform(const AdoptTask& task) {
   return {};
 }
 
+PassResult Worker::run_pass(Pass pass) {
+  if (!pass.publish) return backend_->run(pass);
+  pass.key = round_key(schedule_.compression().seed, self_, *pass.publish);
+  pass.states = memory_.as<float>();
+  if (!pass.mix || schedule_.can_fuse(*pass.mix, *pass.publish)) return backend_->run(pass);
+  PassResult mixed = backend_->run({pass.mix, pass.inputs, std::nullopt, {}, pass.replica_window});
+  pass.mix.reset();
+  pass.inputs = {};
+  PassResult result = backend_->run(pass);
+  result.replica_checksums = std::move(mixed.replica_checksums);
+  return result;
+}
+
 // Returns whether the replica passed its audits.
 bool Worker::catch_up(std::size_t replica, std::span<const Publication> backlog) {
   return std::ranges::all_of(backlog, [&](const Publication& sent) {
@@ -194,7 +231,7 @@ Bytes Worker::read_tensor(std::size_t tensor) {
 
 Bytes Worker::read_published() {
   Bytes flat(layout_.flat_size() * sizeof(float));
-  backend_->read_published(flat.as<float>());
+  backend_->read_published(flat.as<float>(), 0);
   return flat;
 }
 

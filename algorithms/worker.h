@@ -3,6 +3,8 @@
 #include <memory>
 #include <optional>
 
+#include "algorithms/drift.h"
+#include "algorithms/reducer.h"
 #include "algorithms/tasks.h"
 #include "core/backend.h"
 #include "core/schedule.h"
@@ -16,6 +18,8 @@ struct SavedTensors {
   /// A part a tensor, in its own type: the buffers, and the 16-bit weights, which the optimizer may
   /// have moved since their masters last met them. Empty for the others.
   Payload raw;
+  /// What the codecs keep, as floats. Empty if they keep nothing, or are to start anew.
+  Bytes memory{};
 };
 
 /// Does a Node's tasks on a back end.
@@ -24,10 +28,20 @@ class Worker {
   /// This many rollbacks, with no clean sweep of the weights between them, end this peer.
   static constexpr std::size_t kMaxRollbacks = 10;
 
-  /// `schedule` must outlive the worker.
-  Worker(const Schedule& schedule, std::unique_ptr<Backend> backend);
+  /// And this many gradients in a row that are not finite. A loss scale may start far too high.
+  static constexpr std::size_t kMaxBadGradients = 50;
+
+  /// The floats of `SavedTensors::memory`.
+  static std::size_t memory_size(const Schedule& schedule);
+
+  /// `schedule` and `threads` must outlive the worker.
+  Worker(const Schedule& schedule, std::unique_ptr<Backend> backend, Rank self,
+         ThreadPool& threads);
 
   Backend& backend() { return *backend_; }
+  /// As `Backend::bind`.
+  void bind(std::vector<TensorView> views);
+  const std::vector<TensorView>& views() const { return views_; }
   TaskResult run(const Task& task);
 
   /// Live weights that are not finite are saved as the published ones.
@@ -53,6 +67,14 @@ class Worker {
   TaskResult perform(const ContributeTask& task);
   TaskResult perform(const AdoptTask& task);
 
+  TaskResult perform(const StageTask& task);
+  TaskResult perform(const ShareTask& task);
+  TaskResult perform(const ApplyTask& task);
+
+  PassResult run_pass(Pass pass);
+  void stage_gradients(std::span<const TensorView> views, std::vector<bool>& used,
+                       TaskResult& result);
+  void stage_changes();
   bool catch_up(std::size_t replica, std::span<const Publication> backlog);
   Window audited(std::optional<std::uint64_t> round) const;
   Bytes read_tensor(std::size_t tensor);
@@ -63,6 +85,13 @@ class Worker {
   const Schedule& schedule_;
   const Layout& layout_;
   std::unique_ptr<Backend> backend_;
+  const Rank self_;
+  std::vector<TensorView> views_;
+  Bytes memory_;  // The codecs' states, then the reducer's memory.
+  std::optional<Reducer> reducer_;
+  DriftWatch drift_;
+  std::size_t bad_gradients_ = 0;
+  std::uint64_t staged_rollbacks_ = 0;
   std::uint64_t rollbacks_ = 0;
   std::size_t recent_rollbacks_ = 0;
   std::size_t clean_rounds_ = 0;

@@ -5,8 +5,8 @@ import subprocess
 import sys
 from collections import Counter
 
-# round_kernel<8, Stage::kWhole, true>
-DEFAULT_ROUND = re.compile(r"round_kernelILi8E\w*StageE0ELb1E")
+# round_kernel<Kernel::kMinMax8, Stage::kWhole>
+DEFAULT_ROUND = re.compile(r"round_kernel\w*KindE1E\w*StageE0E")
 
 
 def dump(library: str, *flags: str) -> str:

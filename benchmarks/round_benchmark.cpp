@@ -11,7 +11,7 @@
 
 namespace {
 
-constexpr std::int64_t kBlock = rumor::Codec::kDefaultBlock;
+constexpr std::int64_t kBlock = rumor::kDefaultBlock;
 constexpr std::int64_t kBlocks = 12'208;
 constexpr std::int64_t kParameters = kBlocks * kBlock;  // 25.0 million
 constexpr float kWeight = 1.0F / 3;
@@ -33,7 +33,7 @@ void fused(benchmark::State& state, const char* codec, rumor::DType dtype) {
       at::randn({kParameters}).to(dtype == rumor::DType::kFloat32 ? at::kFloat : at::kBFloat16);
   const std::vector<rumor::TensorView> views = {
       {.name = "w", .data = weights.data_ptr(), .shape = {kParameters}, .dtype = dtype}};
-  const rumor::Schedule schedule(rumor::Layout(views), rumor::Codec(codec), 1);
+  const rumor::Schedule schedule(rumor::Layout(views), codec, 1);
   rumor::ThreadPool one_thread(1);
   const auto backend = rumor::make_cpu_backend(schedule, 2, one_thread);
   backend->bind(views);

@@ -4,6 +4,7 @@ find_package(nlohmann_json CONFIG REQUIRED)
 rumor_command(rumor
   certs.cpp
   children.cpp
+  codecs.cpp
   launch.cpp
   main.cpp
   progress.cpp

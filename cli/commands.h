@@ -40,6 +40,7 @@ struct CertsArguments {
 
 int launch(const LaunchArguments& arguments);
 int show_topology(const TopologyArguments& arguments, bool json);
+int list_codecs(bool json);
 int show_status(const RemoteArguments& arguments);
 int stop_run(const RemoteArguments& arguments);
 int make_certs(const CertsArguments& arguments);

@@ -102,6 +102,9 @@ int main(int argc, char** argv) {
                     viewer.add_option("file", topology.file, "A topology file")->type_name("FILE"));
   viewer.add_flag("--json", json, "Print JSON");
 
+  CLI::App& lister = *app.add_subcommand("codecs", "List the codecs, and the algorithms they suit");
+  lister.add_flag("--json", json, "Print JSON");
+
   // What follows `--` belongs to the launched command, whatever it looks like.
   char** const end = argv + argc;
   const bool launching = argc > 1 && std::string_view(argv[1]) == "launch";
@@ -118,6 +121,7 @@ int main(int argc, char** argv) {
     if (status.parsed()) return rumor::cli::show_status(remote);
     if (stop.parsed()) return rumor::cli::stop_run(remote);
     if (certifier.parsed()) return rumor::cli::make_certs(certs);
+    if (lister.parsed()) return rumor::cli::list_codecs(json);
     return rumor::cli::show_topology(topology, json);
   });
 }

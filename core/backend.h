@@ -33,6 +33,9 @@ struct Pass {
   /// What to take checksums of afterwards: in p, and in each input's replica.
   Window published_window{};
   Window replica_window{};
+  /// For the codecs: the published round's key, and the states of all blocks.
+  std::uint64_t key = 0;
+  std::span<float> states{};
 };
 
 struct PassResult {
@@ -60,8 +63,9 @@ class Backend {
   /// changes nothing, if one is on the wrong device.
   virtual void bind(std::span<const TensorView> views) = 0;
 
-  /// For each mixed block:      r += decode(diff);  x += sum of weight * (r - p)
-  /// For each published block:  q = encode(x - p);  p += decode(q);  x = p
+  /// For each mixed block:      r += decode(diff);  x += sum of gamma * weight * (r - p)
+  /// For each published block:  q = encode(x - p);  p += decode(q);  x = p, except under `choco`
+  /// The schedule must be able to fuse the two rounds.
   virtual PassResult run(const Pass& pass) = 0;
 
   /// The first weight that holds NaN or Inf.
@@ -77,9 +81,10 @@ class Backend {
   virtual void read_live(std::span<float> out) = 0;
   /// Reads a 16-bit tensor's master, without the caller's changes since the last pass.
   virtual void read_master(std::size_t tensor, std::span<float> out) = 0;
-  virtual void read_published(std::span<float> out) = 0;
+  /// This and `read_replica` fill `out` from that offset on.
+  virtual void read_published(std::span<float> out, std::size_t offset) = 0;
   virtual void write_published(std::span<const float> weights) = 0;
-  virtual void read_replica(std::size_t replica, std::span<float> out) = 0;
+  virtual void read_replica(std::size_t replica, std::span<float> out, std::size_t offset) = 0;
   virtual void write_replica(std::size_t replica, std::span<const float> weights) = 0;
 
   /// Copy a tensor of any role, in its own type and in logical order.

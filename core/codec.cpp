@@ -6,71 +6,79 @@
 #include <cmath>
 
 #include "core/codecs/registry.h"
+#include "core/cpu/loops.h"
 #include "core/float_mode.h"
 #include "core/segment.h"
 #include "core/text.h"
 
 namespace rumor {
+namespace {
 
-CodecSpec::CodecSpec(std::string_view text) : text_(text) {
-  const std::size_t colon = text.find(':');
-  name_ = lowercase(trim(text.substr(0, colon)));
-  if (colon == std::string_view::npos) return;
-  for (const std::string_view option : split(text.substr(colon + 1), ',')) {
-    const auto sides = split(option, '=');
-    if (sides.size() != 2) {
-      refuse(cat("the option ", quote(option), " is not KEY=VALUE, as in \"minmax8:block=0\"."));
-    }
-    if (!untaken_.emplace(lowercase(trim(sides[0])), trim(sides[1])).second) {
-      refuse(cat("the option ", quote(sides[0]), " is given twice."));
-    }
+constexpr std::int64_t kMaxBlock = std::int64_t{1} << 30;
+
+std::string explain_misfit(const CodecTraits& traits, Algorithm algorithm) {
+  const char* need = algorithm == Algorithm::kChoco
+                         ? "choco needs a codec whose error is smaller than its input"
+                         : "low_precision drops what a codec loses, and this one loses too much";
+  if (traits.gamma > 0) return cat(need, ". Use it with the algorithm choco or allreduce.");
+  return cat(need, ". Use it with the algorithm allreduce",
+             traits.instead.empty() ? "" : cat(", or ", traits.instead, " with choco"), ".");
+}
+
+}  // namespace
+
+std::size_t BlockCodec::decode(const std::byte* block, std::span<float> target) const {
+  cpu::clear(target);
+  return decode_add(block, target, kDefaultBlock);
+}
+
+Codec::Codec(std::string_view spec, Algorithm algorithm, const ExtraCodecs* extra) {
+  CodecSpec options(spec, algorithm);
+  blocks_ = make_block_codec(options, extra);
+  block_ = traits().block;
+  if (!traits().block_is_fixed) {
+    block_ = options.take_integer("block", static_cast<std::int64_t>(block_), 0, kMaxBlock);
   }
-}
-
-std::int64_t CodecSpec::take_integer(std::string_view key, std::int64_t fallback,
-                                     std::int64_t least, std::int64_t most) {
-  known_.push_back(key);
-  const auto option = untaken_.extract(std::string(key));
-  if (!option) return fallback;
-  const auto value = parse_integer(option.mapped());
-  if (!value || *value < least || *value > most) {
-    refuse(cat(key, " must be a whole number from ", least, " to ", most, "."));
-  }
-  if (*value != fallback) changed_.push_back(cat(key, "=", *value));
-  return *value;
-}
-
-std::string CodecSpec::finish() const {
-  if (!untaken_.empty()) {
-    const std::string& key = untaken_.begin()->first;
-    refuse(cat("there is no option ", quote(key), ". ", suggest(key, known_)));
-  }
-  return changed_.empty() ? name_ : cat(name_, ":", join(changed_, ","));
-}
-
-void CodecSpec::refuse(const std::string& problem) const {
-  throw InvalidArgument(cat("codec ", quote(text_), ": ", problem));
-}
-
-Codec::Codec(std::string_view spec) {
-  CodecSpec options(spec);
-  blocks_ = make_block_codec(options);
-  block_ = options.take_integer("block", kDefaultBlock, 0, std::int64_t{1} << 30);
   spec_ = options.finish();
+  options_ = options.defaults();
+  if (!suits(algorithm)) options.refuse(explain_misfit(traits(), algorithm));
 }
 
-std::vector<std::byte> Codec::encode(std::span<const float> values) const {
-  const auto bad = std::ranges::find_if(values, [](float value) { return !std::isfinite(value); });
-  if (bad != values.end()) {
-    throw InvalidArgument(
-        cat("value ", bad - values.begin(), " is ", *bad, ". Only finite values can be encoded."));
-  }
+bool Codec::suits(Algorithm algorithm) const {
+  if (algorithm == Algorithm::kLowPrecision) return traits().fine;
+  return algorithm != Algorithm::kChoco || traits().gamma > 0;
+}
+
+std::size_t Codec::max_bytes(std::size_t count) const {
+  return max_segment_bytes(*blocks_, cut_blocks(*this, 0, count, 0));
+}
+
+std::size_t Codec::encode(std::span<const float> values, const Occasion& occasion,
+                          std::byte* out) const {
   const IeeeMode ieee;
-  const std::vector<Block> blocks = cut_blocks(*this, 0, values.size(), 0);
-  std::vector<std::byte> payload(max_segment_bytes(*blocks_, blocks));
-  SegmentWriter writer(*blocks_, blocks.size(), payload.data());
-  for (const Block& block : blocks) writer.add(values.subspan(block.offset, block.count));
-  payload.resize(writer.size());
+  std::vector<Block> blocks = cut_blocks(*this, 0, values.size(), 0, occasion.rows);
+  std::vector<float> fresh;
+  std::vector<float>& state = occasion.state != nullptr ? *occasion.state : fresh;
+  if (const std::size_t size = place_states(*blocks_, blocks, 0); size != state.size()) {
+    state.assign(size, 0);
+  }
+  SegmentWriter writer(*blocks_, blocks.size(), out);
+  for (const Block& block : blocks) {
+    const auto part = values.subspan(block.offset, block.count);
+    if (!cpu::all_finite(part)) {
+      const auto bad = std::ranges::find_if(values, [](float it) { return !std::isfinite(it); });
+      throw InvalidArgument(cat("value ", bad - values.begin(), " is ", *bad,
+                                ". Only finite values can be encoded."));
+    }
+    writer.add_and_remember(part, block, {occasion.key, occasion.round, state});
+  }
+  return writer.size();
+}
+
+std::vector<std::byte> Codec::encode(std::span<const float> values,
+                                     const Occasion& occasion) const {
+  std::vector<std::byte> payload(max_bytes(values.size()));
+  payload.resize(encode(values, occasion, payload.data()));
   return payload;
 }
 
@@ -84,8 +92,17 @@ void Codec::check(std::span<const std::byte> payload, std::size_t count) const {
 void Codec::decode(std::span<const std::byte> payload, std::span<float> values) const {
   const IeeeMode ieee;
   check(payload, values.size());
-  std::ranges::fill(values, 0.0F);
-  add_segment(*blocks_, cut_blocks(*this, 0, values.size(), 0), payload.data(), values.data());
+  const std::vector<Block> blocks = cut_blocks(*this, 0, values.size(), 0);
+  const std::byte* next = payload.data() + presence_bytes(blocks.size());
+  for (std::size_t index = 0; index < blocks.size(); ++index) {
+    const auto part = values.subspan(blocks[index].offset, blocks[index].count);
+    if (is_present(payload.data(), index)) {
+      next += blocks_->decode(next, part);
+    } else {
+      cpu::clear(part);
+    }
+  }
+  cpu::fence();
 }
 
 }  // namespace rumor

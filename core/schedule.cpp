@@ -5,34 +5,62 @@
 #include "core/float_mode.h"
 
 namespace rumor {
+namespace {
 
-Schedule::Schedule(Layout layout, Codec codec, std::size_t interval)
-    : layout_(std::move(layout)), codec_(std::move(codec)), phases_(interval) {
+void append(std::vector<Segment>& phase, const BlockCodec& codec, float gamma, const Block& block) {
+  // Few bytes may stand for many values, and threads need segments to share.
+  constexpr std::size_t kMostBlocks = 1024;
+  const std::size_t bytes = codec.max_bytes(block.count);
+  if (phase.empty() || phase.back().codec != &codec ||
+      phase.back().max_bytes + bytes >= BytesPool::kSlabBytes ||
+      phase.back().blocks.size() == kMostBlocks) {
+    phase.push_back({&codec, gamma});
+  }
+  Segment& segment = phase.back();
+  const bool new_presence_byte = segment.blocks.size() % 8 == 0;
+  segment.max_bytes += bytes + (new_presence_byte ? 1 : 0);
+  segment.blocks.push_back(block);
+}
+
+}  // namespace
+
+Schedule::Schedule(Layout layout, Compression compression, std::size_t interval)
+    : layout_(std::move(layout)), compression_(std::move(compression)), interval_(interval) {
+  const bool warms_up = compression_.float_steps > 0 && algorithm() != Algorithm::kAllreduce;
+  phases_.resize(warms_up ? 2 * interval : interval);
+  const std::vector<std::size_t> chosen = compression_.assign(layout_);
   std::size_t index = 0;
-  for (const std::size_t tensor : layout_.weights()) {
-    const TensorInfo& info = layout_[tensor];
-    for (Block& block : cut_blocks(codec_, tensor, info.count, info.flat)) {
-      // A long block would push what is fetched for the next one out of the cache.
-      block.ahead =
-          block.count <= 4 * Codec::kDefaultBlock ? block.count * interval : Codec::kDefaultBlock;
-      std::vector<Segment>& phase = phases_[index++ % interval];
-      const std::size_t bytes = codec_.blocks().max_bytes(block.count);
-      if (phase.empty() || phase.back().max_bytes + bytes >= BytesPool::kSlabBytes) {
-        phase.emplace_back();
+  for (std::size_t number = 0; number < compression_.codecs().size(); ++number) {
+    const Codec& codec = compression_.codecs()[number];
+    for (std::size_t weight = 0; weight < chosen.size(); ++weight) {
+      if (chosen[weight] != number) continue;
+      const std::size_t tensor = layout_.weights()[weight];
+      const TensorInfo& info = layout_[tensor];
+      std::vector<Block> blocks = cut_blocks(codec, tensor, info.count, info.flat,
+                                             info.shape.size() > 1 ? info.shape[0] : 1);
+      state_size_ = place_states(codec.blocks(), blocks, state_size_);
+      for (Block& block : blocks) {
+        // A long block would push what is fetched for the next one out of the cache.
+        block.ahead = block.count <= 4 * kDefaultBlock ? block.count * interval : kDefaultBlock;
+        const std::size_t phase = index++ % interval;
+        append(phases_[phase], codec.blocks(), gamma_of(codec), block);
+        if (warms_up) append(phases_[interval + phase], exact(), 1, block);
       }
-      Segment& segment = phase.back();
-      const bool new_presence_byte = segment.blocks.size() % 8 == 0;
-      segment.max_bytes += bytes + (new_presence_byte ? 1 : 0);
-      segment.blocks.push_back(block);
     }
   }
+}
+
+// Round 0 is the start, which is a snapshot if it travels at all.
+std::size_t Schedule::phase_of(std::uint64_t round) const {
+  const bool warm = phases_.size() > interval_ && round <= compression_.float_steps;
+  return round % interval_ + (warm ? interval_ : 0);
 }
 
 bool Schedule::is_valid_diff(std::uint64_t round, const Payload& diff) const {
   const auto expected = segments(round);
   if (diff.size() != expected.size()) return false;
   for (std::size_t i = 0; i < diff.size(); ++i) {
-    if (!is_valid_segment(codec_.blocks(), expected[i].blocks, diff[i].as())) return false;
+    if (!is_valid_segment(*expected[i].codec, expected[i].blocks, diff[i].as())) return false;
   }
   return true;
 }
@@ -40,8 +68,14 @@ bool Schedule::is_valid_diff(std::uint64_t round, const Payload& diff) const {
 void Schedule::add_diff(std::uint64_t round, const Payload& diff, std::span<float> flat) const {
   const IeeeMode ieee;
   for (std::size_t i = 0; i < diff.size(); ++i) {
-    add_segment(codec_.blocks(), segments(round)[i].blocks, diff[i].data(), flat.data());
+    const Segment& segment = segments(round)[i];
+    add_segment(*segment.codec, segment.blocks, diff[i].data(), flat.data());
   }
+}
+
+float Schedule::gamma_of(const Codec& codec) const {
+  if (algorithm() != Algorithm::kChoco) return 1;
+  return static_cast<float>(compression_.gamma > 0 ? compression_.gamma : codec.traits().gamma);
 }
 
 }  // namespace rumor

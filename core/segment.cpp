@@ -1,17 +1,35 @@
 #include "core/segment.h"
 
+#include <rumor/error.h>
+
 #include <algorithm>
+#include <utility>
+
+#include "core/text.h"
 
 namespace rumor {
 
 std::vector<Block> cut_blocks(const Codec& codec, std::size_t tensor, std::size_t count,
-                              std::size_t flat) {
+                              std::size_t flat, std::size_t rows) {
+  constexpr std::size_t kLongest = std::size_t{1} << 30;
   const std::size_t size = codec.block_size(count);
+  if (size > kLongest) {
+    throw InvalidArgument(cat("the codec ", codec.spec(), " makes one block of a tensor of ", count,
+                              " values; the limit is ", kLongest, ". Set a block size."));
+  }
   std::vector<Block> blocks;
   for (std::size_t offset = 0; offset < count; offset += size) {
-    blocks.push_back({tensor, offset, std::min(size, count - offset), flat + offset});
+    blocks.push_back(
+        {tensor, offset, std::min(size, count - offset), flat + offset, size >= count ? rows : 1});
   }
   return blocks;
+}
+
+std::size_t place_states(const BlockCodec& codec, std::span<Block> blocks, std::size_t start) {
+  for (Block& block : blocks) {
+    block.state = std::exchange(start, start + codec.state_size(block.count, block.rows));
+  }
+  return start;
 }
 
 std::size_t max_segment_bytes(const BlockCodec& codec, std::span<const Block> blocks) {
@@ -46,18 +64,39 @@ SegmentWriter::SegmentWriter(const BlockCodec& codec, std::size_t blocks, std::b
   std::fill_n(out, size_, std::byte{0});
 }
 
-const std::byte* SegmentWriter::add(std::span<const float> values) {
-  const std::size_t index = index_++;
-  std::byte* block = out_ + size_;
-  const std::size_t written = codec_->encode(values, block);
-  if (written == 0) return nullptr;
-  mark_present(out_, index);
-  size_ += written;
-  return block;
+const std::byte* SegmentWriter::add(std::span<const float> values, const Site& site) {
+  const std::size_t written = codec_->encode(values, site, out_ + size_);
+  if (written > 0) return reserve(written);
+  skip();
+  return nullptr;
+}
+
+const std::byte* SegmentWriter::add_and_remember(std::span<const float> values, const Block& block,
+                                                 const Turn& turn) {
+  const std::byte* encoded = add(values, turn.site_of(*codec_, block));
+  if (encoded != nullptr) codec_->remember(encoded, block.count, turn.state_of(*codec_, block));
+  return encoded;
+}
+
+std::byte* SegmentWriter::reserve(std::size_t bytes) {
+  mark_present(out_, index_++);
+  return out_ + std::exchange(size_, size_ + bytes);
 }
 
 void SegmentReader::add_to(std::span<float> target, std::size_t ahead) {
   if (is_present(presence_, index_++)) next_ += codec_->decode_add(next_, target, ahead);
+}
+
+const std::byte* SegmentReader::add_agreed(std::span<const float> agreed, std::span<float> target) {
+  if (!is_present(presence_, index_++)) return nullptr;
+  return std::exchange(next_, next_ + codec_->decode_agreed(next_, agreed, target));
+}
+
+std::span<const std::byte> SegmentReader::take(std::size_t count, const std::byte* end) {
+  if (!is_present(presence_, index_++)) return {};
+  const std::span block(next_, codec_->measure({next_, end}, count).value_or(0));
+  next_ += block.size();
+  return block;
 }
 
 }  // namespace rumor

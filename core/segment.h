@@ -16,12 +16,32 @@ struct Block {
   std::size_t offset;  ///< In its tensor, in logical order.
   std::size_t count;
   std::size_t flat;       ///< In a flat copy.
+  std::size_t rows = 1;   ///< As in Site.
   std::size_t ahead = 0;  ///< How many values on the next block of its round starts; a hint.
+  std::size_t state = 0;  ///< Where its codec's state starts, among that of all blocks.
 };
 
-/// The blocks of a tensor that has `count` values and starts at `flat`.
+/// What a peer encodes all blocks of a round with.
+struct Turn {
+  std::uint64_t key = 0;  ///< From `round_key`.
+  std::uint64_t round = 0;
+  std::span<float> states{};
+
+  std::span<float> state_of(const BlockCodec& codec, const Block& block) const {
+    return states.subspan(block.state, codec.state_size(block.count, block.rows));
+  }
+  Site site_of(const BlockCodec& codec, const Block& block) const {
+    return {block_key(key, block.flat), round, block.rows, state_of(codec, block)};
+  }
+};
+
+/// The blocks of a tensor that has `count` values and starts at `flat`. Throws InvalidArgument if
+/// one would be too long for its indices.
 std::vector<Block> cut_blocks(const Codec& codec, std::size_t tensor, std::size_t count,
-                              std::size_t flat);
+                              std::size_t flat, std::size_t rows = 1);
+
+/// Lays out the blocks' states from `start` on, and returns where they end.
+std::size_t place_states(const BlockCodec& codec, std::span<Block> blocks, std::size_t start);
 
 inline std::size_t presence_bytes(std::size_t blocks) { return (blocks + 7) / 8; }
 
@@ -48,7 +68,12 @@ class SegmentWriter {
   SegmentWriter(const BlockCodec& codec, std::size_t blocks, std::byte* out);
 
   /// Encodes the next block and returns its bytes, or null if it is absent.
-  const std::byte* add(std::span<const float> values);
+  const std::byte* add(std::span<const float> values, const Site& site);
+  /// The same, and updates the block's state.
+  const std::byte* add_and_remember(std::span<const float> values, const Block& block,
+                                    const Turn& turn);
+  /// Room for the next block, which the caller encodes.
+  std::byte* reserve(std::size_t bytes);
   /// Leaves the next block out.
   void skip() { ++index_; }
   std::size_t size() const { return size_; }
@@ -68,6 +93,10 @@ class SegmentReader {
 
   /// Adds the next block to `target`. `ahead` is as for `BlockCodec::decode_add`.
   void add_to(std::span<float> target, std::size_t ahead);
+  /// The same under `allreduce`. Returns the block's bytes, or null if it is absent.
+  const std::byte* add_agreed(std::span<const float> agreed, std::span<float> target);
+  /// The bytes of the next block, which has `count` values; none if it is absent.
+  std::span<const std::byte> take(std::size_t count, const std::byte* end);
 
  private:
   const BlockCodec* codec_;

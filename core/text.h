@@ -43,6 +43,9 @@ std::vector<std::string_view> split(std::string_view text, char separator);
 std::optional<std::int64_t> parse_integer(std::string_view text);
 std::optional<double> parse_number(std::string_view text);
 
+/// The fewest digits that read back as this number.
+std::string shortest(double number);
+
 /// The sentence that follows an unknown word: the likely choice, or else all of them.
 std::string suggest(std::string_view word, const std::vector<std::string_view>& choices);
 

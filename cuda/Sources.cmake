@@ -1,5 +1,6 @@
 # The CUDA back end's files and flags, for the library, its emulated twin and gpu-check.
-set(RUMOR_CUDA_SOURCES backend.cpp channel.cpp codec.cpp device.cpp kernels.cu slots.cpp)
+set(RUMOR_CUDA_SOURCES backend.cpp channel.cpp codec.cpp device.cpp device_backend.cpp kernels.cu
+  slots.cpp staged.cpp)
 list(TRANSFORM RUMOR_CUDA_SOURCES PREPEND ${CMAKE_CURRENT_LIST_DIR}/)
 
 # Debian 12's CMake does not know that nvcc has C++20, and would quietly ask for C++17.
@@ -15,6 +16,6 @@ function(rumor_configure_kernels target)
     CUDA_RUNTIME_LIBRARY None)
   # The CPU's bits need IEEE arithmetic: no fused multiply-add, exact division, denormals kept.
   target_compile_options(${target} PRIVATE
-    "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;--prec-div=true;--ftz=false;--expt-relaxed-constexpr>"
+    "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;--prec-div=true;--prec-sqrt=true;--ftz=false;--expt-relaxed-constexpr>"
     "$<$<COMPILE_LANGUAGE:CUDA>:-Xptxas=--warn-on-spills>")
 endfunction()

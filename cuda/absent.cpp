@@ -20,8 +20,15 @@ std::unique_ptr<Backend> make_cuda_backend(const Schedule& /*schedule*/, std::si
   refuse(device);
 }
 
+bool has_cuda_kernels(const Schedule& /*schedule*/) { return true; }
+
+std::unique_ptr<Backend> make_staged_backend(const Layout& /*layout*/,
+                                             std::unique_ptr<Backend> /*host*/, int device) {
+  refuse(device);
+}
+
 std::vector<std::byte> cuda::encode(const Codec& /*codec*/, std::span<const float> /*values*/,
-                                    int device, void* /*stream*/) {
+                                    const Occasion& /*occasion*/, int device, void* /*stream*/) {
   refuse(device);
 }
 

@@ -8,7 +8,7 @@ namespace rumor::cuda {
 Channel::Channel() = default;
 
 // After an exception, a copy may still be using the buffers.
-Channel::~Channel() { cudaStreamSynchronize(stream_.get()); }
+Channel::~Channel() { drain(); }
 
 void Channel::follow(cudaStream_t stream) {
   check(cudaEventRecord(fence_.get(), stream), "mark the caller's stream");

@@ -20,6 +20,8 @@ class Channel {
   void follow(cudaStream_t stream);
   /// Blocks until the copies so far, and all that they follow, are done.
   void wait();
+  /// The same, for a destructor: it ignores errors.
+  void drain() noexcept { cudaStreamSynchronize(stream_.get()); }
 
   void begin_upload(void* device);
   /// With null, skips that many bytes, whose values on the device are then unspecified.

@@ -9,13 +9,18 @@
 namespace rumor::cuda {
 namespace {
 
+Kernel require_kernel(const Codec& codec, const Segment& segment, std::uint64_t round) {
+  if (const std::optional<Kernel> kernel = kernel_of(segment, round)) return *kernel;
+  throw InvalidArgument(cat("the codec ", codec.spec(), " has no CUDA kernel."));
+}
+
 // One tensor as one segment, with room for its slots.
 struct Whole {
   Whole(const Codec& codec, std::size_t count, void* handle)
       : stream(static_cast<cudaStream_t>(handle)),
-        segment{cut_blocks(codec, 0, count, 0)},
-        slots(codec, {&segment, 1}, channel, stream),
-        diff(slots.bytes()) {}
+        segment{.codec = &codec.blocks(), .blocks = cut_blocks(codec, 0, count, 0)},
+        slots(require_kernel(codec, segment, 0), {&segment, 1}, 0, channel, stream),
+        diff(slots.end()) {}
 
   cudaStream_t stream;
   Segment segment;
@@ -26,8 +31,8 @@ struct Whole {
 
 }  // namespace
 
-std::vector<std::byte> encode(const Codec& codec, std::span<const float> values, int device,
-                              void* stream) {
+std::vector<std::byte> encode(const Codec& codec, std::span<const float> values,
+                              const Occasion& occasion, int device, void* stream) {
   const OnDevice on_device(device);
   Whole whole(codec, values.size(), stream);
   const Tensor tensor = {.data = reinterpret_cast<std::byte*>(const_cast<float*>(values.data())),
@@ -36,9 +41,10 @@ std::vector<std::byte> encode(const Codec& codec, std::span<const float> values,
   const Memory tensors(sizeof tensor);
   const Memory ranges(whole.slots.range_bytes());
   whole.channel.upload(tensors.get(), &tensor, sizeof tensor, whole.stream);
-  launch_round(whole.slots.bits(),
-               {.tensors = tensors.get<Tensor>(),
-                .sent = whole.slots.tiles(),
+  launch_round({.kernel = require_kernel(codec, whole.segment, occasion.round),
+                .tensors = tensors.get<Tensor>(),
+                .tiles = whole.slots.tiles(),
+                .key = occasion.key,
                 .diff = whole.diff.get(),
                 .ranges = ranges.get<std::uint32_t>()},
                whole.stream);
@@ -46,7 +52,7 @@ std::vector<std::byte> encode(const Codec& codec, std::span<const float> values,
   std::vector<std::byte> payload(max_segment_bytes(codec.blocks(), whole.segment.blocks));
   std::optional<Block> non_finite;
   whole.channel.begin_download(whole.diff.get(), whole.diff.size(), whole.stream);
-  payload.resize(whole.slots.take(whole.channel, 0, payload.data(), non_finite));
+  payload.resize(whole.slots.take(whole.channel, whole.segment, payload.data(), non_finite));
   whole.channel.wait();
   if (non_finite) {
     throw InvalidArgument(cat("the block at value ", non_finite->offset,
@@ -61,10 +67,10 @@ void decode(const Codec& codec, std::span<const std::byte> payload, std::span<fl
   const OnDevice on_device(device);
   Whole whole(codec, values.size(), stream);
   whole.channel.begin_upload(whole.diff.get());
-  whole.slots.put(whole.channel, 0, payload.data());
+  whole.slots.put(whole.channel, whole.segment, payload.data());
   whole.channel.end_upload(whole.stream);
-  launch_decode(whole.slots.bits(), whole.slots.tiles(), whole.diff.get(), values.data(),
-                whole.stream);
+  launch_decode(require_kernel(codec, whole.segment, 0), whole.slots.tiles(), whole.diff.get(),
+                values.data(), whole.stream);
   whole.channel.follow(whole.stream);
   whole.channel.wait();
 }

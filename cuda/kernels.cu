@@ -5,38 +5,17 @@
 #include <cmath>
 
 #include "core/window_checksum.h"
+#include "cuda/coders.cuh"
 #include "cuda/device.h"
-#include "cuda/lanes.cuh"
 
 namespace rumor::cuda {
 namespace {
 
-constexpr std::uint32_t kWarp = 32;
 // Asking for more tiles a multiprocessor leaves a thread too few registers, and they spill.
 constexpr int kResidentTiles = 3;
 
 // A block that is longer than a tile is measured in one launch, and emitted in a second.
 enum class Stage { kWhole, kMeasure, kEmit };
-
-// A block that is not finite has `most` at infinity.
-struct Range {
-  float least;
-  float most;
-};
-
-__device__ Range range_of_tile(Range range) {
-  __shared__ Range warps[kThreads / kWarp];
-  for (std::uint32_t distance = kWarp / 2; distance > 0; distance /= 2) {
-    range.least = fminf(range.least, __shfl_xor_sync(0xffffffff, range.least, distance));
-    range.most = fmaxf(range.most, __shfl_xor_sync(0xffffffff, range.most, distance));
-  }
-  if (threadIdx.x % kWarp == 0) warps[threadIdx.x / kWarp] = range;
-  __syncthreads();
-  for (const Range& other : warps) {
-    range = {fminf(range.least, other.least), fmaxf(range.most, other.most)};
-  }
-  return range;
-}
 
 // Keys order as their floats do, and 0 is below all of them. So an integer atomic finds a maximum.
 __device__ std::uint32_t key_of(float value) {
@@ -51,113 +30,114 @@ __device__ float value_of(std::uint32_t key) {
 __device__ bool is_finite(float value) { return fabsf(value) <= FLT_MAX; }
 
 // Returns whether the block was present, and so changed `target`.
-template <int Bits>
-__device__ __forceinline__ bool add_diff(const std::byte* diff, const Tile& tile,
-                                         const Place& place, Floats& target) {
+template <Kernel::Kind Kind>
+__device__ __forceinline__ bool add_diff(const Coding& coding, const std::byte* diff,
+                                         const Tile& tile, Floats& target) {
   const Slot& slot = *global(reinterpret_cast<const Slot*>(diff + tile.slot));
-  if (slot.state != Slot::kPresent || place.count == 0) return false;
-  const Floats change = Coder<Bits>(slot.least, slot.most).read(diff + tile.codes, place);
+  if (slot.state != Slot::kPresent || coding.place.count == 0) return false;
+  const Floats change = Coder<Kind>::read(coding, slot, diff + tile.codes);
   RUMOR_FOR_LANES(i) target.at[i] += change.at[i];
   return true;
 }
 
-// Updates the replicas, and returns the sum of weight * (replica - p).
-template <int Bits>
-__device__ __forceinline__ Floats pull(const Round& round, const Tile& tile, const Place& place,
+// Updates the replicas, and returns the sum of gamma * weight * (replica - p).
+template <Kernel::Kind Kind>
+__device__ __forceinline__ Floats pull(const Round& round, const Coding& coding, const Tile& tile,
                                        const Floats& p) {
+  const Place& place = coding.place;
   Floats sum;
   for (std::uint32_t j = 0; j < round.degree; ++j) {
     const Neighbour neighbour = round.neighbours[j];
     Floats replica = load(neighbour.replica + place.flat, place.count);
-    if (neighbour.diff != nullptr && add_diff<Bits>(neighbour.diff, tile, place, replica)) {
+    if (neighbour.diff != nullptr && add_diff<Kind>(coding, neighbour.diff, tile, replica)) {
       store(neighbour.replica + place.flat, place.count, replica);
     }
-    RUMOR_FOR_LANES(i) sum.at[i] += neighbour.weight * (replica.at[i] - p.at[i]);
+    const float weight = round.gamma * neighbour.weight;
+    RUMOR_FOR_LANES(i) sum.at[i] += weight * (replica.at[i] - p.at[i]);
   }
   return sum;
 }
 
 // Writes the block's slot, and adds to `p` what the neighbours will decode from it.
-template <int Bits>
-__device__ __forceinline__ void emit(std::byte* out, const Tile& tile, const Place& place,
+template <Kernel::Kind Kind>
+__device__ __forceinline__ void emit(const Round& round, const Coding& coding, const Tile& tile,
                                      Range range, const Floats& diff, Floats& p) {
-  Slot::State state = range.least == 0 && range.most == 0 ? Slot::kAbsent : Slot::kPresent;
-  if (!is_finite(range.most)) state = Slot::kNonFinite;
-  // Adding 0 turns -0 into 0, as on the CPU.
-  const float least = clamp(range.least, -MinMaxGrid::kLimit, MinMaxGrid::kLimit) + 0.0F;
-  const float most = clamp(range.most, -MinMaxGrid::kLimit, MinMaxGrid::kLimit) + 0.0F;
-  if (threadIdx.x == 0 && tile.codes == tile.slot + sizeof(Slot)) {
-    *reinterpret_cast<Slot*>(out + tile.slot) = {least, most, state};
+  Slot slot = {0, 0, range.is_zero() ? Slot::kAbsent : Slot::kPresent};
+  if (!is_finite(range.most)) slot.state = Slot::kNonFinite;
+  if (slot.state == Slot::kPresent) {
+    const Floats sent = Coder<Kind>::write(
+        coding, {diff, range, block_key(round.key, tile.flat), slot, round.diff + tile.codes});
+    RUMOR_FOR_LANES(i) p.at[i] += sent.at[i];
   }
-  if (state != Slot::kPresent || place.count == 0) return;
-  const Floats sent = Coder<Bits>(least, most).write(out + tile.codes, place, diff);
-  RUMOR_FOR_LANES(i) p.at[i] += sent.at[i];
+  if (threadIdx.x == 0 && tile.codes == tile.slot + sizeof(Slot)) {
+    *reinterpret_cast<Slot*>(round.diff + tile.slot) = slot;
+  }
 }
 
-// The whole round for one tile. With `Updates` off, it only encodes.
-template <int Bits, Stage Part, bool Updates>
-__global__ void __launch_bounds__(kThreads, kResidentTiles) round_kernel(const Round round) {
-  const bool sends = blockIdx.x < round.sent.count;
-  const Tile& tile =
-      sends ? round.sent.data[blockIdx.x] : round.mixed.data[blockIdx.x - round.sent.count];
+// The whole round for one tile. A block that is not finite has its range end at infinity.
+template <Kernel::Kind Kind, Stage Part>
+__global__ void __launch_bounds__(kThreads, takes_long_blocks(Kind) ? kResidentTiles : 2)
+    round_kernel(const Round round) {
+  const Tile& tile = round.tiles.data[blockIdx.x];
   const Tensor& tensor = round.tensors[tile.tensor];
   const Place place(tile);
+  const Coding coding = {round.kernel, place, tile.count};
+  const bool updates = round.published != nullptr;
 
   Floats x = load_live(tensor, place);
   Floats p;
-  if (Updates) p = load(round.published + place.flat, place.count);
-  if (Updates && Part != Stage::kEmit) {
-    const Floats sum = round.fused || !sends ? pull<Bits>(round, tile, place, p) : Floats();
+  if (updates) p = load(round.published + place.flat, place.count);
+  if (updates && Part != Stage::kEmit) {
+    const Floats sum = pull<Kind>(round, coding, tile, p);
     RUMOR_FOR_LANES(i) x.at[i] += sum.at[i];
-    if (!sends || Part == Stage::kMeasure) store_live(tensor, place, x);
-    if (!sends) return;
   }
 
-  Floats diff;
-  Range range = {INFINITY, -INFINITY};
-  RUMOR_FOR_LANES(i) {
-    diff.at[i] = x.at[i] - p.at[i];
-    if (i < place.count) {
-      range.least = fminf(range.least, diff.at[i]);
-      range.most = is_finite(p.at[i] + diff.at[i]) ? fmaxf(range.most, diff.at[i]) : INFINITY;
+  if (round.sends) {
+    Floats diff;
+    Range range = {INFINITY, -INFINITY};
+    RUMOR_FOR_LANES(i) {
+      diff.at[i] = x.at[i] - p.at[i];
+      if (i < place.count) {
+        range.least = fminf(range.least, diff.at[i]);
+        range.most = is_finite(p.at[i] + diff.at[i]) ? fmaxf(range.most, diff.at[i]) : INFINITY;
+      }
+    }
+    if (Part == Stage::kEmit) {
+      range = {-value_of(round.ranges[2 * tile.block]), value_of(round.ranges[2 * tile.block + 1])};
+    } else {
+      range = range_of_tile(range);
+    }
+    if (Part != Stage::kMeasure) {
+      emit<Kind>(round, coding, tile, range, diff, p);
+      if (updates) store(round.published + place.flat, place.count, p);
+      if (!round.keeps || !is_finite(range.most)) x = p;
+    } else if (threadIdx.x == 0) {
+      atomicMax(&round.ranges[2 * tile.block], key_of(-range.least));
+      atomicMax(&round.ranges[2 * tile.block + 1], key_of(range.most));
     }
   }
-  if (Part == Stage::kEmit) {
-    range = {-value_of(round.ranges[2 * tile.block]), value_of(round.ranges[2 * tile.block + 1])};
-  } else {
-    range = range_of_tile(range);
-  }
-  if (Part == Stage::kMeasure) {
-    if (threadIdx.x != 0) return;
-    atomicMax(&round.ranges[2 * tile.block], key_of(-range.least));
-    atomicMax(&round.ranges[2 * tile.block + 1], key_of(range.most));
-    return;
-  }
-
-  emit<Bits>(round.diff, tile, place, range, diff, p);
-  if (!Updates) return;
-  store(round.published + place.flat, place.count, p);
-  store_live(tensor, place, p);
+  if (updates) store_live(tensor, place, x);
 }
 
 struct Decode {
+  Kernel kernel;
   const Tile* tiles;
   const std::byte* diff;
   float* flat;
 };
 
-template <int Bits>
+template <Kernel::Kind Kind>
 __global__ void __launch_bounds__(kThreads) decode_kernel(const Decode decode) {
   const Tile tile = decode.tiles[blockIdx.x];
   const Place place(tile);
   Floats values;
-  add_diff<Bits>(decode.diff, tile, place, values);
+  add_diff<Kind>({decode.kernel, place, tile.count}, decode.diff, tile, values);
   store(decode.flat + place.flat, place.count, values);
 }
 
 __global__ void __launch_bounds__(kThreads) sweep_kernel(const Sweep sweep) {
   const Tile tile = sweep.tiles.data[blockIdx.x];
-  const Tensor tensor = sweep.tensors[tile.tensor];
+  const Tensor& tensor = sweep.tensors[tile.tensor];
   const Place place(tile);
   if (place.count == 0) return;
   if (sweep.job == Sweep::kFindNonFinite) {
@@ -178,7 +158,7 @@ __global__ void __launch_bounds__(kThreads) sweep_kernel(const Sweep sweep) {
 __global__ void __launch_bounds__(kThreads) gather_kernel(const Gather gather) {
   const std::uint64_t index = std::uint64_t{blockIdx.x} * kThreads + threadIdx.x;
   if (index >= gather.count) return;
-  const Tensor tensor = *gather.tensor;
+  const Tensor& tensor = *gather.tensor;
   std::byte* view = address_of(tensor, gather.offset + index);
   std::byte* packed = gather.packed + index * tensor.item;
   for (std::uint32_t byte = 0; byte < tensor.item; ++byte) {
@@ -206,39 +186,37 @@ void launch(void (*kernel)(Arguments), std::size_t blocks, Arguments arguments,
         "launch a kernel");
 }
 
-template <int Bits, bool Updates>
+template <Kernel::Kind Kind>
 void launch_stages(const Round& round, cudaStream_t stream) {
-  const std::size_t tiles = round.sent.count + round.mixed.count;
-  if (round.ranges == nullptr) {
-    return launch(round_kernel<Bits, Stage::kWhole, Updates>, tiles, round, stream);
+  if constexpr (takes_long_blocks(Kind)) {
+    if (round.ranges != nullptr) {
+      check(cudaMemsetAsync(round.ranges, 0, 2 * sizeof(std::uint32_t) * round.tiles.count, stream),
+            "clear the ranges");
+      launch(round_kernel<Kind, Stage::kMeasure>, round.tiles.count, round, stream);
+      return launch(round_kernel<Kind, Stage::kEmit>, round.tiles.count, round, stream);
+    }
   }
-  check(cudaMemsetAsync(round.ranges, 0, 2 * sizeof(std::uint32_t) * round.sent.count, stream),
-        "clear the ranges");
-  launch(round_kernel<Bits, Stage::kMeasure, Updates>, tiles, round, stream);
-  launch(round_kernel<Bits, Stage::kEmit, Updates>, round.sent.count, round, stream);
+  launch(round_kernel<Kind, Stage::kWhole>, round.tiles.count, round, stream);
 }
 
-template <typename Body>
-void with_bits(int bits, const Body& body) {
-  if (bits == 4) body(std::integral_constant<int, 4>());
-  if (bits == 8) body(std::integral_constant<int, 8>());
-  if (bits == 32) body(std::integral_constant<int, 32>());
+template <Kernel::Kind Kind = Kernel::kTopK, typename Body>
+void with_kind(Kernel::Kind kind, const Body& body) {
+  if (kind == Kind) return body(std::integral_constant<Kernel::Kind, Kind>());
+  if constexpr (Kind > 0) with_kind<static_cast<Kernel::Kind>(Kind - 1)>(kind, body);
 }
 
 }  // namespace
 
-void launch_round(int bits, const Round& round, cudaStream_t stream) {
-  with_bits(bits, [&](auto width) {
-    constexpr int kBits = decltype(width)::value;
-    if (round.published == nullptr) return launch_stages<kBits, false>(round, stream);
-    launch_stages<kBits, true>(round, stream);
-  });
+void launch_round(const Round& round, cudaStream_t stream) {
+  with_kind(round.kernel.kind,
+            [&](auto kind) { launch_stages<decltype(kind)::value>(round, stream); });
 }
 
-void launch_decode(int bits, Tiles tiles, const std::byte* diff, float* flat, cudaStream_t stream) {
-  with_bits(bits, [&](auto width) {
-    launch(decode_kernel<decltype(width)::value>, tiles.count, Decode{tiles.data, diff, flat},
-           stream);
+void launch_decode(const Kernel& kernel, Tiles tiles, const std::byte* diff, float* flat,
+                   cudaStream_t stream) {
+  with_kind(kernel.kind, [&](auto kind) {
+    launch(decode_kernel<decltype(kind)::value>, tiles.count,
+           Decode{kernel, tiles.data, diff, flat}, stream);
   });
 }
 

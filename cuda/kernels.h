@@ -6,6 +6,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "core/codecs/formulas.h"
+
 // What the kernels take, and the calls that launch them. All pointers are to device memory.
 namespace rumor::cuda {
 
@@ -30,10 +32,20 @@ struct Tensor {
 /// On the device, each block of a diff has an aligned slot: this header, then its codes.
 struct alignas(32) Slot {
   enum State : std::uint32_t { kAbsent, kPresent, kNonFinite };
-  float least;
-  float most;
+  /// The header on the wire; for topk, how many values it keeps.
+  std::uint32_t first;
+  std::uint32_t second;
   State state;
 };
+
+/// The codes of topk on the device, by rising index.
+struct Kept {
+  std::uint32_t index;
+  float value;
+};
+
+/// The other kernels need a block to fit a tile.
+constexpr bool takes_long_blocks(Kernel::Kind kind) { return kind <= Kernel::kMinMax4; }
 
 /// The work of one thread block: a codec block, or a piece of a long one.
 struct Tile {
@@ -57,11 +69,15 @@ struct Neighbour {
   float weight;
 };
 
+/// A round for the tiles of one codec.
 struct Round {
+  Kernel kernel{};
   const Tensor* tensors = nullptr;
-  Tiles sent{};
-  Tiles mixed{};       ///< Those that are mixed and not sent.
-  bool fused = false;  ///< Whether the sent tiles are mixed too.
+  Tiles tiles{};
+  bool sends = true;   ///< Or else they are only mixed.
+  bool keeps = false;  ///< Whether x keeps what the codec loses.
+  float gamma = 1;
+  std::uint64_t key = 0;
   const Neighbour* neighbours = nullptr;
   std::uint32_t degree = 0;
   float* published = nullptr;  ///< With null, the tensors are only encoded, and nothing changes.
@@ -70,11 +86,11 @@ struct Round {
   std::uint32_t* ranges = nullptr;
 };
 
-/// `bits` is 4 or 8 for minmax, and 32 for fp32.
-void launch_round(int bits, const Round& round, cudaStream_t stream);
+void launch_round(const Round& round, cudaStream_t stream);
 
 /// Writes what a diff decodes to into a flat copy.
-void launch_decode(int bits, Tiles tiles, const std::byte* diff, float* flat, cudaStream_t stream);
+void launch_decode(const Kernel& kernel, Tiles tiles, const std::byte* diff, float* flat,
+                   cudaStream_t stream);
 
 struct Sweep {
   enum Job {

@@ -1,14 +1,15 @@
 #pragma once
 
-#include "core/codecs/minmax_grid.h"
 #include "core/half.h"
 #include "cuda/kernels.h"
 
-// One thread's eight values: how they are loaded, stored and coded. Every loop over them is
+// One thread's eight values: how they are loaded and stored. Every loop over them is
 // unrolled, so that they stay in registers.
 #ifdef __CUDACC__
+#define RUMOR_NOINLINE __noinline__
 #define RUMOR_FOR_LANES(i) _Pragma("unroll") for (std::uint32_t i = 0; i < kLanes; ++i)
 #else
+#define RUMOR_NOINLINE
 // NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define RUMOR_FOR_LANES(i) for (std::uint32_t i = 0; i < kLanes; ++i)
 #endif
@@ -102,7 +103,8 @@ __device__ __forceinline__ void store(std::uint16_t* to, std::uint32_t count,
   }
 }
 
-__device__ inline std::byte* address_of(const Tensor& tensor, std::uint64_t index) {
+// Inlined, its divisions would make up most of each kernel.
+__device__ RUMOR_NOINLINE inline std::byte* address_of(const Tensor& tensor, std::uint64_t index) {
   if (tensor.axis_count == 0) return tensor.data + index * tensor.item;
   std::int64_t bytes = 0;
   for (std::uint32_t axis = 0; axis < tensor.axis_count; ++axis) {
@@ -176,71 +178,5 @@ __device__ __forceinline__ void store_live(const Tensor& tensor, const Place& pl
   }
   store_view(tensor, place, weights);
 }
-
-__device__ __forceinline__ float clamp(float value, float least, float most) {
-  return fminf(fmaxf(value, least), most);
-}
-
-/// A codec on one thread's values. Slots are padded, so a tail's codes are read and written whole.
-template <int Bits>
-struct Coder {
-  static constexpr std::uint32_t kTop = (1U << Bits) - 1;
-
-  __device__ Coder(float least, float most) : grid(least, most, static_cast<float>(kTop)) {}
-
-  __device__ Floats read(const std::byte* codes, const Place& place) const {
-    const std::uint32_t thread = place.first / kLanes;
-    if constexpr (Bits == 4) {
-      return decode(global(reinterpret_cast<const std::uint32_t*>(codes))[thread]);
-    } else {
-      const uint2 words = global(reinterpret_cast<const uint2*>(codes))[thread];
-      return decode(words.x | std::uint64_t{words.y} << 32);
-    }
-  }
-
-  /// Returns what the codes decode to.
-  __device__ Floats write(std::byte* codes, const Place& place, const Floats& values) const {
-    std::uint64_t packed = 0;
-    RUMOR_FOR_LANES(i) {
-      const float value = clamp(values.at[i], -MinMaxGrid::kLimit, MinMaxGrid::kLimit);
-      const float code = clamp(rintf(value * grid.scale) - grid.lowest, 0, grid.top);
-      if (i < place.count) packed |= std::uint64_t{static_cast<std::uint32_t>(code)} << (i * Bits);
-    }
-    const std::uint32_t thread = place.first / kLanes;
-    const auto low = static_cast<std::uint32_t>(packed);
-    if constexpr (Bits == 4) {
-      global(reinterpret_cast<std::uint32_t*>(codes))[thread] = low;
-    } else {
-      __stwb(reinterpret_cast<uint2*>(codes) + thread,
-             make_uint2(low, static_cast<std::uint32_t>(packed >> 32)));
-    }
-    return decode(packed);
-  }
-
-  __device__ Floats decode(std::uint64_t packed) const {
-    Floats values;
-    RUMOR_FOR_LANES(i) {
-      const auto code = static_cast<float>(static_cast<std::uint32_t>(packed >> (i * Bits)) & kTop);
-      values.at[i] = (code + grid.lowest) / grid.scale;
-    }
-    return values;
-  }
-
-  MinMaxGrid grid;
-};
-
-template <>
-struct Coder<32> {
-  __device__ Coder(float /*least*/, float /*most*/) {}
-
-  __device__ Floats read(const std::byte* codes, const Place& place) const {
-    return load(reinterpret_cast<const float*>(codes) + place.first, place.count);
-  }
-
-  __device__ Floats write(std::byte* codes, const Place& place, const Floats& values) const {
-    store(reinterpret_cast<float*>(codes) + place.first, place.count, values);
-    return values;
-  }
-};
 
 }  // namespace rumor::cuda

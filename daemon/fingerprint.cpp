@@ -46,6 +46,7 @@ Facts shared_facts(const Job& job, const Dataset& data) {
 
 Facts resumable_facts(const Job& job, Facts shared, const Topology& topology, std::int64_t steps) {
   const Rules rules(job.gossip);
+  const Compression& compression = rules.compression;
   shared.insert(
       {{"model", describe(job.model)},
        {"optimizer", describe(job.optimizer)},
@@ -58,8 +59,10 @@ Facts resumable_facts(const Job& job, Facts shared, const Topology& topology, st
        {"graph", cat("checksum ", std::hex, checksum_of(topology.graph.edges()))},
        {"gossip.init", rules.broadcast ? "broadcast" : "keep"},
        {"gossip.staleness", cat(rules.staleness)},
-       {"gossip.algorithm", rules.algorithm},
-       {"gossip.codec", rules.codec.spec()},
+       {"gossip.algorithm", std::string(name_of(compression.algorithm()))},
+       {"gossip.codec", compression.spec()},
+       {"gossip.gamma", shortest(compression.gamma)},
+       {"gossip.float_steps", cat(compression.float_steps)},
        {"gossip.interval", cat(rules.interval)},
        {"gossip.overlap", rules.overlap ? "true" : "false"}});
   return shared;

@@ -2,6 +2,7 @@
 
 #include <rumor/error.h>
 
+#include <algorithm>
 #include <climits>
 #include <cmath>
 #include <numbers>
@@ -105,9 +106,12 @@ OptimizerSpec read_optimizer(const Setting& setting) {
 
 Options read_gossip(const Setting& spec) {
   spec.allow_keys({"algorithm", "codec", "interval", "overlap", "init", "failure_timeout", "graph",
-                   "start_timeout", "threads", "staleness", "min_peers"});
+                   "start_timeout", "threads", "staleness", "min_peers", "gamma", "float_steps"});
+  // The others are checked against the algorithm.
+  std::vector<Setting> settings = spec.children;
+  std::ranges::stable_partition(settings, [](const Setting& it) { return it.key == "algorithm"; });
   Options options;
-  for (const Setting& it : spec.children) {
+  for (const Setting& it : settings) {
     if (it.key == "algorithm") options.algorithm = it.text();
     if (it.key == "codec") options.codec = it.text();
     if (it.key == "interval")
@@ -120,6 +124,8 @@ Options read_gossip(const Setting& spec) {
     if (it.key == "threads") options.threads = static_cast<int>(it.integer(0, INT_MAX));
     if (it.key == "staleness") options.staleness = static_cast<int>(it.integer(0, INT_MAX));
     if (it.key == "min_peers") options.min_peers = static_cast<int>(it.integer(0, INT_MAX));
+    if (it.key == "gamma") options.gamma = it.number(0, 1);
+    if (it.key == "float_steps") options.float_steps = static_cast<int>(it.integer(0, kMaxSteps));
     // Checking after each key gives a mistake its line.
     try {
       const Rules checked(options);
@@ -174,6 +180,7 @@ Job read_job(const fs::path& file, const std::vector<std::string>& overrides) {
     if (it.key == "checkpoint_every") job.checkpoint_every = it.integer(0, kMaxSteps);
     if (it.key == "gossip" && it.kind != Setting::Kind::kNothing) job.gossip = read_gossip(it);
   }
+  job.gossip.seed = job.seed;
   const Setting* steps = root.find("steps");
   if (steps != nullptr && job.epochs) steps->refuse("both steps and epochs are set. Keep one.");
   if (steps == nullptr && !job.epochs) root.refuse("the job has no length. Set steps or epochs.");

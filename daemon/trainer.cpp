@@ -132,9 +132,14 @@ class Trainer {
       const auto passes = [&](std::int64_t every) {
         return every > 0 && step_ / every > before / every;
       };
-      const double rate = job_.optimizer.rate_at(step_, steps_);
-      loss_sum += take_step(rate);
+      loss_sum += find_gradient();
       ++losses;
+      // Under allreduce, a peer that was away has just taken the others' weights and step.
+      catch_up();
+      if (step_ == steps_) break;
+      const double rate = job_.optimizer.rate_at(step_, steps_);
+      for (auto& group : optimizer_->param_groups()) group.options().set_lr(rate);
+      optimizer_->step();
       ++step_;
       gossip_->step();
       catch_up();
@@ -147,13 +152,12 @@ class Trainer {
     }
   }
 
-  double take_step(double rate) {
-    for (auto& group : optimizer_->param_groups()) group.options().set_lr(rate);
+  double find_gradient() {
     const auto [inputs, labels] = load_batch(data_, data_.train, sampler_.next(job_.batch_size));
     optimizer_->zero_grad();
     const at::Tensor loss = at::cross_entropy_loss(model_->forward(inputs), labels);
     loss.backward();
-    optimizer_->step();
+    gossip_->reduce_gradients();
     return loss.item<double>();
   }
 

@@ -36,6 +36,7 @@ class Archive {
   /// of another kind, or of a later version.
   Archive(Section bytes, std::string_view kind);
 
+  bool has(std::string_view name) const { return sections_.contains(name); }
   /// These throw Damaged if there is no such section, or it has another size.
   Section get(std::string_view name) const;
   Section get(std::string_view name, std::size_t size) const;

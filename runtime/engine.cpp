@@ -13,7 +13,14 @@ namespace {
 std::unique_ptr<Backend> make_backend(const Schedule& schedule, std::size_t replicas,
                                       ThreadPool& threads, int device) {
   if (device == kHost) return make_cpu_backend(schedule, replicas, threads);
-  return make_cuda_backend(schedule, replicas, device);
+  if (has_cuda_kernels(schedule)) return make_cuda_backend(schedule, replicas, device);
+  return make_staged_backend(schedule.layout(), make_cpu_backend(schedule, replicas, threads),
+                             device);
+}
+
+std::size_t first_replicas(const Groundwork& groundwork, const Member& self) {
+  if (groundwork.rules.reduces()) return 0;
+  return self.contact ? 1 : groundwork.topology.graph.degree(self.id);
 }
 
 }  // namespace
@@ -28,14 +35,14 @@ std::size_t kernel_threads(const Rules& rules) {
 Engine::Engine(const Groundwork& groundwork, const Member& self,
                const std::vector<TensorView>& tensors, Carrier& carrier, const Log& log)
     : worker_(groundwork.schedule,
-              make_backend(groundwork.schedule,
-                           self.contact ? 1 : groundwork.topology.graph.degree(self.id),
-                           groundwork.threads, device_of(tensors))),
+              make_backend(groundwork.schedule, first_replicas(groundwork, self),
+                           groundwork.threads, device_of(tensors)),
+              self.id, groundwork.threads),
       node_(groundwork.topology, self, groundwork.rules),
       switchboard_(node_, carrier, log),
       log_(log) {
   worker_.backend().use_stream(groundwork.rules.stream);
-  worker_.backend().bind(tensors);
+  worker_.bind(tensors);
   stats_.kernel = worker_.backend().kernel();
   stats_.parameters = groundwork.schedule.layout().parameters();
 }
@@ -44,6 +51,7 @@ Stats Engine::stats() const {
   Stats stats = stats_;
   stats.rounds = node_.rounds().clock().round;
   stats.progress = node_.rounds().clock().progress;
+  stats.alignments = node_.alignments();
   stats.bytes_sent = switchboard_.bytes_sent();
   stats.bytes_received = switchboard_.bytes_received();
   return stats;

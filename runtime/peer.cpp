@@ -39,6 +39,17 @@ std::vector<std::string> Peer::members() const {
 }
 
 void Peer::step() { session_->call(StepCall{}); }
+std::vector<bool> Peer::reduce_gradients(const std::vector<TensorView>& gradients) {
+  session_->check_gradients(gradients);
+  const Payload flags =
+      session_->reduces() ? session_->call(ReduceCall{gradients}).payload : Payload();
+  std::vector<bool> held(gradients.size());
+  for (std::size_t i = 0; i < held.size(); ++i) {
+    held[i] = gradients[i].role == Role::kWeight || (!flags.empty() && flags[0].as<char>()[i] != 0);
+  }
+  return held;
+}
+
 void Peer::check() { session_->call(PollCall{}); }
 void Peer::average() { session_->call(CollectiveCall{Purpose::kAverage}); }
 

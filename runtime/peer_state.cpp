@@ -6,6 +6,7 @@
 
 #include "algorithms/screen.h"
 #include "algorithms/tree_mean.h"
+#include "core/cpu/loops.h"
 #include "core/text.h"
 #include "runtime/archive.h"
 
@@ -18,10 +19,15 @@ using ClockWords = std::array<std::uint64_t, 3>;
 
 std::string raw_name(std::size_t tensor) { return cat("raw/", tensor); }
 
+std::string describe_codecs(const Schedule& schedule) {
+  return cat(name_of(schedule.algorithm()), " ", schedule.compression().spec());
+}
+
 }  // namespace
 
-std::vector<std::byte> pack_state(const Layout& layout, const PeerState& state) {
-  const std::string tensors = layout.describe();
+std::vector<std::byte> pack_state(const Schedule& schedule, const PeerState& state) {
+  const std::string tensors = schedule.layout().describe();
+  const std::string codecs = describe_codecs(schedule);
   const ClockWords clock = {state.clock.round, state.clock.progress, state.clock.unmixed ? 1U : 0U};
   Archive::Sections sections = {{"tensors", std::as_bytes(std::span(tensors))},
                                 {"clock", std::as_bytes(std::span(clock))},
@@ -30,10 +36,15 @@ std::vector<std::byte> pack_state(const Layout& layout, const PeerState& state) 
   for (std::size_t tensor = 0; tensor < state.tensors.raw.size(); ++tensor) {
     sections[raw_name(tensor)] = state.tensors.raw[tensor].as();
   }
+  if (!state.tensors.memory.empty()) {
+    sections["codecs"] = std::as_bytes(std::span(codecs));
+    sections["memory"] = state.tensors.memory.as();
+  }
   return Archive::pack(kKind, sections);
 }
 
-PeerState unpack_state(const Layout& layout, std::span<const std::byte> bytes) {
+PeerState unpack_state(const Schedule& schedule, std::span<const std::byte> bytes) {
+  const Layout& layout = schedule.layout();
   const Archive archive(bytes, kKind);
   const std::string tensors = layout.describe();
   if (const auto lines = first_difference(text_of(archive.get("tensors")), tensors)) {
@@ -48,7 +59,10 @@ PeerState unpack_state(const Layout& layout, std::span<const std::byte> bytes) {
   const std::size_t flat = layout.flat_size() * sizeof(float);
   PeerState state = {{clock[0], clock[1], clock[2] != 0},
                      {copy("live", flat), copy("published", flat), {}}};
-  bool finite = true;
+  if (archive.has("codecs") && text_of(archive.get("codecs")) == describe_codecs(schedule)) {
+    state.tensors.memory = copy("memory", Worker::memory_size(schedule) * sizeof(float));
+  }
+  bool finite = cpu::all_finite(state.tensors.memory.as<float>());
   for (std::size_t tensor = 0; tensor < layout.tensors().size(); ++tensor) {
     const TensorInfo& info = layout[tensor];
     const bool is_weight = info.role == Role::kWeight && !archive.get(raw_name(tensor)).empty();

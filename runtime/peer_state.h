@@ -14,10 +14,10 @@ struct PeerState {
   SavedTensors tensors;
 };
 
-std::vector<std::byte> pack_state(const Layout& layout, const PeerState& state);
+std::vector<std::byte> pack_state(const Schedule& schedule, const PeerState& state);
 
 /// Throws InvalidArgument unless this is a whole state of these tensors. It allocates only what
-/// `layout` calls for.
-PeerState unpack_state(const Layout& layout, std::span<const std::byte> bytes);
+/// `schedule` calls for. The memory of another algorithm or codec is left out.
+PeerState unpack_state(const Schedule& schedule, std::span<const std::byte> bytes);
 
 }  // namespace rumor

@@ -5,6 +5,7 @@
 #include <fstream>
 #include <utility>
 
+#include "algorithms/gradients.h"
 #include "core/checksum.h"
 #include "core/text.h"
 #include "runtime/exchange.h"
@@ -71,7 +72,7 @@ class Peer::Session::Turn {
 Peer::Session::Session(const std::vector<TensorView>& tensors, const Options& options)
     : rules_(options),
       interrupted_(options.interrupted),
-      schedule_(Layout(tensors), rules_.codec, rules_.interval),
+      schedule_(Layout(tensors), rules_.compression, rules_.interval),
       placement_(introduce(meet(discover(options), rules_, interrupted_), rules_, interrupted_)),
       log_(placement_.name),
       process_(getpid()),
@@ -142,11 +143,11 @@ std::vector<std::byte> Peer::Session::save() {
   const Turn turn(*this);
   const Clock clock = engine_.node().rounds().clock();
   const Unlocked unlocked(lock);
-  return pack_state(layout(), {clock, engine_.worker().save()});
+  return pack_state(schedule_, {clock, engine_.worker().save()});
 }
 
 void Peer::Session::restore(std::span<const std::byte> bytes) {
-  const PeerState state = unpack_state(layout(), bytes);
+  const PeerState state = unpack_state(schedule_, bytes);
   Lock lock = enter();
   const Turn turn(*this);
   throw_if_ended();
@@ -168,7 +169,13 @@ void Peer::Session::rebind(const std::vector<TensorView>& tensors) {
   layout().check_same(tensors);
   const Lock lock = enter();
   const Turn turn(*this);
-  engine_.worker().backend().bind(tensors);
+  engine_.worker().bind(tensors);
+}
+
+void Peer::Session::check_gradients(const std::vector<TensorView>& gradients) {
+  const Lock lock = enter();
+  const Turn turn(*this);
+  rumor::check_gradients(layout(), engine_.worker().views(), gradients);
 }
 
 void Peer::Session::use_stream(void* stream) {

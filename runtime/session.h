@@ -31,6 +31,7 @@ class Peer::Session {
 
   const Placement& placement() const { return placement_; }
   const Layout& layout() const { return schedule_.layout(); }
+  bool reduces() const { return rules_.reduces(); }
   /// By rank. A newcomer comes after all that it found.
   const std::vector<std::string>& names() const { return names_; }
   Stats stats() const;
@@ -43,6 +44,7 @@ class Peer::Session {
   std::vector<std::byte> save();
   void restore(std::span<const std::byte> bytes);
   void rebind(const std::vector<TensorView>& tensors);
+  void check_gradients(const std::vector<TensorView>& gradients);
   void use_stream(void* stream);
   /// Leaves: as finished, or with a reason as failed.
   void end(const std::optional<std::string>& reason);

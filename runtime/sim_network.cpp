@@ -60,7 +60,7 @@ SimNetwork::SimNetwork(const std::vector<std::vector<TensorView>>& peers, Topolo
                        Rules rules, std::uint64_t seed)
     : topology_(std::move(topology)),
       rules_(std::move(rules)),
-      schedule_(Layout(peers.at(0)), rules_.codec, rules_.interval),
+      schedule_(Layout(peers.at(0)), rules_.compression, rules_.interval),
       threads_(kernel_threads(rules_)),
       random_(seed),
       links_(schedule_, rules_.failure_timeout, [this](LinkId link) { enqueue(link, 0); }) {

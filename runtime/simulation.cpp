@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "algorithms/gradients.h"
 #include "algorithms/tree_mean.h"
 #include "core/text.h"
 #include "runtime/sim_network.h"
@@ -46,6 +47,21 @@ Stats Simulation::stats(int rank) const {
 }
 
 void Simulation::step() { call_all(*network_, StepCall{}); }
+void Simulation::reduce_gradients(const std::vector<std::vector<TensorView>>& gradients) {
+  if (std::ssize(gradients) != size()) {
+    throw InvalidArgument(
+        cat("there are gradients of ", gradients.size(), " peers, but ", size(), " peers."));
+  }
+  for (Rank rank = 0; rank < gradients.size(); ++rank) {
+    check_gradients(network_->layout(), network_->engine(rank).worker().views(), gradients[rank]);
+  }
+  if (network_->schedule().algorithm() != Algorithm::kAllreduce) return;
+  for (Rank rank = 0; rank < gradients.size(); ++rank) {
+    network_->begin(rank, ReduceCall{gradients[rank]});
+  }
+  network_->settle();
+}
+
 void Simulation::average() { call_all(*network_, CollectiveCall{Purpose::kAverage}); }
 void Simulation::resync() { call_all(*network_, ResyncCall{}); }
 
@@ -57,7 +73,9 @@ std::vector<Array> Simulation::replica(int rank, int neighbour) {
   }
   network_->begin(rank, ReplicaCall{static_cast<Rank>(neighbour)});
   network_->settle();
-  return unpack_flat(network_->layout(), network_->engine(rank).take_outcome().payload[0]);
+  const Outcome outcome = network_->engine(rank).take_outcome();
+  if (outcome.mistake) throw InvalidArgument(*outcome.mistake);
+  return unpack_flat(network_->layout(), outcome.payload[0]);
 }
 
 }  // namespace rumor

@@ -14,6 +14,15 @@ void write(const Attempt& it, wire::Attempt* body) {
   body->set_view(it.view);
 }
 
+void write(const Standing& it, wire::Standing* body) {
+  body->set_progress(it.progress);
+  body->set_round(it.round);
+  if (it.digest) body->set_digest(*it.digest);
+  body->set_apart(it.apart);
+  body->set_changes(it.changes);
+  body->set_proposes(it.proposes);
+}
+
 Bytes write(const Member& it) {
   wire::Member body;
   body.set_name(it.name);
@@ -58,6 +67,7 @@ void write(const Ready& it, Packet& packet) {
   write(it.attempt, body.mutable_attempt());
   body.set_round(it.round);
   body.set_purpose(static_cast<wire::Purpose>(it.purpose));
+  write(it.standing, body.mutable_standing());
   body.set_callers(it.callers);
   body.set_clash(it.clash);
   body.mutable_values()->Add(it.values.begin(), it.values.end());
@@ -65,6 +75,7 @@ void write(const Ready& it, Packet& packet) {
 
 void write(const Decision& it, Packet& packet) {
   auto& body = *packet.header.mutable_decision();
+  write(it.standing, body.mutable_standing());
   write(it.attempt, body.mutable_attempt());
   body.set_purpose(static_cast<wire::Purpose>(it.purpose));
 }
@@ -73,10 +84,12 @@ void write(const PartialMean& it, Packet& packet) {
   auto& body = *packet.header.mutable_partial_mean();
   write(it.attempt, body.mutable_attempt());
   body.set_peers(it.peers);
+  body.set_cargo(static_cast<wire::PartialMean::Cargo>(it.cargo));
 }
 
 void write(const Result& it, Packet& packet) {
   auto& body = *packet.header.mutable_result();
+  write(it.standing, body.mutable_standing());
   write(it.attempt, body.mutable_attempt());
   body.set_purpose(static_cast<wire::Purpose>(it.purpose));
   body.set_clash(it.clash);
@@ -105,6 +118,11 @@ void write(const Subscribe& it, Packet& packet) {
 }
 
 Attempt read(const wire::Attempt& it) { return {it.number(), it.view()}; }
+
+Standing read(const wire::Standing& it) {
+  return {it.progress(), it.round(),   it.has_digest() ? std::optional(it.digest()) : std::nullopt,
+          it.apart(),    it.changes(), it.proposes()};
+}
 
 template <typename Enum>
 Enum read_choice(int value, Enum last) {
@@ -173,15 +191,14 @@ Message to_message(Packet packet) {
     case wire::Header::kReady: {
       const auto& it = header.ready();
       return Ready{read(it.attempt()), it.round(), read_purpose(it.purpose()),
-                   it.callers(),       it.clash(), {it.values().begin(), it.values().end()}};
+                   it.callers(),       it.clash(), {it.values().begin(), it.values().end()},
+                   read(it.standing())};
     }
     case wire::Header::kResult: {
       const auto& it = header.result();
-      return Result{read(it.attempt()),
-                    read_purpose(it.purpose()),
-                    it.clash(),
-                    {it.values().begin(), it.values().end()},
-                    std::move(payload)};
+      return Result{read(it.attempt()), read_purpose(it.purpose()),
+                    it.clash(),         {it.values().begin(), it.values().end()},
+                    std::move(payload), read(it.standing())};
     }
     case wire::Header::kTensors: {
       const auto& it = header.tensors();
@@ -191,11 +208,16 @@ Message to_message(Packet packet) {
       const auto& it = header.tally();
       return Tally{it.count(), it.has_held() ? std::optional(it.held()) : std::nullopt};
     }
-    case wire::Header::kDecision:
-      return Decision{read(header.decision().attempt()), read_purpose(header.decision().purpose())};
-    case wire::Header::kPartialMean:
-      return PartialMean{read(header.partial_mean().attempt()), header.partial_mean().peers(),
+    case wire::Header::kDecision: {
+      const auto& it = header.decision();
+      return Decision{read(it.attempt()), read_purpose(it.purpose()), read(it.standing()),
+                      std::move(payload)};
+    }
+    case wire::Header::kPartialMean: {
+      const auto& it = header.partial_mean();
+      return PartialMean{read(it.attempt()), it.peers(), read_choice(it.cargo(), Cargo::kShares),
                          std::move(payload)};
+    }
     case wire::Header::kDigests:
       return Digests{header.digests().founding(), std::move(payload)};
     case wire::Header::kMembers:
@@ -225,11 +247,14 @@ PayloadLimits payload_limits(const Schedule& schedule) {
     if (info.role == Role::kBuffer)
       limits.bytes += std::max(info.bytes(), info.count * sizeof(double));
   }
-  for (std::size_t round = 0; round < schedule.interval(); ++round) {
-    std::size_t bytes = 0;
-    for (const Segment& segment : schedule.segments(round)) bytes += segment.max_bytes;
+  // A diff, or the shares of a gradient, which may be in float32 and have a header of their own.
+  for (const std::vector<Segment>& phase : schedule.phases()) {
+    std::size_t bytes = layout.tensors().size();
+    for (const Segment& segment : phase) {
+      bytes += 8 + std::max(segment.max_bytes, max_segment_bytes(schedule.exact(), segment.blocks));
+    }
     limits.bytes = std::max(limits.bytes, bytes);
-    limits.parts = std::max(limits.parts, schedule.segments(round).size());
+    limits.parts = std::max(limits.parts, 1 + phase.size());
   }
   return {std::max(limits.parts, kListLimits.parts), std::max(limits.bytes, kListLimits.bytes)};
 }

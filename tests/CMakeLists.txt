@@ -11,7 +11,7 @@ function(rumor_tests name)
 endfunction()
 
 add_library(test_support STATIC conformance/cases.cpp conformance/scalar_target.cpp
-  support/fleet.cpp support/local_run.cpp support/reference.cpp support/script.cpp)
+  support/codecs.cpp support/fleet.cpp support/local_run.cpp support/reference.cpp support/script.cpp)
 target_link_libraries(test_support PUBLIC rumor::runtime hwy::hwy)
 
 add_library(chaos_support STATIC chaos/chaos.cpp chaos/faults.cpp chaos/world.cpp)
@@ -20,13 +20,16 @@ add_executable(chaos EXCLUDE_FROM_ALL chaos/main.cpp)
 target_link_libraries(chaos PRIVATE chaos_support)
 
 rumor_tests(engine_tests
+  algorithms/allreduce_test.cpp
   algorithms/collectives_test.cpp
   algorithms/failures_test.cpp
   algorithms/rounds_test.cpp
   algorithms/violations_test.cpp
   chaos/chaos_test.cpp
+  codecs/compression_test.cpp
+  codecs/every_codec_test.cpp
+  codecs/minmax_test.cpp
   core/backend_test.cpp
-  core/codec_test.cpp
   core/tensor_test.cpp
   fuzz/mutation_test.cpp
   runtime/launchers_test.cpp

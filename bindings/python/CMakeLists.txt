@@ -6,12 +6,14 @@ find_package(nanobind CONFIG REQUIRED)
 # The build tree holds a package that can be imported: the extension, its stub, and links to the rest.
 set(package ${PROJECT_BINARY_DIR}/python/rumor)
 file(MAKE_DIRECTORY ${package})
-foreach(source __init__.py __main__.py _arrays.py _codec.py _member.py _model.py _options.py _peer.py
-    _simulation.py py.typed torch.py)
+foreach(source __init__.py __main__.py _arrays.py _codec.py _custom.py _gradients.py _member.py
+    _model.py _options.py _peer.py _simulation.py py.typed torch.py)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/rumor/${source} ${package}/${source} SYMBOLIC)
 endforeach()
 
-nanobind_add_module(_core NB_SUPPRESS_WARNINGS NB_DOMAIN rumor arrays.cpp module.cpp)
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS NB_DOMAIN rumor arrays.cpp custom_codec.cpp
+  lone_codec.cpp module.cpp)
+rumor_unite(_core)
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
 target_compile_definitions(_core PRIVATE RUMOR_VERSION="${PROJECT_VERSION}")
 target_link_libraries(_core PRIVATE rumor::runtime)

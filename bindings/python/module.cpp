@@ -12,24 +12,13 @@
 #include <optional>
 
 #include "bindings/python/arrays.h"
-#include "core/codec.h"
+#include "bindings/python/codecs.h"
+#include "bindings/python/gil.h"
 
 namespace rumor::python {
 namespace {
 
 using namespace nb::literals;
-
-// Runs `work` without the GIL. If a signal handler raised meanwhile, its exception wins.
-template <typename Work>
-void unlocked(const Work& work) {
-  try {
-    const nb::gil_scoped_release release;
-    work();
-  } catch (const Error&) {
-    if (PyErr_Occurred() == nullptr) throw;
-  }
-  if (PyErr_Occurred() != nullptr) throw nb::python_error();
-}
 
 // Lets Python's signal handlers run during a wait. They only ever run on the main thread.
 Options answering_signals(Options options) {
@@ -54,13 +43,17 @@ struct BoundPeer {
   std::optional<Peer> peer;
 };
 
+std::vector<std::vector<TensorView>> views_of(const std::vector<Borrowed>& peers) {
+  std::vector<std::vector<TensorView>> views;
+  views.reserve(peers.size());
+  for (const Borrowed& borrowed : peers) views.push_back(borrowed.views);
+  return views;
+}
+
 struct BoundSimulation {
   BoundSimulation(const std::vector<Entries>& peers, const Options& options)
       : tensors(peers.begin(), peers.end()) {
-    std::vector<std::vector<TensorView>> views;
-    views.reserve(tensors.size());
-    for (const Borrowed& borrowed : tensors) views.push_back(borrowed.views);
-    unlocked([&] { simulation.emplace(views, "", options); });
+    unlocked([&] { simulation.emplace(views_of(tensors), "", options); });
   }
 
   std::vector<Borrowed> tensors;
@@ -140,6 +133,13 @@ void bind_records(nb::module_& module) {
       .def_rw("listen", &Options::listen)
       .def_rw("tls", &Options::tls)
       .def_rw("terms", &Options::terms)
+      .def_rw("gamma", &Options::gamma)
+      .def_rw("float_steps", &Options::float_steps)
+      .def_rw("seed", &Options::seed)
+      .def(
+          "add_codecs",
+          [](Options& self, const nb::dict& makers) { self.extra_codecs = wrap_codecs(makers); },
+          "makers"_a, "Lets the option `codec` name these too.")
       .def_prop_rw(
           "stream", [](const Options& self) { return std::bit_cast<std::uintptr_t>(self.stream); },
           [](Options& self, std::uintptr_t address) { self.stream = stream_at(address); });
@@ -154,7 +154,8 @@ void bind_records(nb::module_& module) {
       .def_ro("bytes_received", &Stats::bytes_received)
       .def_ro("seconds_computing", &Stats::seconds_computing)
       .def_ro("seconds_waiting", &Stats::seconds_waiting)
-      .def_ro("progress", &Stats::progress);
+      .def_ro("progress", &Stats::progress)
+      .def_ro("alignments", &Stats::alignments);
 }
 
 void bind_peer(nb::module_& module) {
@@ -162,6 +163,10 @@ void bind_peer(nb::module_& module) {
     Borrowed tensors(entries);
     self.peer->rebind(tensors.views);
     self.tensors = std::move(tensors);
+  };
+  const auto reduce = [](BoundPeer& self, const Entries& entries) {
+    const Borrowed gradients(entries);
+    return call<std::vector<bool>>([&] { return self.peer->reduce_gradients(gradients.views); });
   };
   const auto save = [](BoundPeer& self) {
     const auto state = call<std::vector<std::byte>>([&] { return self.peer->state_dict(); });
@@ -182,6 +187,7 @@ void bind_peer(nb::module_& module) {
       .def(
           "stats", [](BoundPeer& self) { return self.peer->stats(); }, "Totals so far.")
       .def("step", forward(&Peer::step), "Runs one round.")
+      .def("reduce_gradients", reduce, "entries"_a, "Makes gradients their mean over the peers.")
       .def("average", forward(&Peer::average), "Takes the mean of all peers.")
       .def("averaged", forward(&Peer::averaged), "Returns the mean of all peers.")
       .def("mean", forward(nb::overload_cast<std::vector<double>>(&Peer::mean)), "values"_a,
@@ -213,35 +219,21 @@ void bind_simulation(nb::module_& module) {
   const auto neighbours = [](BoundSimulation& self, int rank) {
     return self.simulation->neighbours(rank);
   };
+  const auto reduce = [](BoundSimulation& self, const std::vector<Entries>& peers) {
+    const std::vector<Borrowed> gradients(peers.begin(), peers.end());
+    forward (&Simulation::reduce_gradients)(self, views_of(gradients));
+  };
   nb::class_<BoundSimulation>(module, "Simulation", "rumor::Simulation, on entries for each peer.")
       .def(nb::init<const std::vector<Entries>&, const Options&>(), "peers"_a, "options"_a)
       .def_prop_ro("size", [](BoundSimulation& self) { return self.simulation->size(); })
       .def("neighbours", neighbours, "rank"_a, "The ranks of a peer's neighbours.")
       .def("stats", stats, "rank"_a, "A peer's totals so far.")
       .def("step", forward(&Simulation::step), "Runs one round on every peer.")
+      .def("reduce_gradients", reduce, "peers"_a, "Makes each peer's gradients the mean of all.")
       .def("average", forward(&Simulation::average), "Gives every peer the mean.")
       .def("resync", forward(&Simulation::resync), "Has the next round publish exactly.")
       .def("replica", forward(&Simulation::replica), "rank"_a, "neighbour"_a,
            "A peer's replica of a neighbour.");
-}
-
-void bind_codec(nb::module_& module) {
-  using Input = nb::ndarray<const float, nb::c_contig, nb::device::cpu>;
-  using Output = nb::ndarray<float, nb::c_contig, nb::device::cpu>;
-  const auto encode = [](const Codec& codec, const Input& values) {
-    const auto payload =
-        call<std::vector<std::byte>>([&] { return codec.encode({values.data(), values.size()}); });
-    return nb::bytes(payload.data(), payload.size());
-  };
-  const auto decode = [](const Codec& codec, const nb::bytes& payload, const Output& out) {
-    const std::span bytes(static_cast<const std::byte*>(payload.data()), payload.size());
-    unlocked([&] { codec.decode(bytes, {out.data(), out.size()}); });
-  };
-  nb::class_<Codec>(module, "Codec", "A codec on float32 values.")
-      .def(nb::init<const std::string&>(), "spec"_a)
-      .def_prop_ro("spec", &Codec::spec)
-      .def("encode", encode, "values"_a.noconvert(), "Encodes one tensor.")
-      .def("decode", decode, "payload"_a, "out"_a.noconvert(), "Decodes one tensor into `out`.");
 }
 
 }  // namespace

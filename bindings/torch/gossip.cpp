@@ -9,8 +9,10 @@
 #include <map>
 #include <tuple>
 
+#include "bindings/torch/backward_hooks.h"
 #include "bindings/torch/optimizer_state.h"
 #include "core/bytes.h"
+#include "core/codec_spec.h"
 #include "core/dtype.h"
 #include "core/layout.h"
 #include "core/text.h"
@@ -67,6 +69,13 @@ void* current_stream(const std::vector<TensorView>& views) {
       .native_handle();
 }
 
+// The gradient itself, if it can be written in place.
+at::Tensor dense_gradient(const at::Tensor& weight) {
+  if (!weight.grad().defined()) return at::zeros_like(weight);
+  const at::Tensor dense = weight.grad().to_dense().to(weight.scalar_type());
+  return dense.is_non_overlapping_and_dense() ? dense : dense.contiguous();
+}
+
 }  // namespace
 
 /// A model's tensors at one moment, each once.
@@ -110,6 +119,14 @@ struct Gossip::Contents {
     return contents;
   }
 
+  std::vector<at::Tensor> trained() const {
+    std::vector<at::Tensor> found;
+    for (std::size_t i = 0; i < tensors.size(); ++i) {
+      if (views[i].role == Role::kWeight && tensors[i].requires_grad()) found.push_back(tensors[i]);
+    }
+    return found;
+  }
+
   void check_holds(const torch::optim::Optimizer& optimizer) const {
     for (const auto& group : optimizer.param_groups()) {
       for (const at::Tensor& tensor : group.params()) {
@@ -136,7 +153,9 @@ Gossip::Gossip(torch::nn::Module& model, const Options& options)
     : Gossip([&model] { return Contents::of(model); }, nullptr, options) {}
 
 Gossip::Gossip(Reader read, torch::optim::Optimizer* optimizer, const Options& options)
-    : read_(std::move(read)), optimizer_(optimizer) {
+    : read_(std::move(read)),
+      optimizer_(optimizer),
+      reduces_(parse_algorithm(options.algorithm) == Algorithm::kAllreduce) {
   const Contents contents = read_();
   if (optimizer != nullptr) contents.check_holds(*optimizer);
   for (const TensorView& view : contents.views) roles_.push_back(view.role);
@@ -144,9 +163,54 @@ Gossip::Gossip(Reader read, torch::optim::Optimizer* optimizer, const Options& o
   on_stream.stream = current_stream(contents.views);
   peer_ = std::make_unique<Peer>(contents.views, on_stream);
   after_call(contents, true);
+  if (!reduces_) return;
+  hooks_ = std::make_unique<BackwardHooks>([this] {
+    if (!closed_) reduce();
+    reduced_by_hook_ = true;
+  });
+  hooks_->watch(contents.trained());
+}
+
+Gossip::~Gossip() = default;
+
+void Gossip::reduce_gradients() {
+  hooks_.reset();
+  if (reduces_ && !std::exchange(reduced_by_hook_, false)) reduce();
+}
+
+void Gossip::reduce() {
+  const at::NoGradGuard no_grad;
+  const Contents contents = follow();
+  std::vector<at::Tensor> weights;
+  std::vector<at::Tensor> dense;
+  std::vector<TensorView> views;
+  for (std::size_t i = 0; i < contents.tensors.size(); ++i) {
+    if (contents.views[i].role != Role::kWeight) continue;
+    const at::Tensor& weight = weights.emplace_back(contents.tensors[i]);
+    views.push_back(view_of(contents.views[i].name, dense.emplace_back(dense_gradient(weight)),
+                            weight.grad().defined() ? Role::kWeight : Role::kFrozen));
+  }
+  const std::vector<bool> held = peer_->reduce_gradients(views);
+  for (std::size_t i = 0; i < weights.size(); ++i) {
+    at::Tensor& own = weights[i].mutable_grad();
+    if (!held[i]) continue;
+    own = own.defined() && own.is_sparse() ? dense[i].to_sparse(own.sparse_dim()) : dense[i];
+  }
+  after_call(contents, peer_->stats().alignments != seen_.alignments);
+}
+
+void Gossip::close() {
+  closed_ = true;
+  peer_->close();
+}
+
+void Gossip::abort(const std::string& reason) {
+  closed_ = true;
+  peer_->abort(reason);
 }
 
 void Gossip::step() {
+  reduced_by_hook_ = false;
   const Contents contents = follow();
   peer_->step();
   after_call(contents, false);
@@ -237,6 +301,7 @@ Gossip::Contents Gossip::follow() {
   }
   peer_->use_stream(current_stream(contents.views));
   peer_->rebind(contents.views);
+  if (hooks_) hooks_->watch(contents.trained());
   return contents;
 }
 

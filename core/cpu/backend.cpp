@@ -4,6 +4,7 @@
 #include <atomic>
 
 #include "core/cpu/kernels.h"
+#include "core/cpu/loops.h"
 #include "core/cpu/strided.h"
 #include "core/window_checksum.h"
 
@@ -71,12 +72,13 @@ class CpuBackend final : public Backend {
     // common.
     const bool fused = mixed.data() == sent.data();
     Payload diff(sent.size());
+    const Turn turn = {pass.key, pass.publish.value_or(0), pass.states};
     FirstTensor non_finite;
     threads_.for_each(sent.size() + (fused ? 0 : mixed.size()), [&](auto index, auto thread) {
       Scratch& scratch = scratch_[thread];
       if (index < sent.size()) {
         const auto inputs = fused ? pass.inputs : std::span<const MixInput>();
-        diff[index] = publish(sent[index], index, inputs, scratch, non_finite);
+        diff[index] = publish(sent[index], index, inputs, turn, scratch, non_finite);
       } else {
         mix(mixed[index - sent.size()], index - sent.size(), pass.inputs, scratch);
       }
@@ -130,16 +132,16 @@ class CpuBackend final : public Backend {
     std::ranges::copy(masters_[tensor].as<float>(), out.begin());
   }
 
-  void read_published(std::span<float> out) override {
-    std::ranges::copy(published_.as<float>(), out.begin());
+  void read_published(std::span<float> out, std::size_t offset) override {
+    std::ranges::copy(published_.as<float>().subspan(offset, out.size()), out.begin());
   }
 
   void write_published(std::span<const float> weights) override {
     std::ranges::copy(weights, published_.as<float>().begin());
   }
 
-  void read_replica(std::size_t replica, std::span<float> out) override {
-    std::ranges::copy(replicas_[replica].as<float>(), out.begin());
+  void read_replica(std::size_t replica, std::span<float> out, std::size_t offset) override {
+    std::ranges::copy(replicas_[replica].as<float>().subspan(offset, out.size()), out.begin());
   }
 
   void write_replica(std::size_t replica, std::span<const float> weights) override {
@@ -171,8 +173,8 @@ class CpuBackend final : public Backend {
 
   template <typename Body>
   void for_each_block(const Body& body) {
-    for (std::size_t round = 0; round < schedule_.interval(); ++round) {
-      const auto segments = schedule_.segments(round);
+    for (std::size_t phase = 0; phase < schedule_.interval(); ++phase) {
+      const std::vector<Segment>& segments = schedule_.phases()[phase];
       threads_.for_each(segments.size(), [&](auto index, auto thread) {
         for (const Block& block : segments[index].blocks) body(block, scratch_[thread]);
       });
@@ -213,13 +215,14 @@ class CpuBackend final : public Backend {
     }
   }
 
-  void open_diffs(const Segment& segment, std::size_t index, std::span<const MixInput> inputs,
-                  Scratch& scratch) const {
+  static void open_diffs(const Segment& segment, std::size_t index,
+                         std::span<const MixInput> inputs, Scratch& scratch) {
     scratch.pulls.resize(inputs.size());
     scratch.readers.assign(inputs.size(), std::nullopt);
     for (std::size_t i = 0; i < inputs.size(); ++i) {
+      scratch.pulls[i].weight = segment.gamma * inputs[i].weight;
       if (inputs[i].diff == nullptr) continue;
-      scratch.readers[i].emplace(schedule_.codec().blocks(), segment.blocks.size(),
+      scratch.readers[i].emplace(*segment.codec, segment.blocks.size(),
                                  (*inputs[i].diff)[index].data());
     }
   }
@@ -230,7 +233,7 @@ class CpuBackend final : public Backend {
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       const auto replica = part(replicas_[inputs[i].replica], block);
       if (scratch.readers[i]) scratch.readers[i]->add_to(replica, block.ahead);
-      scratch.pulls[i] = {replica.data(), inputs[i].weight};
+      scratch.pulls[i].replica = replica.data();
     }
   }
 
@@ -246,8 +249,9 @@ class CpuBackend final : public Backend {
   }
 
   Bytes publish(const Segment& segment, std::size_t index, std::span<const MixInput> inputs,
-                Scratch& scratch, FirstTensor& non_finite) {
-    const BlockCodec& codec = schedule_.codec().blocks();
+                const Turn& turn, Scratch& scratch, FirstTensor& non_finite) {
+    const BlockCodec& codec = *segment.codec;
+    const bool keeps = schedule_.algorithm() == Algorithm::kChoco;
     const Bytes bytes = pool_.take(segment.max_bytes);
     SegmentWriter writer(codec, segment.blocks.size(), bytes.data());
     open_diffs(segment, index, inputs, scratch);
@@ -255,14 +259,16 @@ class CpuBackend final : public Backend {
       update_replicas(block, inputs, scratch);
       const auto p = part(published_, block);
       const auto diff = at_least(scratch.diff, block.count);
-      if (!cpu::mix_and_diff(open_live(block, scratch), p.data(), scratch.pulls, diff.data(),
-                             block.ahead)) {
+      const auto x = open_live(block, scratch);
+      const bool finite =
+          cpu::mix_and_diff(x, keeps, p.data(), scratch.pulls, diff.data(), block.ahead);
+      if (!finite) {
         non_finite.report(block.tensor);
         writer.skip();
-      } else if (const std::byte* encoded = writer.add(diff)) {
+      } else if (const std::byte* encoded = writer.add_and_remember(diff, block, turn)) {
         codec.decode_add(encoded, p, block.ahead);
       }
-      write_live(block, p, scratch);
+      write_live(block, keeps && finite ? x : p, scratch);
     }
     return bytes.slice(0, writer.size());
   }

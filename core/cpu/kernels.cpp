@@ -42,23 +42,18 @@ void mix_lanes(std::span<float> x, const float* published, Pulls pulls, std::siz
   });
 }
 
-bool mix_and_diff_lanes(std::span<const float> x, const float* published, Pulls pulls, float* diff,
-                        std::size_t ahead) {
+bool mix_and_diff_lanes(std::span<float> x, bool keeps, const float* published, Pulls pulls,
+                        float* diff, std::size_t ahead) {
   bool finite = true;
   for_lanes(x.size(), [=, &finite](auto d, std::size_t i) HWY_ATTR {
     prefetch(x.data(), i + ahead);
     const auto base = hn::LoadU(d, published + i);
-    const auto change = hn::Sub(mixed(d, hn::LoadU(d, &x[i]), base, pulls, i), base);
+    const auto live = mixed(d, hn::LoadU(d, &x[i]), base, pulls, i);
+    if (keeps) hn::StoreU(live, d, &x[i]);
+    const auto change = hn::Sub(live, base);
     hn::StoreU(change, d, diff + i);
     finite &= is_finite(d, hn::Add(base, change));
   });
-  return finite;
-}
-
-bool all_finite_lanes(std::span<const float> values) {
-  bool finite = true;
-  for_lanes(values.size(), [=, &finite](auto d, std::size_t i)
-                               HWY_ATTR { finite &= is_finite(d, hn::LoadU(d, &values[i])); });
   return finite;
 }
 
@@ -101,7 +96,6 @@ namespace {
 HWY_EXPORT(current_target);
 HWY_EXPORT(mix_lanes);
 HWY_EXPORT(mix_and_diff_lanes);
-HWY_EXPORT(all_finite_lanes);
 HWY_EXPORT(widen_lanes);
 HWY_EXPORT(absorb_lanes);
 HWY_EXPORT(narrow_lanes);
@@ -115,13 +109,9 @@ void cpu::mix(std::span<float> x, const float* published, std::span<const Pull> 
   HWY_DYNAMIC_DISPATCH(mix_lanes)(x, published, pulls, ahead);
 }
 
-bool cpu::mix_and_diff(std::span<const float> x, const float* published,
+bool cpu::mix_and_diff(std::span<float> x, bool keeps, const float* published,
                        std::span<const Pull> pulls, float* diff, std::size_t ahead) {
-  return HWY_DYNAMIC_DISPATCH(mix_and_diff_lanes)(x, published, pulls, diff, ahead);
-}
-
-bool cpu::all_finite(std::span<const float> values) {
-  return HWY_DYNAMIC_DISPATCH(all_finite_lanes)(values);
+  return HWY_DYNAMIC_DISPATCH(mix_and_diff_lanes)(x, keeps, published, pulls, diff, ahead);
 }
 
 void cpu::widen(DType dtype, const std::uint16_t* weights, std::span<float> master) {

@@ -24,12 +24,10 @@ struct Pull {
 void mix(std::span<float> x, const float* published, std::span<const Pull> pulls,
          std::size_t ahead);
 
-/// The same sum, but leaves `x` alone and writes diff = (x + sum) - published.
+/// The same sum, and writes diff = (x + sum) - published. Only if `keeps` does x change.
 /// Returns whether published + diff is finite everywhere.
-bool mix_and_diff(std::span<const float> x, const float* published, std::span<const Pull> pulls,
-                  float* diff, std::size_t ahead);
-
-bool all_finite(std::span<const float> values);
+bool mix_and_diff(std::span<float> x, bool keeps, const float* published,
+                  std::span<const Pull> pulls, float* diff, std::size_t ahead);
 
 /// These move between 16-bit weights and their float32 master, by the rules of half.h.
 void widen(DType dtype, const std::uint16_t* weights, std::span<float> master);

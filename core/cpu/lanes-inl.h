@@ -8,8 +8,13 @@
 
 #include <hwy/highway.h>
 
+#include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
+#include <span>
+
+#include "core/codecs/formulas.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace rumor::HWY_NAMESPACE {
@@ -33,6 +38,56 @@ HWY_INLINE void for_lanes(std::size_t count, const Body& body) {
   std::size_t i = 0;
   for (; i + lanes <= count; i += lanes) body(whole, i);
   for (; i < count; ++i) body(hn::CappedTag<float, 1>(), i);
+}
+
+/// Codes are packed for this many values at a time, whatever the width of a vector.
+constexpr std::size_t kGroup = 16;
+using Tag = hn::CappedTag<float, kGroup>;
+using Signed = hn::RebindToSigned<Tag>;
+using Unsigned = hn::RebindToUnsigned<Tag>;
+
+/// Calls `body(group, index of its first value)`. The last group is padded with zeros.
+template <typename Body>
+HWY_INLINE void for_groups(std::span<const float> values, const Body& body) {
+  std::size_t first = 0;
+  for (; first + kGroup <= values.size(); first += kGroup) body(&values[first], first);
+  if (first == values.size()) return;
+  std::array<float, kGroup> tail{};
+  std::ranges::copy(values.subspan(first), tail.begin());
+  body(tail.data(), first);
+}
+
+/// A bit for each value of a group, from the masks that `mask_at(place)` gives.
+template <typename MaskAt>
+HWY_INLINE std::uint32_t group_bits(const MaskAt& mask_at) {
+  std::uint32_t bits = 0;
+  for (std::size_t i = 0; i < kGroup; i += hn::Lanes(Tag())) {
+    std::uint64_t part = 0;
+    hn::StoreMaskBits(Tag(), mask_at(i), reinterpret_cast<std::uint8_t*>(&part));
+    bits |= static_cast<std::uint32_t>(part << i);
+  }
+  return bits;
+}
+
+// The functions of formulas.h, on vectors.
+
+template <typename D>
+HWY_INLINE hn::Vec<D> load_limited(D d, const float* from) {
+  return hn::Clamp(hn::LoadU(d, from), hn::Set(d, -kValueLimit), hn::Set(d, kValueLimit));
+}
+
+HWY_INLINE hn::Vec<Signed> magnitudes(Tag d, const float* from) {
+  return hn::BitCast(Signed(), hn::Abs(hn::LoadU(d, from)));
+}
+
+template <typename D>
+HWY_INLINE auto draws(D /*floats*/, std::uint32_t key, std::size_t first) {
+  const hn::RebindToUnsigned<D> d;
+  auto x = hn::Add(hn::Mul(hn::Iota(d, 0), hn::Set(d, kDrawStep)),
+                   hn::Set(d, key + static_cast<std::uint32_t>(first) * kDrawStep));
+  x = hn::Mul(hn::Xor(x, hn::ShiftRight<16>(x)), hn::Set(d, kDrawFirst));
+  x = hn::Mul(hn::Xor(x, hn::ShiftRight<15>(x)), hn::Set(d, kDrawSecond));
+  return hn::Xor(x, hn::ShiftRight<16>(x));
 }
 
 }  // namespace rumor::HWY_NAMESPACE

@@ -33,7 +33,7 @@ class Trial {
     std::size_t calm = 0;
     await("the graph to heal", [&] { return (calm = is_healed() ? calm + 1 : 0) > 25; }, true);
     meet_in_average();
-    check_replicas();
+    world.reduces() ? check_lockstep() : check_replicas();
     world.random().below(2) == 0 ? finish() : stop();
   }
 
@@ -114,6 +114,18 @@ class Trial {
     digest = checksum(std::as_bytes(std::span(mean)));
   }
 
+  void check_lockstep() {
+    const std::vector<std::size_t> living = world.living();
+    for (int step = 0; step < 2; ++step) {
+      for (const std::size_t host : living) world.begin_reduce(host);
+      await("a step of all", [&] { return all_idle(); }, false);
+    }
+    const Values first = world.weights(living[0]).get();
+    if (any([&](std::size_t host) { return world.weights(host).get() != first; })) {
+      fail("the peers differ after equal steps");
+    }
+  }
+
   // Each takes its own number of steps, and a mean brings all to one round.
   void check_replicas() {
     std::vector<std::size_t> calls(world.hosts());
@@ -165,8 +177,11 @@ class Trial {
     await("all to stop", [&] { return train(), world.living().empty(); }, false);
     for (const std::size_t host : living) {
       const Node& node = world.node(host);
+      // Under allreduce, peers that wait in a mean fall behind, and may name a round that has
+      // passed.
+      const std::uint64_t round = node.rounds().clock().round;
       if (message_of<Stopped>([&] { std::rethrow_exception(node.failure()); }).empty() ||
-          node.rounds().clock().round != node.last_round()) {
+          (world.reduces() ? round < node.last_round() : round != node.last_round())) {
         fail(cat(host, " stopped after round ", node.rounds().clock().round));
       }
     }

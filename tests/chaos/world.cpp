@@ -38,12 +38,26 @@ World::World(std::uint64_t seed) : random_(seed, 1) {
               .failure_timeout = kTimeout,
               .threads = 1,
               .staleness = random_.below(2) == 0 ? 0 : static_cast<int>(random_.below(5))};
+  const std::size_t algorithm = random_.below(6);
+  if (algorithm == 0) {
+    options_.algorithm = "choco";
+    options_.codec =
+        std::array{"sign:block=16", "topk:ratio=0.2", "sketch:ratio=4"}[random_.below(3)];
+    options_.float_steps = static_cast<int>(random_.below(20));
+  } else if (algorithm < 3) {
+    options_.algorithm = "allreduce";
+    options_.codec = std::array{"minmax8", "twobit", "terngrad:shared=true",
+                                "randomk:ratio=0.5"}[random_.below(4)];
+    options_.interval = 1;
+    options_.staleness = 0;
+  }
   Topology topology = make_topology(graph, size, "");
   const bool nat = random_.below(4) == 0;
   if (nat) make_some_dial_only(topology, random_);
-  setup_ = cat(size, " peers on ", graph, nat ? " with some dial-only" : "", ", ", options_.codec,
-               ", interval ", options_.interval, ", overlap ", options_.overlap, ", init ",
-               options_.init, ", staleness ", options_.staleness);
+  setup_ =
+      cat(size, " peers on ", graph, nat ? " with some dial-only" : "", ", ", options_.algorithm,
+          ", ", options_.codec, ", interval ", options_.interval, ", overlap ", options_.overlap,
+          ", init ", options_.init, ", staleness ", options_.staleness);
 
   std::vector<std::vector<TensorView>> views;
   views.reserve(size);
@@ -117,11 +131,16 @@ void World::begin(std::size_t host, Call call) {
   network_->begin(host, std::move(call));
 }
 
+void World::begin_reduce(std::size_t host) {
+  users_[host].gradient.set(random_values(kCount, random_.next(), 0.01F));
+  begin(host, ReduceCall{users_[host].gradient.views()});
+}
+
 void World::begin_any(std::size_t host) {
   const std::size_t lot = random_.below(100);
   const std::vector<Rank> neighbours = node(host).rounds().neighbours();
   if (lot < 12) {
-    const auto purpose = static_cast<Purpose>(lot % 4);
+    const auto purpose = static_cast<Purpose>(static_cast<std::size_t>(Purpose::kMean) + lot % 4);
     return begin(host, CollectiveCall{purpose, moves_tensors(purpose) ? std::vector<double>()
                                                                       : std::vector{2.0}});
   }
@@ -136,7 +155,7 @@ void World::begin_any(std::size_t host) {
     weights(host).set(values);
     return begin(host, CollectiveCall{Purpose::kAverage});
   }
-  begin(host, StepCall{});
+  reduces() && lot >= 30 ? begin_reduce(host) : begin(host, StepCall{});
 }
 
 void World::advance() {
@@ -170,6 +189,13 @@ void World::watch(std::size_t host) {
 }
 
 void World::check_outcome(std::size_t host, const Call& call, const Outcome& outcome) {
+  if (std::holds_alternative<ReduceCall>(call)) {
+    Values values = weights(host).get();
+    std::ranges::transform(values, users_[host].gradient.get(), values.begin(), std::minus());
+    weights(host).set(values);
+    users_[host].call = StepCall{};
+    return network_->begin(host, StepCall{});
+  }
   const auto* collective = std::get_if<CollectiveCall>(&call);
   if (collective == nullptr) return;
   const Member& self = node(host).roster().self();

@@ -26,6 +26,7 @@ class World {
 
   const std::string& setup() const { return setup_; }
   const Options& options() const { return options_; }
+  bool reduces() const { return options_.algorithm == "allreduce"; }
   SimNetwork& network() { return *network_; }
   Random& random() { return random_; }
   std::size_t hosts() const { return users_.size(); }
@@ -47,6 +48,8 @@ class World {
   void allow_violations() { tampered_ = true; }
 
   void begin(std::size_t host, Call call);
+  /// Under `allreduce`. Once it has its result, the user takes a step of SGD.
+  void begin_reduce(std::size_t host);
   void begin_any(std::size_t host);
   /// Lets one moment pass.
   void advance();
@@ -54,6 +57,7 @@ class World {
  private:
   struct User {
     Weights weights;
+    Weights gradient{weights};
     Member self{};
     std::optional<Call> call{};
     std::size_t nans = 0;

@@ -6,200 +6,11 @@
 #include <cfloat>
 #include <cmath>
 
-#include "core/random.h"
 #include "core/text.h"
-#include "tests/conformance/target.h"
+#include "tests/conformance/run.h"
 
 namespace rumor::conformance {
 namespace {
-
-using Raw = std::vector<std::byte>;
-using Flat = std::vector<float>;
-
-constexpr DType kF32 = DType::kFloat32;
-constexpr DType kF16 = DType::kFloat16;
-constexpr DType kBF16 = DType::kBFloat16;
-
-// A tensor, and the storage that it is a view of.
-struct Spec {
-  DType dtype;
-  std::vector<std::int64_t> shape;
-  std::vector<std::int64_t> strides{};
-  std::size_t start = 0;    // In its storage, in values.
-  std::size_t storage = 0;  // 0 for `start` and its values, with some to spare.
-  Role role = Role::kWeight;
-};
-
-// All that a back end has shown, in order, with where it came from.
-using Trace = std::vector<std::pair<std::string, Raw>>;
-
-template <typename Values>
-Raw raw(const Values& values) {
-  const auto bytes = std::as_bytes(std::span(values));
-  return {bytes.begin(), bytes.end()};
-}
-
-Flat noise(std::size_t count, Random& random, double scale = 1) {
-  Flat values(count);
-  for (float& value : values) value = static_cast<float>((2 * random.uniform() - 1) * scale);
-  return values;
-}
-
-// One peer on a target. Its neighbours send it diffs of noise.
-class Run {
- public:
-  Run(Target& target, std::vector<Spec> specs, const std::string& codec, std::size_t interval,
-      std::size_t degree)
-      : target_(target),
-        specs_(std::move(specs)),
-        views_(allocate()),
-        schedule_(Layout(views_), Codec(codec), interval),
-        backend_(target.make_backend(schedule_, degree)),
-        degree_(degree) {
-    backend_->bind(views_);
-    fill(1);
-    backend_->capture();
-    for (std::size_t j = 0; j < degree; ++j) backend_->write_replica(j, flat_noise());
-  }
-
-  // As when neighbours come and go. The replicas that stay must keep their values.
-  void set_degree(std::size_t degree) {
-    backend_->keep_replicas(degree);
-    for (std::size_t j = degree_; j < degree; ++j) backend_->write_replica(j, flat_noise());
-    degree_ = degree;
-  }
-
-  Backend& backend() { return *backend_; }
-  Trace& trace() { return trace_; }
-  Flat flat_noise() {
-    Flat flat(schedule_.layout().flat_size());
-    for (const std::size_t tensor : schedule_.layout().weights()) {
-      const TensorInfo& info = schedule_.layout()[tensor];
-      std::ranges::copy(noise(info.count, random_), flat.data() + info.flat);
-    }
-    return flat;
-  }
-
-  void fill(double scale) {
-    for (std::size_t i = 0; i < specs_.size(); ++i)
-      write(i, 0, noise(specs_[i].storage, random_, scale));
-  }
-
-  void write(std::size_t tensor, std::size_t position, const Flat& values) {
-    const DType dtype = specs_[tensor].dtype;
-    Raw bytes(values.size() * size_of(dtype));
-    if (is_float(dtype)) {
-      from_doubles(dtype, std::vector<double>(values.begin(), values.end()), bytes.data());
-    } else {
-      for (std::byte& byte : bytes) byte = static_cast<std::byte>(random_.next());
-    }
-    target_.write(storage_[tensor] + position * size_of(dtype), bytes);
-  }
-
-  // Gives the tensors new memory.
-  void move() {
-    views_ = allocate();
-    backend_->bind(views_);
-  }
-
-  void pass(std::optional<std::uint64_t> mix, std::optional<std::uint64_t> publish) {
-    std::vector<Payload> diffs(mix ? degree_ : 0);
-    std::vector<MixInput> inputs;
-    for (std::size_t j = 0; j < diffs.size(); ++j) {
-      diffs[j] = make_diff(*mix);
-      // With many neighbours, one has sent a snapshot and one has left.
-      if (j != 3)
-        inputs.push_back({j, 1 / static_cast<float>(3 + j), j == 2 ? nullptr : &diffs[j]});
-    }
-    const std::size_t size = schedule_.layout().flat_size();
-    const PassResult result = backend_->run({mix,
-                                             inputs,
-                                             publish,
-                                             {0, std::min<std::size_t>(size, 4096)},
-                                             {size / 2, std::min<std::size_t>(size / 2, 999)}});
-    for (const Bytes& part : result.diff) note("a diff", part.as());
-    note("the checksums", result.replica_checksums);
-    note("the outcome",
-         std::vector<std::uint64_t>{result.checksum, result.non_finite.value_or(SIZE_MAX)});
-  }
-
-  template <typename Values>
-  void note(const char* what, const Values& values) {
-    trace_.emplace_back(what, raw(values));
-  }
-
-  // Whole storages, so that a write outside a view shows too.
-  void note_state() {
-    Flat flat(schedule_.layout().flat_size(), 7);
-    backend_->read_live(flat);
-    note("the live weights", flat);
-    for (const std::size_t tensor : schedule_.layout().weights()) {
-      const TensorInfo& info = schedule_.layout()[tensor];
-      if (is_half(info.dtype))
-        backend_->read_master(tensor, std::span(flat).subspan(info.flat, info.count));
-    }
-    note("the masters", flat);
-    backend_->read_published(flat);
-    note("the published weights", flat);
-    for (std::size_t j = 0; j < degree_; ++j) {
-      backend_->read_replica(j, flat);
-      note("a replica", flat);
-    }
-    for (std::size_t i = 0; i < specs_.size(); ++i) {
-      note("a tensor", target_.read(storage_[i], specs_[i].storage * size_of(specs_[i].dtype)));
-    }
-  }
-
-  // Reads each tensor, and writes it back reversed.
-  void copy_tensors() {
-    for (std::size_t i = 0; i < specs_.size(); ++i) {
-      Raw bytes(schedule_.layout()[i].bytes());
-      backend_->read_tensor(i, bytes.data());
-      note("a tensor's copy", bytes);
-      std::ranges::reverse(bytes);
-      write(i, 0, noise(specs_[i].storage, random_));
-      if (specs_[i].role != Role::kWeight) backend_->write_tensor(i, bytes.data());
-    }
-  }
-
- private:
-  std::vector<TensorView> allocate() {
-    std::vector<TensorView> views;
-    storage_.clear();
-    for (Spec& spec : specs_) {
-      std::size_t count = 1;
-      for (const std::int64_t size : spec.shape) count *= size;
-      if (spec.storage == 0) spec.storage = spec.start + count + 9;
-      storage_.push_back(target_.allocate(spec.storage * size_of(spec.dtype)));
-      views.push_back({cat("t", views.size()), storage_.back() + spec.start * size_of(spec.dtype),
-                       spec.shape, spec.strides, spec.dtype, spec.role, target_.device()});
-    }
-    return views;
-  }
-
-  Payload make_diff(std::uint64_t round) {
-    Payload diff;
-    for (const Segment& segment : schedule_.segments(round)) {
-      const Bytes bytes(segment.max_bytes);
-      SegmentWriter writer(schedule_.codec().blocks(), segment.blocks.size(), bytes.data());
-      for (const Block& block : segment.blocks) {
-        writer.add(noise(block.count, random_, random_.below(4) == 0 ? 0 : 0.1));
-      }
-      diff.push_back(bytes.slice(0, writer.size()));
-    }
-    return diff;
-  }
-
-  Target& target_;
-  Random random_{1};
-  std::vector<Spec> specs_;
-  std::vector<std::byte*> storage_;
-  std::vector<TensorView> views_;
-  Schedule schedule_;
-  std::unique_ptr<Backend> backend_;
-  std::size_t degree_;
-  Trace trace_;
-};
 
 template <typename Script>
 void compare(Target& target, const std::string& setting, const Script& script) {
@@ -213,9 +24,9 @@ void compare(Target& target, const std::string& setting, const Script& script) {
 }
 
 template <typename Script>
-void compare(Target& target, const std::vector<Spec>& specs, const std::string& codec,
+void compare(Target& target, const std::vector<Spec>& specs, const Compression& codec,
              std::size_t interval, std::size_t degree, const Script& script) {
-  compare(target, cat(codec, ", interval ", interval, ", degree ", degree), [&](Target& it) {
+  compare(target, cat(codec.spec(), ", interval ", interval, ", degree ", degree), [&](Target& it) {
     Run run(it, specs, codec, interval, degree);
     script(run);
     run.note_state();
@@ -248,9 +59,36 @@ void take_rounds(Run& run) {
   run.pass(4, std::nullopt);
 }
 
-void rounds_of_every_codec(Target& target) {
+void rounds_of_fine_codecs(Target& target) {
   for (const char* codec : {"minmax8", "minmax4", "fp32"})
     compare(target, kZoo, codec, 1, 2, take_rounds);
+}
+
+Compression choco(const char* codec) { return {codec, Algorithm::kChoco}; }
+
+void codecs_by_tensor(Target& target) {
+  const std::vector<Spec> specs = {{kF32, {2048}}, {kF32, {700}}, {kBF16, {999}}, {kF32, {300}}};
+  const Compression mixed = choco("terngrad; sketch for t1; topk:ratio=0.2 for t2; fp32 for t3");
+  compare(target, specs, mixed, 1, 1, [](Run& run) {
+    run.fill(1);
+    run.pass(0, 1);
+  });
+}
+
+void choco_with_every_kernel(Target& target) {
+  const std::vector<Spec> specs = {
+      {kF32, {2061}}, {kBF16, {3, 70}}, {kF32, {}}, {kF32, {7, 9}, {1, 7}}};
+  for (const char* codec :
+       {"sign", "twobit", "twobit:threshold=0.9", "terngrad", "sketch", "sketch:ratio=3,rows=3",
+        "topk:warmup=3", "minmax4:block=0", "sign; minmax8 for size<100"}) {
+    compare(target, specs, choco(codec), codec[0] == 's' ? 2 : 1, 2, take_rounds);
+  }
+}
+
+void codecs_with_no_kernel(Target& target) {
+  for (const char* codec : {"powersgd", "sign:block=0", "minmax8; qsgd for t7"}) {
+    compare(target, kZoo, choco(codec), 1, 2, take_rounds);
+  }
 }
 
 void rounds_at_any_degree_and_interval(Target& target) {
@@ -270,7 +108,9 @@ void blocks_of_any_length(Target& target) {
 
 void extreme_values(Target& target) {
   const std::vector<Spec> specs = {{kF32, {2100}}, {kBF16, {100}}};
-  for (const char* codec : {"minmax8", "minmax4:block=0", "fp32"}) {
+  for (const Compression& codec :
+       {Compression("minmax8"), Compression("minmax4:block=0"), Compression("fp32"),
+        choco("sign; twobit for t1"), choco("terngrad; topk:ratio=0.1 for t1"), choco("sketch")}) {
     compare(target, specs, codec, 1, 1, [](Run& run) {
       for (const double scale : {1e-40, 1e-7, 1e30, 1e38, 0.0}) {
         run.fill(scale);
@@ -287,7 +127,8 @@ void extreme_values(Target& target) {
 }
 
 void non_finite_values_stay_home(Target& target) {
-  for (const char* codec : {"minmax8", "minmax8:block=0", "fp32"}) {
+  for (const Compression& codec :
+       {Compression("minmax8"), choco("minmax8:block=0"), choco("fp32; sign for t1")}) {
     compare(target, kZoo, codec, 1, 2, [](Run& run) {
       for (const float poison : {NAN, INFINITY, -INFINITY}) {
         run.note("the check", std::vector{run.backend().find_non_finite().value_or(SIZE_MAX)});
@@ -343,7 +184,7 @@ void offsets_past_32_bits(Target& target) {
     std::byte* memory = it.allocate(2 * (kStride + 8));
     const std::vector<TensorView> views = {
         {"far", memory, {2, 8}, {kStride, 1}, kBF16, Role::kWeight, it.device()}};
-    const Schedule schedule(Layout(views), Codec("minmax8"), 1);
+    const Schedule schedule(Layout(views), "minmax8", 1);
     const auto backend = it.make_backend(schedule, 0);
     backend->bind(views);
     backend->write_published(Flat{1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16});
@@ -356,24 +197,30 @@ void offsets_past_32_bits(Target& target) {
 }
 
 void stand_alone_codecs(Target& target) {
-  for (const char* spec : {"minmax8", "minmax4", "fp32", "minmax4:block=0", "minmax8:block=7"}) {
+  for (const char* spec :
+       {"minmax8", "minmax4", "fp32", "minmax4:block=0", "minmax8:block=7", "sign", "twobit",
+        "terngrad", "terngrad:clip=0", "sketch", "topk", "topk:ratio=0.7"}) {
     compare(target, spec, [&](Target& it) {
       const Codec codec(spec);
       Random random(2);
       Trace trace;
       for (const std::size_t count : {0, 1, 17, codec.block_size(9) == 7 ? 99 : 6151}) {
         Flat values = noise(count, random, count == 17 ? FLT_MAX : 1);
-        if (count > 4096) std::fill_n(&values[2048], 2048, 0.0F);
+        if (count > 4096) {
+          // Ties, then a block of zeros.
+          for (float& value : std::span(values).first(2048)) value = std::rint(value * 1.5F);
+          std::fill_n(&values[2048], 2048, 0.0F);
+        }
         std::byte* memory = it.allocate(4 * count + 4) + 4;
         const std::span on_target(reinterpret_cast<float*>(memory), count);
         it.write(memory, raw(values));
-        trace.emplace_back("the payload", it.encode(codec, on_target));
+        trace.emplace_back("the payload", it.encode(codec, on_target, {count}));
         it.decode(codec, trace.back().second, on_target);
         trace.emplace_back("the values", it.read(memory, 4 * count));
         if (count == 0) continue;
         it.write(memory, raw(Flat{NAN}));
         try {
-          it.encode(codec, on_target);
+          it.encode(codec, on_target, {});
           throw Mismatch(cat(spec, " encoded NaN"));
         } catch (const InvalidArgument&) {
           continue;
@@ -388,7 +235,10 @@ void stand_alone_codecs(Target& target) {
 
 const std::vector<Case>& cases() {
   static const std::vector<Case> all = {
-      {"RoundsOfEveryCodec", rounds_of_every_codec},
+      {"CodecsByTensor", codecs_by_tensor},
+      {"RoundsOfTheFineCodecs", rounds_of_fine_codecs},
+      {"ChocoWithEveryKernel", choco_with_every_kernel},
+      {"CodecsWithNoKernel", codecs_with_no_kernel},
       {"RoundsAtAnyDegreeAndInterval", rounds_at_any_degree_and_interval},
       {"BlocksOfAnyLength", blocks_of_any_length},
       {"ExtremeValues", extreme_values},

@@ -18,13 +18,18 @@ class CudaTarget final : public Target {
   int device() const override { return device_; }
 
   std::unique_ptr<Backend> make_backend(const Schedule& schedule, std::size_t replicas) override {
-    auto backend = make_cuda_backend(schedule, replicas, device_);
+    auto backend =
+        has_cuda_kernels(schedule)
+            ? make_cuda_backend(schedule, replicas, device_)
+            : make_staged_backend(schedule.layout(),
+                                  make_scalar_target()->make_backend(schedule, replicas), device_);
     backend->use_stream(stream_.get());
     return backend;
   }
 
-  std::vector<std::byte> encode(const Codec& codec, std::span<const float> values) override {
-    return cuda::encode(codec, values, device_, stream_.get());
+  std::vector<std::byte> encode(const Codec& codec, std::span<const float> values,
+                                const Occasion& occasion) override {
+    return cuda::encode(codec, values, occasion, device_, stream_.get());
   }
 
   void decode(const Codec& codec, std::span<const std::byte> payload,

@@ -35,7 +35,8 @@ class ScalarBackend final : public Backend {
     PassResult result;
     if (pass.mix) mix(*pass.mix, pass.inputs, x);
     if (pass.publish) {
-      for (const Segment& segment : schedule_.segments(*pass.publish)) publish(segment, x, result);
+      for (const Segment& segment : schedule_.segments(*pass.publish))
+        publish(segment, {pass.key, *pass.publish, pass.states}, x, result);
     }
     for (const auto& round : {pass.mix, pass.publish}) {
       if (round)
@@ -77,12 +78,14 @@ class ScalarBackend final : public Backend {
   void read_master(std::size_t tensor, std::span<float> out) override {
     std::copy_n(master_.data() + layout_[tensor].flat, out.size(), out.begin());
   }
-  void read_published(std::span<float> out) override { std::ranges::copy(p_, out.begin()); }
+  void read_published(std::span<float> out, std::size_t offset) override {
+    std::copy_n(p_.data() + offset, out.size(), out.begin());
+  }
   void write_published(std::span<const float> weights) override {
     p_.assign(weights.begin(), weights.end());
   }
-  void read_replica(std::size_t replica, std::span<float> out) override {
-    std::ranges::copy(r_[replica], out.begin());
+  void read_replica(std::size_t replica, std::span<float> out, std::size_t offset) override {
+    std::copy_n(r_[replica].data() + offset, out.size(), out.begin());
   }
   void write_replica(std::size_t replica, std::span<const float> weights) override {
     r_[replica].assign(weights.begin(), weights.end());
@@ -118,7 +121,10 @@ class ScalarBackend final : public Backend {
   }
   template <typename Body>
   void for_all(const Body& body) const {
-    for (std::size_t round = 0; round < schedule_.interval(); ++round) for_values(round, body);
+    for (const std::size_t tensor : layout_.weights()) {
+      for (std::size_t i = 0; i < layout_[tensor].count; ++i)
+        body(tensor, layout_[tensor].flat + i);
+    }
   }
 
   float seen(std::size_t tensor, std::size_t at) const {
@@ -141,15 +147,20 @@ class ScalarBackend final : public Backend {
     for (const MixInput& input : inputs) {
       if (input.diff != nullptr) schedule_.add_diff(round, *input.diff, r_[input.replica]);
     }
-    for_values(round, [&](std::size_t /*tensor*/, std::size_t at) {
-      float sum = 0;
-      for (const MixInput& input : inputs) sum += input.weight * (r_[input.replica][at] - p_[at]);
-      x[at] += sum;
-    });
+    for (const Segment& segment : schedule_.segments(round)) {
+      for (const Block& block : segment.blocks) {
+        for (std::size_t at = block.flat; at < block.flat + block.count; ++at) {
+          float sum = 0;
+          for (const MixInput& it : inputs)
+            sum += segment.gamma * it.weight * (r_[it.replica][at] - p_[at]);
+          x[at] += sum;
+        }
+      }
+    }
   }
 
-  void publish(const Segment& segment, Flat& x, PassResult& result) {
-    const BlockCodec& codec = schedule_.codec().blocks();
+  void publish(const Segment& segment, const Turn& turn, Flat& x, PassResult& result) {
+    const BlockCodec& codec = *segment.codec;
     const Bytes bytes(segment.max_bytes);
     SegmentWriter writer(codec, segment.blocks.size(), bytes.data());
     for (const Block& block : segment.blocks) {
@@ -158,16 +169,17 @@ class ScalarBackend final : public Backend {
       bool finite = true;
       for (std::size_t i = 0; i < diff.size(); ++i) {
         // A block that is not mixed still gets its empty sum, which turns -0 into 0.
-        diff[i] = (x[block.flat + i] + 0.0F) - p[i];
+        diff[i] = (x[block.flat + i] += 0.0F) - p[i];
         finite = finite && std::isfinite(p[i] + diff[i]);
       }
       if (!finite) {
         writer.skip();
-        if (!result.non_finite) result.non_finite = block.tensor;
-      } else if (const std::byte* encoded = writer.add(diff)) {
+        result.non_finite = std::min(block.tensor, result.non_finite.value_or(SIZE_MAX));
+      } else if (const std::byte* encoded = writer.add_and_remember(diff, block, turn)) {
         codec.decode_add(encoded, p, 0);
       }
-      std::ranges::copy(p, &x[block.flat]);
+      if (!finite || schedule_.algorithm() != Algorithm::kChoco)
+        std::ranges::copy(p, &x[block.flat]);
     }
     result.diff.push_back(bytes.slice(0, writer.size()));
   }

@@ -21,7 +21,8 @@ class Target {
   virtual int device() const = 0;
   /// Bind it before use.
   virtual std::unique_ptr<Backend> make_backend(const Schedule& schedule, std::size_t replicas) = 0;
-  virtual std::vector<std::byte> encode(const Codec& codec, std::span<const float> values) = 0;
+  virtual std::vector<std::byte> encode(const Codec& codec, std::span<const float> values,
+                                        const Occasion& occasion) = 0;
   virtual void decode(const Codec& codec, std::span<const std::byte> payload,
                       std::span<float> values) = 0;
 
@@ -38,8 +39,9 @@ class HostTarget : public Target {
   ~HostTarget() override;
 
   int device() const final { return kHost; }
-  std::vector<std::byte> encode(const Codec& codec, std::span<const float> values) final {
-    return codec.encode(values);
+  std::vector<std::byte> encode(const Codec& codec, std::span<const float> values,
+                                const Occasion& occasion) final {
+    return codec.encode(values, occasion);
   }
   void decode(const Codec& codec, std::span<const std::byte> payload,
               std::span<float> values) final {

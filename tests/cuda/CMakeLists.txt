@@ -26,7 +26,7 @@ endif()
 
 # gpu-check's own program, on the stand-in too, so that its first run is not on someone's GPU.
 if(NOT RUMOR_SANITIZE)
-  add_executable(emulated_gpu_check ../gpu_check/main.cpp ../gpu_check/scalar_minmax.cpp)
+  add_executable(emulated_gpu_check ../gpu_check/main.cpp ../gpu_check/scalar_loops.cpp)
   target_link_libraries(emulated_gpu_check PRIVATE emulated_cuda test_support)
   add_test(NAME EmulatedGpuCheck.Cases COMMAND emulated_gpu_check cases)
   add_test(NAME EmulatedGpuCheck.Timing COMMAND emulated_gpu_check time 4)

@@ -28,7 +28,7 @@ TEST(Emulation, CatchesEveryBarrierAndWaitThatIsRemoved) {
   const auto run_a_case = [] { conformance::cases().front().run(*make_cuda_target(0)); };
   run_a_case();
   const std::set<std::string> places = probe().sync_points;
-  EXPECT_THAT(places, ::testing::Contains(HasSubstr("kernels.cu")).Times(1));
+  EXPECT_THAT(places, ::testing::Contains(HasSubstr(".cuh")).Times(7));
   EXPECT_THAT(places, ::testing::Contains(HasSubstr("channel.cpp")).Times(3));
   const auto passes_without = [&](const std::string& place) {
     probe().removed = place;
@@ -74,7 +74,7 @@ class SteadyRound : public ::testing::Test {
   std::unique_ptr<conformance::Target> target = make_cuda_target(0);
   std::byte* memory = target->allocate(4 * kCount);
   std::vector<TensorView> views = {{.name = "w", .data = memory, .shape = {kCount}, .device = 0}};
-  Schedule schedule{Layout(views), Codec("minmax8"), 1};
+  Schedule schedule{Layout(views), "minmax8", 1};
   std::unique_ptr<Backend> backend = target->make_backend(schedule, 2);
   Payload diff;
 };
@@ -108,7 +108,14 @@ TEST_F(SteadyRound, AWeightOnAnotherDeviceIsNamed) {
 }
 
 TEST(MixedRing, CpuAndGpuPeersGiveTheBitsOfCpuPeers) {
-  for (const DType dtype : {DType::kFloat32, DType::kBFloat16}) {
+  const std::vector<std::pair<DType, Options>> setups = {
+      {DType::kFloat32, {.interval = 2}},
+      {DType::kBFloat16, {.interval = 2}},
+      {DType::kFloat32, {.algorithm = "choco", .codec = "terngrad", .float_steps = 1}},
+      {DType::kBFloat16, {.algorithm = "choco", .codec = "natural"}},
+      {DType::kFloat32, {.algorithm = "allreduce", .codec = "twobit"}}};
+  for (const auto& setup : setups) {
+    const DType dtype = setup.first;
     const auto train = [&](bool on_gpus) {
       Fleet fleet(4, 4500, dtype);
       std::vector<float> statistics = {1, 2, 3, 6};
@@ -132,20 +139,26 @@ TEST(MixedRing, CpuAndGpuPeersGiveTheBitsOfCpuPeers) {
         }
       };
       exchange(true);
-      Simulation simulation(views, "ring", {.interval = 2});
-      EXPECT_EQ(simulation.stats(1).kernel == "cuda:0 (emulated)", on_gpus);
+      Simulation simulation(views, "ring", setup.second);
+      EXPECT_EQ(simulation.stats(1).kernel.starts_with("cuda:0 (emulated)"), on_gpus);
+      std::vector<std::vector<TensorView>> gradients;
+      gradients.reserve(views.size());
+      for (const auto& peer : views) gradients.push_back({peer[0]});
       for (std::uint64_t step = 0; step < 6; ++step) {
         exchange(false);
         for (std::size_t rank = 0; rank < 4; ++rank) fleet.peers[rank].nudge(4 * step + rank);
         exchange(true);
+        // The weights will do as their own gradients.
+        if (step == 1) simulation.reduce_gradients(gradients);
         if (step == 2) simulation.average();
         if (step == 3) simulation.resync();
         simulation.step();
       }
       exchange(false);
-      return std::pair(fleet.get(), values_of(simulation.replica(1, 2)[0]));
+      const bool gossips = setup.second.algorithm != "allreduce";
+      return std::pair(fleet.get(), gossips ? values_of(simulation.replica(1, 2)[0]) : Values());
     };
-    EXPECT_TRUE(train(true) == train(false));
+    EXPECT_TRUE(train(true) == train(false)) << setup.second.codec;
   }
 }
 

@@ -16,9 +16,9 @@ namespace {
 struct Model {
   Model() {
     views.push_back({"count", &count, {}, {}, DType::kInt64, Role::kBuffer});
-    schedule.emplace(Layout(views), Codec("minmax8"), 1);
-    worker.emplace(*schedule, make_cpu_backend(*schedule, 0, threads));
-    worker->backend().bind(views);
+    schedule.emplace(Layout(views), Compression("dgc", Algorithm::kAllreduce), 1);
+    worker.emplace(*schedule, make_cpu_backend(*schedule, 0, threads), 0, threads);
+    worker->bind(views);
     worker->run(CaptureTask{});
   }
 
@@ -34,7 +34,7 @@ void read(std::span<const std::byte> bytes) {
   Model model;
   const std::array<std::function<void()>, 2> readers = {
       [&] { daemon::unpack_checkpoint(bytes); },
-      [&] { model.worker->restore(unpack_state(model.schedule->layout(), bytes).tensors); }};
+      [&] { model.worker->restore(unpack_state(*model.schedule, bytes).tensors); }};
   for (const auto& reader : readers) message_of(reader);
 }
 
@@ -49,7 +49,7 @@ void run_checkpoint(std::span<const std::byte> input) {
 
 std::vector<std::string> checkpoint_seeds() {
   Model model;
-  const auto state = pack_state(model.schedule->layout(), {{5, 4, true}, model.worker->save()});
+  const auto state = pack_state(*model.schedule, {{5, 4, true}, model.worker->save()});
   const auto file =
       daemon::pack_checkpoint({4, false, {{"seed", "0"}}, {1, 0, 0}, {std::byte{1}}, state});
   return {std::string(text_of(state)), std::string(text_of(file))};

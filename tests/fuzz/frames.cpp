@@ -13,7 +13,7 @@
 namespace rumor::test {
 namespace {
 
-enum Mode : char { kRaw, kHandshake, kStatus, kStarting, kStarted, kModes };
+enum Mode : char { kRaw, kHandshake, kStatus, kStarting, kStarted, kReducing, kModes };
 
 constexpr std::size_t kPeers = 3;
 
@@ -70,6 +70,12 @@ std::string seal(const Record& record, std::uint64_t sequence) {
 
 class Peers {
  public:
+  explicit Peers(bool reduces)
+      : rules({.algorithm = reduces ? "allreduce" : "low_precision",
+               .codec = reduces ? "terngrad:shared=true,block=16" : "minmax8:block=16",
+               .failure_timeout = 1,
+               .threads = 1}) {}
+
   void settle() {
     for (int events = 0; events < 300 && network.advance(); ++events) {
     }
@@ -94,7 +100,7 @@ class Peers {
   }
 
   Fleet fleet{kPeers, 20};
-  Rules rules{{.codec = "minmax8:block=16", .failure_timeout = 1, .threads = 1}};
+  Rules rules;
   SimNetwork network{fleet.views(), make_topology("ring", kPeers, ""), rules, 0};
   Identity identity{"token", Terms(network.topology(), rules, network.layout())};
 };
@@ -102,8 +108,8 @@ class Peers {
 void run_frame(std::span<const std::byte> input) {
   if (input.empty()) return;
   const auto mode = static_cast<Mode>(static_cast<unsigned char>(input[0]) % kModes);
-  Peers peers;
-  if (mode == kStarted) peers.settle();
+  Peers peers(mode == kReducing);
+  if (mode >= kStarted) peers.settle();
   // Enough to open the links, and too few to start the run.
   for (int events = 0; mode == kStarting && events < 10; ++events) peers.network.advance();
   Handshake handshake(peers.identity, {"peer0"}, std::nullopt);
@@ -136,13 +142,12 @@ void run_frame(std::span<const std::byte> input) {
   for (const unsigned char action : {0x78, 0x78, 0x7b}) peers.act(action);
 }
 
-std::vector<std::string> frame_seeds() {
-  Peers peers;
-  std::vector<std::string> found;
+// Adds what two peers of a run tell each other, in each of these modes.
+void record_run(Peers& peers, const std::vector<char>& modes, std::vector<std::string>& found) {
   peers.network.links().set_filter([&](std::size_t from, std::size_t to, Message& message) {
     if (from + to != 1) return true;
     const std::string record = write_record(from == 0 ? 0xb8 : 0x38, to_packet(message));
-    for (const char mode : {kStarting, kStarted}) found.push_back(mode + record);
+    for (const char mode : modes) found.push_back(mode + record);
     return true;
   });
   peers.settle();
@@ -150,6 +155,14 @@ std::vector<std::string> frame_seeds() {
     peers.act(action);
   peers.network.feed(0, [](Engine& engine) { engine.halt(); });
   peers.settle();
+}
+
+std::vector<std::string> frame_seeds() {
+  std::vector<std::string> found;
+  Peers reducing(true);
+  record_run(reducing, {kReducing}, found);
+  Peers peers(false);
+  record_run(peers, {kStarting, kStarted}, found);
 
   const Packet hello = Handshake(peers.identity, {"peer1"}, "peer0").take_outgoing()[0];
   found.push_back(char{kHandshake} + write_record(0, hello));

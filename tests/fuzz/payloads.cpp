@@ -1,20 +1,17 @@
 // An input is a byte for the codec, two for the number of values, and the payload.
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 
 #include "core/invariant.h"
 #include "core/schedule.h"
 #include "tests/fuzz/target.h"
-#include "tests/support/fleet.h"
+#include "tests/support/codecs.h"
 
 namespace rumor::test {
 namespace {
 
-constexpr std::array kSpecs = {"minmax8",      "minmax8:block=0",  "minmax8:block=16",
-                               "minmax4",      "minmax4:block=16", "fp32",
-                               "fp32:block=16"};
+const std::vector<std::string> kSpecs = every_codec();
 
 void expect_finite(const Values& values) {
   RUMOR_ASSERT(std::ranges::all_of(values, [](float value) { return std::isfinite(value); }));
@@ -33,7 +30,7 @@ void run_payload(std::span<const std::byte> input) {
   expect_finite(values);
 
   Weights weights(values);
-  const Schedule schedule(Layout(weights.views()), codec, 1);
+  const Schedule schedule(Layout(weights.views()), {codec.spec(), Algorithm::kNone}, 1);
   const Payload diff = {to_bytes(text_of(payload))};
   if (!schedule.is_valid_diff(0, diff)) return;
   Values flat(schedule.layout().flat_size());
@@ -44,13 +41,11 @@ void run_payload(std::span<const std::byte> input) {
 std::vector<std::string> payload_seeds() {
   std::vector<std::string> found;
   for (std::size_t spec = 0; spec < kSpecs.size(); ++spec) {
-    for (const std::size_t count : {1, 33, 2100}) {
+    for (const std::size_t count : {33, 2100}) {
       const std::string head = {static_cast<char>(spec), static_cast<char>(count),
                                 static_cast<char>(count >> 8)};
-      const std::string payload(text_of(Codec(kSpecs[spec]).encode(random_values(count, 1))));
-      found.push_back(head + payload);
-      // A diff's part starts with a byte that says whether its blocks follow.
-      found.push_back((head + '\1') += payload);
+      const auto payload = Codec(kSpecs[spec]).encode(random_values(count, 1), {.rows = 3});
+      found.push_back(head + std::string(text_of(payload)));
     }
   }
   return found;

@@ -7,18 +7,19 @@ get_filename_component(root ../.. ABSOLUTE)
 include(${root}/cuda/Sources.cmake)
 find_package(CUDAToolkit REQUIRED)
 
-set(plain_core bytes codec codecs/fp32 codecs/registry cpu/strided dtype invariant layout schedule
-  segment text)
+set(plain_core bytes codec codec_spec compression cpu/strided dtype invariant layout schedule segment text)
 list(TRANSFORM plain_core REPLACE "(.+)" "${root}/core/\\1.cpp")
+file(GLOB codecs CONFIGURE_DEPENDS ${root}/core/codecs/*.cpp)
 
 add_executable(gpu_check
+  ${codecs}
   ${plain_core}
   ${RUMOR_CUDA_SOURCES}
   ../conformance/cases.cpp
   ../conformance/cuda_target.cpp
   ../conformance/scalar_target.cpp
   main.cpp
-  scalar_minmax.cpp)
+  scalar_loops.cpp)
 rumor_configure_kernels(gpu_check)
 target_include_directories(gpu_check PRIVATE ${root} ${root}/core/include)
 target_compile_options(gpu_check PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off>)

@@ -74,7 +74,7 @@ int run_timing(std::int64_t blocks) {
 
   const std::vector<TensorView> views = {
       {.name = "w", .data = x.get(), .shape = {count}, .device = 0}};
-  const Schedule schedule(Layout(views), Codec("minmax8"), 1);
+  const Schedule schedule(Layout(views), "minmax8", 1);
   const auto backend = make_cuda_backend(schedule, 2, 0);
   backend->bind(views);
   step();
@@ -82,11 +82,11 @@ int run_timing(std::int64_t blocks) {
   const std::vector<MixInput> inputs = {{0, 1.0F / 3, &diff}, {1, 1.0F / 3, &diff}};
   const double whole = time_of(step, [&] { backend->run({0, inputs, 1}); });
 
-  const cuda::Slots slots(schedule.codec(), schedule.segments(0), channel, nullptr);
-  const cuda::Memory diffs(3 * slots.bytes());
+  const cuda::Slots slots({Kernel::kMinMax8}, schedule.segments(0), 0, channel, nullptr);
+  const cuda::Memory diffs(3 * slots.end());
   channel.begin_upload(diffs.get());
   for (std::size_t part = 0; part < 2 * diff.size(); ++part) {
-    slots.put(channel, part % diff.size(), diff[part % diff.size()].data());
+    slots.put(channel, schedule.segments(0)[part % diff.size()], diff[part % diff.size()].data());
   }
   channel.end_upload(nullptr);
   const struct Tables {
@@ -94,19 +94,19 @@ int run_timing(std::int64_t blocks) {
     cuda::Neighbour neighbours[2];
   } tables = {{.data = x.get(), .item = sizeof(float), .dtype = DType::kFloat32},
               {{copies.get<float>() + count, diffs.get(), 1.0F / 3},
-               {copies.get<float>() + 2 * count, diffs.get() + slots.bytes(), 1.0F / 3}}};
+               {copies.get<float>() + 2 * count, diffs.get() + slots.end(), 1.0F / 3}}};
   const cuda::Memory on_device(sizeof tables);
   channel.upload(on_device.get(), &tables, sizeof tables, nullptr);
   cuda::check(cudaMemsetAsync(copies.get(), 0, copies.size(), nullptr), "clear");
-  const cuda::Round round = {.tensors = on_device.get<cuda::Tensor>(),
-                             .sent = slots.tiles(),
-                             .fused = true,
+  const cuda::Round round = {.kernel = {Kernel::kMinMax8},
+                             .tensors = on_device.get<cuda::Tensor>(),
+                             .tiles = slots.tiles(),
                              .neighbours = reinterpret_cast<cuda::Neighbour*>(
                                  on_device.get() + offsetof(Tables, neighbours)),
                              .degree = 2,
                              .published = copies.get<float>(),
-                             .diff = diffs.get() + 2 * slots.bytes()};
-  const double kernel = time_of(step, [&] { cuda::launch_round(8, round, nullptr); });
+                             .diff = diffs.get() + 2 * slots.end()};
+  const double kernel = time_of(step, [&] { cuda::launch_round(round, nullptr); });
   const double copy = time_of([] {}, step);
 
   const double kernel_rate = kRoundBytes * static_cast<double>(count) / kernel / 1e6;

@@ -1,4 +1,4 @@
-"""What the cases in training_cases.py and recovery_cases.py share, and what runs them."""
+"""What the cases of this folder share, and what runs them."""
 
 import hashlib
 import json

@@ -1,4 +1,4 @@
-"""Runs training_cases.py and recovery_cases.py on four real processes."""
+"""Runs the cases of this folder on four real processes."""
 
 import json
 import sys
@@ -9,14 +9,16 @@ import pytest
 import rumor
 import torch
 from harness import run
-from python import recovery_cases, training_cases  # noqa: F401
+from python import codec_cases, recovery_cases, training_cases  # noqa: F401
 from python.cases import CASES
 
 
 @pytest.fixture(scope="module")
 def results(tmp_path_factory):
     out = tmp_path_factory.mktemp("cases")
-    script = "from python import cases, recovery_cases, training_cases; cases.run_cases()"
+    script = (
+        "from python import cases, codec_cases, recovery_cases, training_cases; cases.run_cases()"
+    )
     command = ["rumor", "launch", "-n", 4, "--out", out, "--", sys.executable, "-c", script, out]
     run(*command, timeout=900, cwd=Path(__file__).parent.parent)
     return [json.loads((out / f"{rank}.json").read_text()) for rank in range(4)]

@@ -55,6 +55,8 @@ TEST(Peer, GivesTheSameBitsAsSimulation) {
   expect_same_as_simulation(6, "torus", DType::kFloat16, 9000,
                             {.codec = "minmax4", .overlap = false});
   expect_same_as_simulation(7, "random", DType::kFloat32, 70'000, {.codec = "fp32:block=0"});
+  expect_same_as_simulation(3, "ring", DType::kFloat32, 9000,
+                            {.algorithm = "choco", .codec = "sketch"});
 }
 
 TEST(Peer, ReplicasEqualTheirOwners) {

@@ -71,7 +71,8 @@ TEST(Framing, AFrameIsTheSchemasFrame) {
 }
 
 TEST(Framing, EveryFlippedBitAndEveryCutIsRefused) {
-  const std::string frame = frames_of(to_packet(PartialMean{{4, 5}, 2, {noise(20)}}))[0];
+  const std::string frame =
+      frames_of(to_packet(PartialMean{{4, 5}, 2, Cargo::kTensors, {noise(20)}}))[0];
   const auto read = [](const std::string& bytes) {
     FrameReader reader;
     reader.allow({1, 20});

@@ -57,6 +57,33 @@ void expect_equal_state(const nn::Module& a, const nn::Module& b) {
   }
 }
 
+TEST(Gossip, AllreduceGivesTheMeanGradientWithOrWithoutACall) {
+  const LocalRun run(2);
+  EXPECT_THAT(run.run([&](Rank rank) {
+    Zoo model;
+    torch::optim::SGD optimizer(model.trainable(), 0.01);
+    Gossip gossip(model, optimizer, run.options(rank, {.algorithm = "allreduce", .codec = "fp32"}));
+    const auto own = static_cast<double>(rank);
+    for (const bool accumulates : {false, true, true}) {
+      optimizer.zero_grad();
+      (model.scalar * own + (rank == 0 ? model.half : model.brain).sum()).backward();
+      if (accumulates) {
+        (model.scalar * own).backward();
+        gossip.reduce_gradients();
+      }
+      EXPECT_EQ(model.scalar.grad().item<float>(), accumulates ? 1 : 0.5);
+      EXPECT_TRUE(model.half.grad().eq(0.5).all().item<bool>());
+      EXPECT_FALSE(model.conv->weight.grad().defined());
+      optimizer.step();
+      gossip.step();
+    }
+    EXPECT_NEAR(model.scalar.item<float>(), 0.975, 1e-6);
+    gossip.close();
+    model.loss().backward();
+  }),
+              Each(""));
+}
+
 TEST(Gossip, AnyModelEndsWithTheSameBitsAfterUnequalSteps) {
   const std::vector<int> steps = {100, 10, 50, 0};
   const LocalRun run(4);

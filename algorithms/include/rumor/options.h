@@ -1,18 +1,24 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <map>
+#include <memory>
 #include <string>
 
 namespace rumor {
+
+struct ExtraCodecs;
 
 /// How a peer gossips. Name the fields that you set: `{.codec = "minmax4", .interval = 6}`.
 /// New fields are only ever added at the end.
 struct Options {
   // All peers of a run must agree on these.
 
+  /// `low_precision`, `choco` or `allreduce`.
   std::string algorithm = "low_precision";
-  /// `minmax8`, `minmax4` or `fp32`, with options as in `minmax8:block=0`.
+  /// One that `rumor codecs` lists, with its options, then any exceptions by tensor:
+  /// `topk:ratio=0.01; fp32 for size<4096`.
   std::string codec = "minmax8";
   /// Each round moves 1/interval of the weights.
   int interval = 1;
@@ -64,6 +70,16 @@ struct Options {
   /// Values of your own that all peers must share, such as a checksum of the data. A peer that
   /// differs in one is refused.
   std::map<std::string, std::string> terms{};
+
+  /// How hard the neighbours pull under `choco`, up to 1. 0 means each codec's default. All peers
+  /// must agree on it.
+  double gamma = 0;
+  /// The first rounds are sent in float32. All peers must agree on it.
+  int float_steps = 0;
+  /// For codecs that draw random numbers. Under `allreduce`, all peers must agree on it.
+  std::uint64_t seed = 0;
+  /// Set by the Python package, for the codecs that are registered there.
+  std::shared_ptr<const ExtraCodecs> extra_codecs{};
 };
 
 }  // namespace rumor

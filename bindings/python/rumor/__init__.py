@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING
 
 from ._codec import Codec
 from ._core import VERSION, Error, InvalidArgument, PeerFailure, Stopped
+from ._custom import CustomCodec, register_codec
 from ._options import Options, Stats
 from ._peer import Peer
 from ._simulation import Simulation
 
 __all__ = [
     "Codec",
+    "CustomCodec",
     "Error",
     "InvalidArgument",
     "Options",
@@ -23,6 +25,7 @@ __all__ = [
     "Simulation",
     "Stats",
     "Stopped",
+    "register_codec",
 ]
 __version__: str = VERSION
 

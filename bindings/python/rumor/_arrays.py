@@ -25,6 +25,16 @@ def entries_of(arrays: Arrays) -> list[Entry]:
     return [(str(index), array, _core.Role.WEIGHT) for index, array in enumerate(arrays)]
 
 
+def gradients_for(names: list[str], gradients: Arrays) -> list[Entry]:
+    """In the order of the weights with these names."""
+    entries = {entry[0]: entry for entry in entries_of(gradients)}
+    if not isinstance(gradients, Mapping):
+        return list(entries.values())
+    if odd := entries.keys() ^ set(names):
+        raise _core.InvalidArgument(f'only the gradients or the weights have "{min(odd)}".')
+    return [entries[name] for name in names]
+
+
 def unpack(copies: Iterable[NativeCopy], *, as_dict: bool, writable: bool) -> ArrayList | ArrayDict:
     arrays = {}
     for name, dtype, shape, raw in copies:

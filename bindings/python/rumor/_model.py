@@ -12,6 +12,7 @@ import torch
 
 from . import _core
 from ._arrays import Entry
+from ._gradients import Gradients
 
 _Role = _core.Role
 
@@ -76,6 +77,17 @@ class Model:
         self._read = tensors, roles
         self._gpu = next((tensor.device for tensor in tensors.values() if tensor.is_cuda), None)
         return [(name, tensor.detach(), roles[name]) for name, tensor in tensors.items()]
+
+    def gradients(self) -> Gradients:
+        tables = (torch.nn.Embedding, torch.nn.EmbeddingBag)
+        return Gradients(
+            {name: it for name, it in self.tensors.items() if self.roles[name] == _Role.WEIGHT},
+            {
+                id(it.weight)
+                for it in self._module.modules()
+                if isinstance(it, tables) and it.sparse
+            },
+        )
 
     def on_device(self) -> contextlib.AbstractContextManager[object]:
         """PyTorch hands over a CUDA tensor only while its device is the current one."""

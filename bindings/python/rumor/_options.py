@@ -7,15 +7,22 @@ from collections.abc import Mapping
 from typing import TypedDict, cast
 
 from . import _core
+from ._custom import makers
 
 
 class Options(TypedDict, total=False):
     """The keyword arguments of `Gossip`, `Peer` and `Simulation`."""
 
     algorithm: str
-    """"low_precision"."""
+    """"low_precision" (the default), "choco" or "allreduce"."""
     codec: str
-    """"minmax8" (the default), "minmax4" or "fp32", with options as in "minmax8:block=0"."""
+    """One that `rumor codecs` lists ("minmax8"), as in "topk:ratio=0.01; fp32 for size<4096"."""
+    gamma: float | None
+    """How hard the neighbours pull under "choco", up to 1. By default, each codec's own."""
+    float_steps: int
+    """The first rounds are sent in float32 (0)."""
+    seed: int
+    """For codecs that draw random numbers (0)."""
     interval: int
     """Each round moves 1/interval of the weights."""
     overlap: bool
@@ -67,10 +74,12 @@ class Stats(TypedDict):
     seconds_computing: float
     seconds_waiting: float
     progress: int
+    alignments: int
 
 
 def native_options(options: Options) -> _core.Options:
     native = _core.Options()
+    native.add_codecs(makers)
     known = list(Options.__annotations__)
     for key, value in options.items():
         if key not in known:
@@ -79,6 +88,8 @@ def native_options(options: Options) -> _core.Options:
             raise TypeError(f"unknown option {key!r}. {hint}")
         if isinstance(value, os.PathLike):
             value = os.fspath(value)
+        if key == "gamma" and value is None:
+            continue
         if key == "graph" and isinstance(value, Mapping):
             # JSON is YAML. NumPy's arrays and integers need a hand to get there.
             value = json.dumps(dict(value), default=lambda item: item.tolist())

@@ -4,7 +4,7 @@ from typing import Any, Generic, Unpack, cast, overload
 import numpy as np
 
 from . import _core
-from ._arrays import ArrayDict, ArrayList, Arrays, Copies, entries_of, unpack
+from ._arrays import ArrayDict, ArrayList, Arrays, Copies, entries_of, gradients_for, unpack
 from ._member import Member, part_of
 from ._options import Options
 
@@ -27,7 +27,17 @@ class Peer(Member, Generic[Copies]):
     ) -> None: ...
     def __init__(self, arrays: Arrays, **options: Unpack[Options]) -> None:
         self._as_dict = isinstance(arrays, Mapping)
-        super().__init__(entries_of(arrays), options)
+        entries = entries_of(arrays)
+        self._names = [name for name, _, _ in entries]
+        super().__init__(entries, options)
+
+    def reduce_gradients(self, gradients: Arrays) -> None:
+        """Under "allreduce", makes each gradient its mean over the peers, in place.
+
+        Give one for each array, then update the arrays and call `step()`. A step without this call
+        averages how the arrays have changed instead. Under the other algorithms it does nothing.
+        """
+        self._native.reduce_gradients(gradients_for(self._names, gradients))
 
     def averaged(self) -> Copies:
         """Returns the mean of all peers as NumPy arrays, and leaves this peer's its own.

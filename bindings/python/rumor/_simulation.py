@@ -2,7 +2,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Generic, Unpack, cast, overload
 
 from . import _core
-from ._arrays import ArrayDict, ArrayList, Arrays, Copies, entries_of, unpack
+from ._arrays import ArrayDict, ArrayList, Arrays, Copies, entries_of, gradients_for, unpack
 from ._options import Options, Stats, native_options, stats_of
 
 
@@ -26,6 +26,7 @@ class Simulation(Generic[Copies]):
     def __init__(self, peers: Sequence[Arrays], **options: Unpack[Options]) -> None:
         self._native = _core.Simulation(list(map(entries_of, peers)), native_options(options))
         self._as_dict = isinstance(peers[0], Mapping)
+        self._names = [name for name, _, _ in entries_of(peers[0])]
 
     @property
     def size(self) -> int:
@@ -35,6 +36,10 @@ class Simulation(Generic[Copies]):
     def step(self) -> None:
         """Runs one round on every peer."""
         self._native.step()
+
+    def reduce_gradients(self, gradients: Sequence[Arrays]) -> None:
+        """Takes each peer's gradients, and does as `Peer.reduce_gradients`."""
+        self._native.reduce_gradients([gradients_for(self._names, own) for own in gradients])
 
     def average(self) -> None:
         """Gives every peer the same mean."""

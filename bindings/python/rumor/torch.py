@@ -29,7 +29,7 @@ class Gossip(Member):
 
     The constructor waits for the neighbours, and takes the first peer's parameters and buffers.
     A round then runs after each `optimizer.step()`. With several optimizers, pass none and call
-    `step()` yourself.
+    `step()` yourself. Under "allreduce", the gradients are averaged before each optimizer step.
 
     Parameters that require a gradient at the start are gossiped. Buffers are never quantized;
     `average()` takes the mean of float ones, and the first peer's values of the others.
@@ -56,6 +56,8 @@ class Gossip(Member):
             super().__init__(entries, {**options, "stream": self._model.stream()})
         self._model.accept()
         self._model.mark_written(*_core.Role)
+        self._reduces = options.get("algorithm", "").strip().lower() == "allreduce"
+        self._reduced = False
         self._step_is_due = False
         self._hooks = []
         if optimizer is not None:
@@ -67,8 +69,18 @@ class Gossip(Member):
     @_never_compiled
     def step(self) -> None:
         """Runs one round. Needed only if the constructor got no optimizer."""
+        self._reduced = False
         with self._following():
             super().step()
+
+    @_never_compiled
+    def reduce_gradients(self) -> None:
+        """Under "allreduce", makes the gradients their mean over the peers; else does nothing.
+
+        The optimizer's step does so by itself, unless you have. Call it before you clip the
+        gradients, and after a GradScaler's `unscale_`; or if the constructor got no optimizer.
+        """
+        self._reduce(None)
 
     @_never_compiled
     def average(self) -> None:
@@ -142,6 +154,20 @@ class Gossip(Member):
         with self._following():
             return super()._mean(values)
 
+    def _reduce(self, loss_scale: torch.Tensor | None) -> None:
+        if not self._reduces:
+            return
+        with self._following(), self._model.on_device(), torch.no_grad():
+            gradients = self._model.gradients()
+            # The peers' loss scales may differ.
+            if loss_scale is not None:
+                gradients.scale(loss_scale.reciprocal())
+            held = self._native.reduce_gradients(gradients.entries())
+            if loss_scale is not None:
+                gradients.scale(loss_scale)
+            gradients.hand_back(held)
+        self._reduced = True
+
     @contextlib.contextmanager
     def _following(self) -> Iterator[None]:
         """Brings the engine up to date with the model before a call, and PyTorch after it."""
@@ -155,7 +181,9 @@ class Gossip(Member):
             after = self._native.stats()
             if after.rollbacks != before.rollbacks:
                 self._model.clear_poisoned_state()
-            if (after.rounds, after.rollbacks) != (before.rounds, before.rollbacks):
+            if after.alignments != before.alignments:
+                self._model.mark_written(_core.Role.WEIGHT, _core.Role.BUFFER)
+            elif (after.rounds, after.rollbacks) != (before.rounds, before.rollbacks):
                 self._model.mark_written(_core.Role.WEIGHT)
 
     def _rebind(self) -> None:
@@ -169,8 +197,29 @@ class Gossip(Member):
     # An optimizer that calls its base class's step() fires both hooks twice, nested. A count of the
     # depth would stick after an exception, and end the gossip in silence; a flag cannot.
     @_never_compiled
-    def _before_optimizer_step(self, *_: object) -> None:
-        self._step_is_due = True
+    def _before_optimizer_step(
+        self, optimizer: torch.optim.Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        # A GradScaler calls a fused optimizer even for a step that it is to skip.
+        self._step_is_due = not (self._reduces and getattr(optimizer, "found_inf", False))
+        if not self._reduces or not self._step_is_due or self._reduced:
+            return args, kwargs
+        loss_scale = getattr(optimizer, "grad_scale", None)
+        closure = args[1] if len(args) > 1 else kwargs.get("closure")
+        if not callable(closure):
+            self._reduce(loss_scale)
+            return args, kwargs
+
+        def reducing_closure() -> object:
+            self._reduced = False
+            loss = closure()
+            if not self._reduced:
+                self._reduce(loss_scale)
+            return loss
+
+        if len(args) > 1:
+            return (args[0], reducing_closure, *args[2:]), kwargs
+        return args, {**kwargs, "closure": reducing_closure}
 
     @_never_compiled
     def _after_optimizer_step(self, *_: object) -> None:

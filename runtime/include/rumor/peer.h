@@ -46,6 +46,13 @@ class Peer {
   /// Runs one round. Call it after each optimizer step.
   void step();
 
+  /// Under `allreduce`, replaces each gradient by its mean over the peers; else does nothing. Call
+  /// it before the optimizer step. A step without it averages how the weights have changed instead.
+  ///
+  /// Takes a view a weight, in their order and with their shapes and types. Role::kFrozen marks one
+  /// that this peer has no gradient for, which counts as zero. Returns which now hold a gradient.
+  std::vector<bool> reduce_gradients(const std::vector<TensorView>& gradients);
+
   /// For long work between two steps: serves peers that join, and throws if this peer has ended.
   void check();
 

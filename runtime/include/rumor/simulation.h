@@ -32,6 +32,8 @@ class Simulation {
   Stats stats(int rank) const;
 
   void step();
+  /// Takes each peer's gradients.
+  void reduce_gradients(const std::vector<std::vector<TensorView>>& gradients);
   void average();
   void resync();
   std::vector<Array> replica(int rank, int neighbour);

@@ -20,6 +20,8 @@ struct Stats {
   /// The step that training has reached: `steps`, and those before a checkpoint, and those that the
   /// neighbours took while this peer was away.
   std::uint64_t progress = 0;
+  /// Under `allreduce`: times that the peers' weights differed, and were made equal.
+  std::uint64_t alignments = 0;
 };
 
 }  // namespace rumor

@@ -3,6 +3,7 @@
 #include <ATen/core/Tensor.h>
 #include <rumor/peer.h>
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <string>
@@ -22,6 +23,8 @@ class Optimizer;
 }  // namespace torch
 
 namespace rumor {
+
+class BackwardHooks;
 
 /// Makes a libtorch training loop gossip. The methods are Peer's; see there for their contracts.
 ///
@@ -44,6 +47,10 @@ class Gossip {
   /// For a loop with several optimizers, or none.
   explicit Gossip(torch::nn::Module& model, const Options& options = {});
 
+  ~Gossip();
+  Gossip(const Gossip&) = delete;
+  Gossip& operator=(const Gossip&) = delete;
+
   int rank() const { return peer_->rank(); }
   int size() const { return peer_->size(); }
   const std::string& name() const { return peer_->name(); }
@@ -53,6 +60,10 @@ class Gossip {
   Stats stats() const { return peer_->stats(); }
 
   void step();
+  /// Under `allreduce`, makes the gradients their mean over the peers; else does nothing. That
+  /// happens by itself at the end of each backward pass, until you first call this. So call it if
+  /// you accumulate gradients over several passes.
+  void reduce_gradients();
   void check();
   void average();
   /// New tensors, under the model's names, with the mean of all peers. Frozen ones are shared.
@@ -68,8 +79,8 @@ class Gossip {
   void load_state_dict(std::span<const std::byte> state);
 
   void stop() { peer_->stop(); }
-  void close() { peer_->close(); }
-  void abort(const std::string& reason) { peer_->abort(reason); }
+  void close();
+  void abort(const std::string& reason);
 
  private:
   struct Contents;
@@ -77,6 +88,7 @@ class Gossip {
 
   Gossip(Reader read, torch::optim::Optimizer* optimizer, const Options& options);
   Contents follow();
+  void reduce();
   void after_call(const Contents& contents, bool buffers_too);
 
   Reader read_;
@@ -84,6 +96,10 @@ class Gossip {
   std::vector<Role> roles_;  // At the start.
   std::unique_ptr<Peer> peer_;
   Stats seen_;  // After the last call.
+  const bool reduces_;
+  std::unique_ptr<BackwardHooks> hooks_;
+  bool reduced_by_hook_ = false;  // Since the last step.
+  std::atomic<bool> closed_ = false;
 };
 
 }  // namespace rumor

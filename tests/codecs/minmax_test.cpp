@@ -7,45 +7,13 @@
 #include <cmath>
 
 #include "core/bytes.h"
-#include "core/random.h"
-#include "tests/support/fleet.h"
+#include "tests/support/codecs.h"
 #include "tests/support/reference.h"
 
 namespace rumor::test {
 namespace {
 
 using ::testing::HasSubstr;
-
-Values round_trip(const Codec& codec, const Values& values) {
-  Values decoded(values.size(), NAN);
-  codec.decode(codec.encode(values), decoded);
-  return decoded;
-}
-
-Values shifted(Values values, float offset) {
-  for (float& value : values) value += offset;
-  return values;
-}
-
-// Blocks of the kinds that break quantizers, in lengths around the SIMD widths.
-std::vector<Values> hard_blocks(std::uint64_t seed) {
-  Random random(seed);
-  std::vector<Values> blocks = {{-1, 1},           {FLT_MAX, -FLT_MAX}, {FLT_MAX},
-                                {FLT_TRUE_MIN, 0}, {-0.0F, 1, 0},       {0, -0.0F, -1}};
-  for (const std::size_t count : {1, 2, 3, 15, 16, 17, 33, 255, 2047, 2048}) {
-    const float magnitude = std::ldexp(1.0F, static_cast<int>(random.below(250)) - 125);
-    blocks.push_back(random_values(count, seed));
-    blocks.push_back(random_values(count, seed, magnitude));
-    blocks.push_back(random_values(count, seed, 1e-40F));
-    blocks.push_back(random_values(count, seed, FLT_MAX));
-    blocks.push_back(shifted(random_values(count, seed), 1e6F));
-    blocks.push_back(shifted(random_values(count, seed, 1e-3F), -3e4F));
-    blocks.push_back(shifted(random_values(count, seed, 1e37F), 3e38F));
-    blocks.emplace_back(count, 0.0F);
-    blocks.emplace_back(count, -magnitude);
-  }
-  return blocks;
-}
 
 struct Kind {
   const char* name;
@@ -55,22 +23,17 @@ struct Kind {
 
 void PrintTo(const Kind& kind, std::ostream* out) { *out << kind.name; }
 
-class EveryCodec : public ::testing::TestWithParam<Kind> {
+class GridCodec : public ::testing::TestWithParam<Kind> {
  protected:
   const Codec codec{GetParam().name};
 };
 
-INSTANTIATE_TEST_SUITE_P(All, EveryCodec,
+INSTANTIATE_TEST_SUITE_P(All, GridCodec,
                          ::testing::Values(Kind{"fp32", 0, 32}, Kind{"minmax8", 255, 8},
                                            Kind{"minmax4", 15, 4}),
                          ::testing::PrintToStringParamName());
 
-TEST_P(EveryCodec, EmptyInputTakesNoBytes) {
-  EXPECT_TRUE(codec.encode({}).empty());
-  EXPECT_TRUE(round_trip(codec, {}).empty());
-}
-
-TEST_P(EveryCodec, FiniteInputDecodesFiniteAndWithinOneStep) {
+TEST_P(GridCodec, FiniteInputDecodesFiniteAndWithinOneStep) {
   for (std::uint64_t seed = 0; seed < 20; ++seed) {
     for (const Values& block : hard_blocks(seed)) {
       const Values decoded = round_trip(codec, block);
@@ -89,7 +52,7 @@ TEST_P(EveryCodec, FiniteInputDecodesFiniteAndWithinOneStep) {
   }
 }
 
-TEST_P(EveryCodec, EveryTargetGivesTheSameBytesAndTheScalarValues) {
+TEST_P(GridCodec, EveryTargetGivesTheSameBytesAndTheScalarValues) {
   for (std::uint64_t seed = 0; seed < 5; ++seed) {
     for (const Values& block : hard_blocks(seed)) {
       const auto bytes = codec.encode(block);
@@ -102,7 +65,7 @@ TEST_P(EveryCodec, EveryTargetGivesTheSameBytesAndTheScalarValues) {
   }
 }
 
-TEST_P(EveryCodec, ZeroStaysExactlyZero) {
+TEST_P(GridCodec, ZeroStaysExactlyZero) {
   for (std::uint64_t seed = 0; seed < 200; ++seed) {
     Values block = random_values(101, seed, std::ldexp(1.0F, static_cast<int>(seed) - 100));
     if (seed % 3 == 0)
@@ -112,46 +75,13 @@ TEST_P(EveryCodec, ZeroStaysExactlyZero) {
   }
 }
 
-TEST_P(EveryCodec, PacksItsBitsAndLeavesZeroBlocksOut) {
+TEST_P(GridCodec, PacksItsBitsAndLeavesZeroBlocksOut) {
   Values values = random_values(std::size_t{8} * 2048, 1);
   const std::size_t block_bytes = 2048 * GetParam().bits / 8 + (GetParam().top == 0 ? 0 : 8);
   EXPECT_EQ(codec.encode(values).size(), 1 + 8 * block_bytes);
   std::fill_n(values.begin() + 2048, 3 * 2048, 0.0F);
   EXPECT_EQ(codec.encode(values).size(), 1 + 5 * block_bytes);
   EXPECT_EQ(round_trip(codec, values)[3000], 0);
-}
-
-TEST_P(EveryCodec, RefusesAPayloadOfAnotherLength) {
-  Values values = random_values(2100, 1);
-  auto bytes = codec.encode(values);
-  for (std::size_t size = 0; size < bytes.size(); size += 7) {
-    ASSERT_THROW(codec.decode(std::span(bytes).first(size), values), InvalidArgument);
-  }
-  bytes.push_back({});
-  EXPECT_THROW(codec.decode(bytes, values), InvalidArgument);
-}
-
-TEST_P(EveryCodec, CorruptPayloadIsRefusedOrDecodesFinite) {
-  Random random(7);
-  int refused = 0;
-  for (int trial = 0; trial < 5000; ++trial) {
-    Values values = random_values(5, trial);
-    auto bytes = codec.encode(values);
-    for (int hit = 0; hit < 3; ++hit) {
-      bytes[random.below(bytes.size())] = static_cast<std::byte>(hit == 0 ? 0xff : random.next());
-    }
-    try {
-      codec.decode(bytes, values);
-      ASSERT_TRUE(std::ranges::all_of(values, [](float value) { return std::isfinite(value); }));
-    } catch (const InvalidArgument&) {
-      ++refused;
-    }
-  }
-  EXPECT_GT(refused, 0);
-}
-
-TEST_P(EveryCodec, RefusesToEncodeNan) {
-  EXPECT_THAT(message_of([&] { codec.encode(Values{1, NAN}); }), HasSubstr("value 1 is nan"));
 }
 
 TEST(MinMax, MinusOneToOneFitsItsByte) {

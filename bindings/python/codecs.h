@@ -1,0 +1,17 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <memory>
+
+#include "core/codec.h"
+
+namespace rumor::python {
+
+/// `makers` maps each name to a function that takes the options, as pairs of strings, and returns
+/// what `_custom.py` calls an Adapter.
+std::shared_ptr<const ExtraCodecs> wrap_codecs(const nanobind::dict& makers);
+
+void bind_codec(nanobind::module_& module);
+
+}  // namespace rumor::python

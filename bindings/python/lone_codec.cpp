@@ -1,0 +1,95 @@
+// rumor.Codec: a codec outside a run. No frame guards its bytes, so they start with a checksum.
+
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include <mutex>
+
+#include "bindings/python/codecs.h"
+#include "bindings/python/gil.h"
+#include "core/bytes.h"
+#include "core/checksum.h"
+#include "core/codecs/registry.h"
+#include "core/text.h"
+
+namespace rumor::python {
+namespace {
+
+class LoneCodec {
+ public:
+  using Input = nb::ndarray<const float, nb::c_contig, nb::device::cpu>;
+  using Output = nb::ndarray<float, nb::c_contig, nb::device::cpu>;
+
+  LoneCodec(const std::string& spec, std::uint64_t seed, bool choco, const nb::dict& makers)
+      : codec_(spec, choco ? Algorithm::kChoco : Algorithm::kNone, wrap_codecs(makers).get()),
+        seed_(seed) {}
+
+  const std::string& spec() const { return codec_.spec(); }
+
+  nb::object encode(const Input& values, std::size_t rows) {
+    if (values.size() == 0) return nb::bytes("");
+    nb::object payload = nb::steal(PyBytes_FromStringAndSize(
+        nullptr, static_cast<Py_ssize_t>(sizeof(Seal) + codec_.max_bytes(values.size()))));
+    if (!payload.is_valid()) throw nb::python_error();
+    auto* out = reinterpret_cast<std::byte*>(PyBytes_AsString(payload.ptr()));
+    std::size_t size = 0;
+    unlocked([&] {
+      const std::scoped_lock lock(mutex_);
+      ++round_;
+      size =
+          codec_.encode({values.data(), values.size()},
+                        {round_key(seed_, 0, round_), round_, rows, &state_}, out + sizeof(Seal));
+      store(out, seal_of({out + sizeof(Seal), size}, values.size()));
+    });
+    PyObject* raw = payload.release().ptr();
+    if (_PyBytes_Resize(&raw, static_cast<Py_ssize_t>(sizeof(Seal) + size)) != 0) {
+      throw nb::python_error();
+    }
+    return nb::steal(raw);
+  }
+
+  void decode(const nb::bytes& payload, const Output& out) const {
+    const std::span bytes(static_cast<const std::byte*>(payload.data()), payload.size());
+    if (bytes.empty() && out.size() == 0) return;
+    unlocked([&] {
+      if (bytes.size() < sizeof(Seal) ||
+          load<Seal>(bytes.data()) != seal_of(bytes.subspan(sizeof(Seal)), out.size())) {
+        throw InvalidArgument(cat("these ", bytes.size(), " bytes are not ", out.size(),
+                                  " values in the codec ", spec(), ": their checksum differs."));
+      }
+      codec_.decode(bytes.subspan(sizeof(Seal)), {out.data(), out.size()});
+    });
+  }
+
+ private:
+  using Seal = std::uint32_t;
+
+  static Seal seal_of(std::span<const std::byte> bytes, std::size_t count) {
+    return static_cast<Seal>(absorb_key(checksum(bytes), count));
+  }
+
+  const Codec codec_;
+  const std::uint64_t seed_;
+  std::mutex mutex_;  // Stands in for the GIL.
+  std::uint64_t round_ = 0;
+  std::vector<float> state_;
+};
+
+}  // namespace
+
+void bind_codec(nb::module_& module) {
+  using namespace nb::literals;
+  module.def("codec_names", &codec_names, "The built-in codecs.");
+  nb::class_<LoneCodec>(module, "Codec", "A codec on float32 values.")
+      .def(nb::init<const std::string&, std::uint64_t, bool, const nb::dict&>(), "spec"_a, "seed"_a,
+           "choco"_a, "makers"_a)
+      .def_prop_ro("spec", &LoneCodec::spec)
+      .def("encode", &LoneCodec::encode, "values"_a.noconvert(), "rows"_a,
+           nb::sig("def encode(self, values: object, rows: int) -> bytes"), "Encodes one tensor.")
+      .def("decode", &LoneCodec::decode, "payload"_a, "out"_a.noconvert(),
+           "Decodes one tensor into `out`.");
+}
+
+}  // namespace rumor::python

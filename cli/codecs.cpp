@@ -1,0 +1,71 @@
+#include <iomanip>
+#include <iostream>
+#include <nlohmann/json.hpp>
+
+#include "cli/commands.h"
+#include "core/codecs/registry.h"
+#include "core/text.h"
+
+namespace rumor::cli {
+namespace {
+
+nlohmann::ordered_json describe_codec(std::string_view name) {
+  const Codec codec(name);
+  const CodecTraits& traits = codec.traits();
+  nlohmann::ordered_json entry = {{"name", name}, {"origin", traits.origin}, {"bits", traits.bits}};
+  entry["options"] = nlohmann::ordered_json::object();
+  for (const auto& [key, fallback] : codec.options()) entry["options"][key] = fallback;
+  for (const Algorithm it : {Algorithm::kLowPrecision, Algorithm::kChoco, Algorithm::kAllreduce}) {
+    if (codec.suits(it)) entry["algorithms"].push_back(name_of(it));
+  }
+  entry["gamma"] = traits.gamma > 0 ? nlohmann::ordered_json(traits.gamma) : nullptr;
+  constexpr std::array kMemories = {"none", "residual", "momentum", "dgc"};
+  entry["memory"] = kMemories[static_cast<int>(traits.memory)];
+  entry["cuda_kernel"] = codec.blocks().kernel(0).has_value();
+  return entry;
+}
+
+void print_codecs(const nlohmann::ordered_json& entries) {
+  std::vector<std::array<std::string, 4>> rows = {
+      {"CODEC", "BITS A VALUE", "ALGORITHMS (GAMMA)", "OPTIONS AND DEFAULTS"}};
+  for (const auto& entry : entries) {
+    std::vector<std::string> algorithms = entry["algorithms"];
+    for (std::string& it : algorithms) {
+      if (it == "choco") it += cat(" (", entry["gamma"].get<double>(), ")");
+    }
+    std::vector<std::string> options;
+    for (const auto& it : entry["options"].items()) {
+      options.push_back(cat(it.key(), "=", it.value().get<std::string>()));
+    }
+    rows.push_back({entry["name"], entry["bits"], join(algorithms), join(options, ",")});
+  }
+  std::array<int, 3> widths{};
+  for (const auto& row : rows) {
+    for (std::size_t i = 0; i < widths.size(); ++i) {
+      widths[i] = std::max(widths[i], static_cast<int>(row[i].size()) + 2);
+    }
+  }
+  for (const auto& row : rows) {
+    for (std::size_t i = 0; i < widths.size(); ++i) {
+      std::cout << std::left << std::setw(widths[i]) << row[i];
+    }
+    std::cout << row[3] << "\n";
+  }
+  std::cout << "\nWrite options after a colon, and exceptions after a semicolon:\n"
+               "  \"topk:ratio=0.05; fp32 for size<4096; fp16 for *.bias; fp32 for last_layer\"\n";
+}
+
+}  // namespace
+
+int list_codecs(bool json) {
+  nlohmann::ordered_json entries;
+  for (const std::string_view name : codec_names()) entries.push_back(describe_codec(name));
+  if (json) {
+    std::cout << entries.dump(2) << "\n";
+  } else {
+    print_codecs(entries);
+  }
+  return 0;
+}
+
+}  // namespace rumor::cli

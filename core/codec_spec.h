@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace rumor {
+
+/// What a codec is used for. Some take another form under `choco` or `allreduce`.
+enum class Algorithm { kNone, kLowPrecision, kChoco, kAllreduce };
+
+std::string_view name_of(Algorithm algorithm);
+/// Throws InvalidArgument.
+Algorithm parse_algorithm(std::string_view name);
+
+/// A codec string, such as `minmax8:block=0`, taken apart. A codec takes the options that it knows,
+/// and each of these throws InvalidArgument at a value that is out of range.
+class CodecSpec {
+ public:
+  using Settings = std::vector<std::pair<std::string, std::string>>;
+
+  CodecSpec(std::string_view text, Algorithm algorithm);
+
+  const std::string& name() const { return name_; }
+  Algorithm algorithm() const { return algorithm_; }
+
+  std::int64_t take_integer(std::string_view key, std::int64_t fallback, std::int64_t least,
+                            std::int64_t most);
+  double take_number(std::string_view key, double fallback, double least, double most);
+  /// The first choice is the default.
+  std::string take_choice(std::string_view key, const std::vector<std::string_view>& choices);
+  bool take_flag(std::string_view key) { return take_choice(key, {"false", "true"}) == "true"; }
+  /// All that are left, unchecked.
+  Settings take_rest();
+
+  /// The options that were asked for, with their defaults.
+  const Settings& defaults() const { return defaults_; }
+  /// Refuses the options that nothing took. Returns the one spelling of this codec that peers
+  /// compare: lower case, with defaults left out.
+  std::string finish() const;
+  [[noreturn]] void refuse(const std::string& problem) const;
+
+ private:
+  std::string take(std::string_view key, const std::string& fallback);
+  void note(const std::string& value);
+
+  std::string text_;
+  Algorithm algorithm_;
+  std::string name_;
+  std::map<std::string, std::string> untaken_;
+  Settings defaults_;
+  std::vector<std::string> changed_;
+};
+
+}  // namespace rumor

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <vector>
+
+#include "core/backend.h"
+#include "core/cpu/strided.h"
+#include "core/layout.h"
+#include "cuda/channel.h"
+#include "cuda/kernels.h"
+
+namespace rumor::cuda {
+
+/// The part of a back end that knows where the caller's tensors are, and copies them whole.
+class DeviceBackend : public Backend {
+ public:
+  std::string kernel() const override;
+  void use_stream(void* stream) final;
+  void bind(std::span<const TensorView> views) final;
+  void read_tensor(std::size_t tensor, std::byte* out) final;
+  void write_tensor(std::size_t tensor, const std::byte* values) final;
+
+ protected:
+  /// The device must be the current one, and `layout` must outlive this.
+  DeviceBackend(const Layout& layout, int device) : layout_(layout), device_(device) {}
+
+  virtual float* master_of(std::size_t /*tensor*/) const { return nullptr; }
+  /// Waits for our work on the caller's stream. The next call may come with another stream.
+  void finish();
+
+  const Layout& layout_;
+  const int device_;
+  cudaStream_t stream_ = nullptr;
+  Memory tensors_;
+  /// Weights that are read or written whole pass through this.
+  Memory scratch_{2 * Channel::kBufferBytes};
+  Channel channel_;  // Last, so that its copies end before the memory does.
+
+ private:
+  using Strided = cpu::Strided;
+
+  void upload_tensors();
+  template <typename Copy>
+  void in_pieces(std::size_t tensor, bool to_tensor, const Copy& copy);
+
+  std::vector<Strided> views_;
+  std::vector<bool> on_host_;
+};
+
+}  // namespace rumor::cuda

@@ -1,0 +1,204 @@
+#pragma once
+
+#include <algorithm>
+
+#include "core/random.h"
+#include "core/text.h"
+#include "tests/conformance/target.h"
+
+namespace rumor::conformance {
+
+using Raw = std::vector<std::byte>;
+using Flat = std::vector<float>;
+
+inline constexpr DType kF32 = DType::kFloat32;
+inline constexpr DType kF16 = DType::kFloat16;
+inline constexpr DType kBF16 = DType::kBFloat16;
+
+// A tensor, and the storage that it is a view of.
+struct Spec {
+  DType dtype;
+  std::vector<std::int64_t> shape;
+  std::vector<std::int64_t> strides{};
+  std::size_t start = 0;    // In its storage, in values.
+  std::size_t storage = 0;  // 0 for `start` and its values, with some to spare.
+  Role role = Role::kWeight;
+};
+
+// All that a back end has shown, in order, with where it came from.
+using Trace = std::vector<std::pair<std::string, Raw>>;
+
+template <typename Values>
+Raw raw(const Values& values) {
+  const auto bytes = std::as_bytes(std::span(values));
+  return {bytes.begin(), bytes.end()};
+}
+
+inline Flat noise(std::size_t count, Random& random, double scale = 1) {
+  Flat values(count);
+  for (float& value : values) value = static_cast<float>((2 * random.uniform() - 1) * scale);
+  return values;
+}
+
+// One peer on a target. Its neighbours send it diffs of noise.
+class Run {
+ public:
+  Run(Target& target, std::vector<Spec> specs, const Compression& compression, std::size_t interval,
+      std::size_t degree)
+      : target_(target),
+        specs_(std::move(specs)),
+        views_(allocate()),
+        schedule_(Layout(views_), compression, interval),
+        states_(schedule_.state_size()),
+        backend_(target.make_backend(schedule_, degree)),
+        degree_(degree) {
+    backend_->bind(views_);
+    fill(1);
+    backend_->capture();
+    for (std::size_t j = 0; j < degree; ++j) backend_->write_replica(j, flat_noise());
+  }
+
+  // As when neighbours come and go. The replicas that stay must keep their values.
+  void set_degree(std::size_t degree) {
+    backend_->keep_replicas(degree);
+    for (std::size_t j = degree_; j < degree; ++j) backend_->write_replica(j, flat_noise());
+    degree_ = degree;
+  }
+
+  Backend& backend() { return *backend_; }
+  Trace& trace() { return trace_; }
+  Flat flat_noise() {
+    Flat flat(schedule_.layout().flat_size());
+    for (const std::size_t tensor : schedule_.layout().weights()) {
+      const TensorInfo& info = schedule_.layout()[tensor];
+      std::ranges::copy(noise(info.count, random_), flat.data() + info.flat);
+    }
+    return flat;
+  }
+
+  void fill(double scale) {
+    for (std::size_t i = 0; i < specs_.size(); ++i)
+      write(i, 0, noise(specs_[i].storage, random_, scale));
+  }
+
+  void write(std::size_t tensor, std::size_t position, const Flat& values) {
+    const DType dtype = specs_[tensor].dtype;
+    Raw bytes(values.size() * size_of(dtype));
+    if (is_float(dtype)) {
+      from_doubles(dtype, std::vector<double>(values.begin(), values.end()), bytes.data());
+    } else {
+      for (std::byte& byte : bytes) byte = static_cast<std::byte>(random_.next());
+    }
+    target_.write(storage_[tensor] + position * size_of(dtype), bytes);
+  }
+
+  // Gives the tensors new memory.
+  void move() {
+    views_ = allocate();
+    backend_->bind(views_);
+  }
+
+  void pass(std::optional<std::uint64_t> mix, std::optional<std::uint64_t> publish) {
+    std::vector<Payload> diffs(mix ? degree_ : 0);
+    std::vector<MixInput> inputs;
+    for (std::size_t j = 0; j < diffs.size(); ++j) {
+      diffs[j] = make_diff(*mix);
+      // With many neighbours, one has sent a snapshot and one has left.
+      if (j != 3)
+        inputs.push_back({j, 1 / static_cast<float>(3 + j), j == 2 ? nullptr : &diffs[j]});
+    }
+    const std::size_t size = schedule_.layout().flat_size();
+    const PassResult result = backend_->run({mix,
+                                             inputs,
+                                             publish,
+                                             {0, std::min<std::size_t>(size, 4096)},
+                                             {size / 2, std::min<std::size_t>(size / 2, 999)},
+                                             random_.next(),
+                                             states_});
+    for (const Bytes& part : result.diff) note("a diff", part.as());
+    note("the checksums", result.replica_checksums);
+    note("the outcome",
+         std::vector<std::uint64_t>{result.checksum, result.non_finite.value_or(SIZE_MAX)});
+  }
+
+  template <typename Values>
+  void note(const char* what, const Values& values) {
+    trace_.emplace_back(what, raw(values));
+  }
+
+  // Whole storages, so that a write outside a view shows too.
+  void note_state() {
+    Flat flat(schedule_.layout().flat_size(), 7);
+    backend_->read_live(flat);
+    note("the live weights", flat);
+    for (const std::size_t tensor : schedule_.layout().weights()) {
+      const TensorInfo& info = schedule_.layout()[tensor];
+      if (is_half(info.dtype))
+        backend_->read_master(tensor, std::span(flat).subspan(info.flat, info.count));
+    }
+    note("the masters", flat);
+    backend_->read_published(flat, 0);
+    note("the published weights", flat);
+    for (std::size_t j = 0; j < degree_; ++j) {
+      backend_->read_replica(j, flat, 0);
+      note("a replica", flat);
+    }
+    for (std::size_t i = 0; i < specs_.size(); ++i) {
+      note("a tensor", target_.read(storage_[i], specs_[i].storage * size_of(specs_[i].dtype)));
+    }
+  }
+
+  // Reads each tensor, and writes it back reversed.
+  void copy_tensors() {
+    for (std::size_t i = 0; i < specs_.size(); ++i) {
+      Raw bytes(schedule_.layout()[i].bytes());
+      backend_->read_tensor(i, bytes.data());
+      note("a tensor's copy", bytes);
+      std::ranges::reverse(bytes);
+      write(i, 0, noise(specs_[i].storage, random_));
+      if (specs_[i].role != Role::kWeight) backend_->write_tensor(i, bytes.data());
+    }
+  }
+
+ private:
+  std::vector<TensorView> allocate() {
+    std::vector<TensorView> views;
+    storage_.clear();
+    for (Spec& spec : specs_) {
+      std::size_t count = 1;
+      for (const std::int64_t size : spec.shape) count *= size;
+      if (spec.storage == 0) spec.storage = spec.start + count + 9;
+      storage_.push_back(target_.allocate(spec.storage * size_of(spec.dtype)));
+      views.push_back({cat("t", views.size()), storage_.back() + spec.start * size_of(spec.dtype),
+                       spec.shape, spec.strides, spec.dtype, spec.role, target_.device()});
+    }
+    return views;
+  }
+
+  Payload make_diff(std::uint64_t round) {
+    Payload diff;
+    for (const Segment& segment : schedule_.segments(round)) {
+      const Bytes bytes(segment.max_bytes);
+      SegmentWriter writer(*segment.codec, segment.blocks.size(), bytes.data());
+      for (const Block& block : segment.blocks) {
+        writer.add(noise(block.count, random_, random_.below(4) == 0 ? 0 : 0.1),
+                   {draw(round, block.flat), round, block.rows});
+      }
+      diff.push_back(bytes.slice(0, writer.size()));
+    }
+    return diff;
+  }
+
+  Target& target_;
+  Random random_{1};
+  std::vector<Spec> specs_;
+  std::vector<std::byte*> storage_;
+  std::vector<TensorView> views_;
+  Schedule schedule_;
+  Flat states_;
+  std::unique_ptr<Backend> backend_;
+  std::size_t degree_;
+  Trace trace_;
+};
+
+}  // namespace rumor::conformance
