@@ -55,10 +55,10 @@ void Node::begin(Call call) {
 }
 
 // No peer can be past that round before the word reaches it: it travels ahead of the rounds that
-// each waits for.
+// each waits for. Under `allreduce`, each waits for all.
 void Node::halt() {
   if (membership_.has_left()) return;
-  on_halt(rounds_.clock().round + 2 + (staleness_ + 1) * roster().reach());
+  on_halt(rounds_.clock().round + 2 + (reduces_ ? 0 : (staleness_ + 1) * roster().reach()));
   advance();
 }
 

@@ -182,7 +182,8 @@ const std::byte* MeanReader::read(const Block& block, std::span<float> mean) {
     return shares_[0].exact ? nullptr : bytes;
   }
   const Combine combine = segment_.codec->traits().combine;
-  if (peers_ == shares_.size() && (combine == Combine::kGather || combine == Combine::kVote)) {
+  const auto is_gathered = [](const Share& share) { return share.peers == 1 && !share.exact; };
+  if (combine != Combine::kRecode && std::ranges::all_of(shares_, is_gathered)) {
     for (SegmentReader& reader : readers_) reader.add_agreed(agreed, mean);
     const auto peers = static_cast<float>(peers_);
     for (float& sum : mean) sum = std::max(-FLT_MAX, std::min(sum / peers, FLT_MAX));
@@ -195,8 +196,8 @@ const std::byte* MeanReader::read(const Block& block, std::span<float> mean) {
     const auto weight = static_cast<double>(shares_[j].peers);
     for (std::size_t i = 0; i < mean.size(); ++i) sums_[i] += weight * std::exchange(mean[i], 0.0F);
   }
-  const double share = 1 / static_cast<double>(peers_);
-  for (std::size_t i = 0; i < mean.size(); ++i) mean[i] = static_cast<float>(sums_[i] * share);
+  const auto peers = static_cast<double>(peers_);
+  for (std::size_t i = 0; i < mean.size(); ++i) mean[i] = static_cast<float>(sums_[i] / peers);
   return nullptr;
 }
 

@@ -16,7 +16,7 @@ class RandomK final : public BlockCodec {
              .bits = "32 a kept value",
              .gamma = 0.64 * ratio,
              .memory = residual ? CodecTraits::Memory::kResidual : CodecTraits::Memory::kNone,
-             .gain = static_cast<float>(1 / ratio),
+             .gain = static_cast<float>(1 / std::sqrt(ratio)),
              .combine = CodecTraits::Combine::kLinear}),
         ratio_(ratio) {}
 

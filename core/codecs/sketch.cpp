@@ -133,7 +133,7 @@ std::unique_ptr<BlockCodec> make_sketch(CodecSpec& spec) {
                   .gamma = fgc ? 0 : 0.64 / kernel.fold,
                   .instead = "sketch",
                   .memory = residual ? CodecTraits::Memory::kResidual : CodecTraits::Memory::kNone,
-                  .gain = fgc ? 1 : static_cast<float>(kernel.fold),
+                  .gain = fgc ? 1 : std::sqrt(static_cast<float>(kernel.fold)),
                   .combine = CodecTraits::Combine::kLinear},
       kernel, fgc);
 }

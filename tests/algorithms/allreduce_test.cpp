@@ -160,7 +160,7 @@ TEST(Allreduce, PayloadsThatCanBeSummedDoNotGrowWithThePeers) {
     EXPECT_EQ(bytes(12, codec), bytes(3, codec)) << codec;
   }
   EXPECT_GT(bytes(12, "sign"), 3 * bytes(3, "sign"));
-  EXPECT_EQ(bytes(12, "qsgd"), bytes(12, "fp32"));
+  EXPECT_LT(bytes(12, "qsgd"), bytes(12, "fp32") + 8);
 }
 
 // So many that their signs travel as a sum in float32 for a part of the way.

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from harness import events_of, is_training, launch, peer_pid, wait_for, wait_for_members
+from harness import events_of, is_training, launch, peer_pid, run, wait_for, wait_for_members
 
 
 @pytest.mark.parametrize(
@@ -34,6 +34,6 @@ def test_allreduce_goes_on_without_a_killed_peer_and_takes_it_back(job, tmp_path
     os.kill(peer_pid(launcher, "peer0"), signal.SIGKILL)
     wait_for(lambda: any(it["members"] == 2 for it in events_of(out, "peer1")))
     wait_for_members(out, names, 3)
-    launcher.terminate()
+    run("rumor", "stop", out)
     assert launcher.wait(60) == 0
     assert len({events_of(out, name, "stop")[-1]["step"] for name in names}) == 1

@@ -1,0 +1,44 @@
+"""Prints every codec's bits, speed and accuracy, as the table of docs/codecs.md."""
+
+import json
+import subprocess
+
+import numpy as np
+from codec_speed import keep_freed_memory, medians
+from jobs import train
+
+import rumor
+
+MATRIX = 0.005 * np.random.default_rng(0).standard_normal((1000, 1000), np.float32)
+VOTE = ["optimizer.lr=0.001", "optimizer.momentum=0"]
+# These bring their own step size or momentum.
+OPTIMIZERS = {"signsgd": VOTE, "signum": VOTE, "dgc": ["optimizer.momentum=0"]}
+
+
+def row_of(spec: str, algorithms: list[str]) -> list[str]:
+    codec = rumor.Codec(spec)
+    payload = codec.encode(MATRIX)
+    times = medians([lambda: codec.encode(MATRIX), lambda: codec.decode(payload, MATRIX.shape)], 21)
+    cells = [f"`{spec}`", f"{8 * len(payload) / MATRIX.size:.2f}"]
+    cells += [f"{time:.1f}" for time in times]
+    for algorithm in ("low_precision", "choco", "allreduce"):
+        if algorithm not in algorithms:
+            cells.append("")
+            continue
+        settings = [f"gossip.algorithm={algorithm}", f"gossip.codec={spec}"]
+        cells.append(f"{train(settings + OPTIMIZERS.get(spec, []))['test_accuracy']:.1f}")
+    return cells
+
+
+def main() -> None:
+    keep_freed_memory()
+    listing = subprocess.run(["rumor", "codecs", "--json"], check=True, capture_output=True).stdout
+    print("| Codec | Bits | Encode | Decode | `low_precision` | `choco` | `allreduce` |")
+    print("|---" * 7 + "|")
+    rows = [(entry["name"], entry["algorithms"]) for entry in json.loads(listing)]
+    for spec, algorithms in [*rows, ("sketch:estimator=fgc", ["allreduce"])]:
+        print("|", " | ".join(row_of(spec, algorithms)), "|", flush=True)
+
+
+if __name__ == "__main__":
+    main()
