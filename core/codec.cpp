@@ -3,6 +3,7 @@
 #include <rumor/error.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "core/codecs/registry.h"
@@ -28,8 +29,12 @@ std::string explain_misfit(const CodecTraits& traits, Algorithm algorithm) {
 }  // namespace
 
 std::size_t BlockCodec::decode(const std::byte* block, std::span<float> target) const {
-  cpu::clear(target);
-  return decode_add(block, target, kDefaultBlock);
+  alignas(64) std::array<float, kDefaultBlock> near;
+  const auto sums = target.size() <= near.size() ? std::span(near).first(target.size()) : target;
+  std::ranges::fill(sums, 0.0F);
+  const std::size_t bytes = decode_add(block, sums, 0);
+  if (sums.data() != target.data()) cpu::replace(sums, target);
+  return bytes;
 }
 
 Codec::Codec(std::string_view spec, Algorithm algorithm, const ExtraCodecs* extra) {
@@ -50,7 +55,10 @@ bool Codec::suits(Algorithm algorithm) const {
 }
 
 std::size_t Codec::max_bytes(std::size_t count) const {
-  return max_segment_bytes(*blocks_, cut_blocks(*this, 0, count, 0));
+  if (count == 0) return 0;
+  const std::size_t size = std::min(block_size(count), count);
+  const std::size_t blocks = (count - 1) / size + 1;
+  return presence_bytes(blocks) + blocks * blocks_->max_bytes(size);
 }
 
 std::size_t Codec::encode(std::span<const float> values, const Occasion& occasion,
@@ -99,7 +107,7 @@ void Codec::decode(std::span<const std::byte> payload, std::span<float> values) 
     if (is_present(payload.data(), index)) {
       next += blocks_->decode(next, part);
     } else {
-      cpu::clear(part);
+      std::ranges::fill(part, 0.0F);
     }
   }
   cpu::fence();

@@ -18,6 +18,7 @@ std::vector<Block> cut_blocks(const Codec& codec, std::size_t tensor, std::size_
                               " values; the limit is ", kLongest, ". Set a block size."));
   }
   std::vector<Block> blocks;
+  if (count > 0) blocks.reserve((count - 1) / size + 1);
   for (std::size_t offset = 0; offset < count; offset += size) {
     blocks.push_back(
         {tensor, offset, std::min(size, count - offset), flat + offset, size >= count ? rows : 1});

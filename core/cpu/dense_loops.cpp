@@ -30,7 +30,8 @@ constexpr std::size_t kChunk = 2048;
 bool all_finite(Values values) {
   const Tag d;
   auto peak = hn::Zero(Signed());
-  for_groups(values, [&](const float* group, std::size_t /*first*/) HWY_ATTR {
+  for_groups(values, [&](const float* group, std::size_t first) HWY_ATTR {
+    prefetch_next<0, 1>(values, first);
     auto own = magnitudes(d, group);
     for (std::size_t i = hn::Lanes(d); i < kGroup; i += hn::Lanes(d)) {
       own = hn::Max(own, magnitudes(d, group + i));
@@ -40,14 +41,6 @@ bool all_finite(Values values) {
   return hn::AllTrue(Signed(), hn::Lt(peak, hn::Set(Signed(), 0x7f800000)));
 }
 
-// memset is slower on lines that are in the cache already.
-void clear(std::span<float> values) {
-  for_lanes(values.size(), [=](auto d, std::size_t i) HWY_ATTR {
-    prefetch(values.data(), i + kChunk);
-    hn::StoreU(hn::Zero(d), d, &values[i]);
-  });
-}
-
 Range find_range(Values values) {
   const hn::ScalableTag<float> d;
   const std::size_t lanes = hn::Lanes(d);
@@ -55,6 +48,7 @@ Range find_range(Values values) {
   auto high = low;
   std::size_t i = 0;
   for (; i + 2 * lanes <= values.size(); i += 2 * lanes) {
+    prefetch_next<1, 1>(values, i);
     const auto first = hn::LoadU(d, &values[i]);
     const auto second = hn::LoadU(d, &values[i + lanes]);
     low = hn::Min(low, hn::Min(first, second));
@@ -100,6 +94,8 @@ float sum_chunk(Values values, Term term) {
     }
   };
   for (; done + kRows * kGroup <= values.size(); done += kRows * kGroup) {
+    prefetch_next<1, 1>(values, done);
+    prefetch_next<1, 1>(values, done + 4 * kGroup);
     add_band(&values[done], terms);
   }
   if (done < values.size()) {
@@ -143,7 +139,8 @@ void quantize_near_zero(Values values, MinMaxGrid grid, std::uint8_t* HWY_RESTRI
   std::size_t done = 0;
   for (; done + kRun <= values.size(); done += kRun) {
     prefetch(codes, done + kChunk);
-    for (std::size_t i = 0; i < kRun; i += kGroup) prefetch(values.data(), done + i + kChunk);
+    prefetch_next<2, 2>(values, done);
+    prefetch_next<2, 2>(values, done + kRun / 2);
     for (std::size_t i = 0; i < kRun; ++i) codes[done + i] = code_of(values[done + i]);
   }
   for (; done < values.size(); ++done) codes[done] = code_of(values[done]);
@@ -179,6 +176,13 @@ HWY_INLINE void with_put(Sink sink, const Body& body) {
   body([ahead = sink.ahead](auto d, auto values, float* to) HWY_ATTR {
     prefetch(to, ahead);
     hn::StoreU(hn::Add(hn::LoadU(d, to), values), d, to);
+  });
+}
+
+void replace(Values values, std::span<float> target) {
+  with_put({target, 0, true}, [=](auto put) HWY_ATTR {
+    for_lanes(values.size(), [=](auto d, std::size_t i)
+                                 HWY_ATTR { put(d, hn::LoadU(d, &values[i]), &target[i]); });
   });
 }
 
@@ -230,7 +234,7 @@ HWY_INLINE std::uint32_t pack_words(Values values, std::byte* out, const WordOf&
   constexpr std::size_t kPerByte = kGroup / sizeof(Word);
   std::uint32_t any = 0;
   for_groups(values, [&](const float* group, std::size_t first) HWY_ATTR {
-    prefetch(group, kChunk);
+    prefetch_next<2, 2>(values, first);
     const auto word = static_cast<Word>(word_of(group, first));
     any |= word;
     if (first + kGroup <= values.size()) return store(out + first / kPerByte, word);
@@ -353,7 +357,7 @@ namespace rumor {
 namespace {
 
 HWY_EXPORT(all_finite);
-HWY_EXPORT(clear);
+HWY_EXPORT(replace);
 HWY_EXPORT(find_range);
 HWY_EXPORT(sum);
 HWY_EXPORT(pack_grid);
@@ -369,7 +373,9 @@ HWY_EXPORT(add_ternary);
 void cpu::fence() { hwy::FlushStream(); }
 
 bool cpu::all_finite(Values values) { return HWY_DYNAMIC_DISPATCH(all_finite)(values); }
-void cpu::clear(std::span<float> values) { HWY_DYNAMIC_DISPATCH(clear)(values); }
+void cpu::replace(Values values, std::span<float> target) {
+  HWY_DYNAMIC_DISPATCH(replace)(values, target);
+}
 Range cpu::find_range(Values values) { return HWY_DYNAMIC_DISPATCH(find_range)(values); }
 float cpu::sum(Values values, Term term) { return HWY_DYNAMIC_DISPATCH(sum)(values, term); }
 

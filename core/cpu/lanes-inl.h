@@ -30,6 +30,13 @@ HWY_INLINE void prefetch(const T* base, std::size_t index) {
   __builtin_prefetch(reinterpret_cast<const void*>(address));  // NOLINT(performance-no-int-to-ptr)
 }
 
+/// A codec reads a block in several loops. Each asks for its own quarters of the next block, as it
+/// passes `index`, so that memory is busy all the time.
+template <std::size_t First, std::size_t Quarters>
+HWY_INLINE void prefetch_next(std::span<const float> block, std::size_t index) {
+  prefetch(block.data(), block.size() + (First * block.size() + Quarters * index) / 4);
+}
+
 /// Calls `body(tag, index)` over `count` floats: in whole vectors, then one lane at a time.
 template <typename Body>
 HWY_INLINE void for_lanes(std::size_t count, const Body& body) {

@@ -20,12 +20,13 @@ struct Sink {
   bool replaces = false;
 };
 
+/// Copies as a Sink that replaces does.
+void replace(Values values, std::span<float> target);
 void fence();
 
 bool all_finite(Values values);
 /// Of one or more values.
 Range find_range(Values values);
-void clear(std::span<float> values);
 /// In the order of formulas.h.
 float sum(Values values, Term term);
 

@@ -38,7 +38,7 @@ HWY_INLINE hn::Vec<D> flipped(D d, hn::Vec<D> values, std::uint32_t key, std::si
 void fold_into(Values values, const SketchRow& row, bool with_signs, float* sums) {
   const std::uint32_t mask = with_signs ? 1U << 31 : 0;
   for_folds(row, [=, key = row.sign_key](auto d, std::size_t i, std::size_t place) HWY_ATTR {
-    prefetch(values.data(), i + row.count);
+    prefetch_next<1, 3>(values, i);
     const auto value = flipped(d, load_limited(d, &values[i]), key, i, mask);
     hn::StoreU(hn::Add(hn::LoadU(d, sums + place), value), d, sums + place);
   });
@@ -58,6 +58,7 @@ void find_maxima(Values values, std::span<float> maxima) {
   std::ranges::fill(maxima, 0.0F);
   for (std::size_t first = 0; first + maxima.size() <= values.size(); first += maxima.size()) {
     for (std::size_t i = 0; i < maxima.size(); i += hn::Lanes(d)) {
+      prefetch_next<1, 1>(values, first + i);
       const auto size = hn::Abs(hn::LoadU(d, &values[first + i]));
       hn::StoreU(hn::Max(hn::LoadU(d, &maxima[i]), size), d, &maxima[i]);
     }
@@ -87,7 +88,7 @@ std::size_t count_reaching(Values values, std::uint32_t cut) {
 std::size_t list_reaching(Values values, std::uint32_t cut, std::uint32_t* indices) {
   std::size_t count = 0;
   for_reaching(values, cut, [&](std::uint32_t bits, std::size_t first) HWY_ATTR {
-    prefetch(values.data(), first + values.size());
+    prefetch_next<2, 2>(values, first);
     for (; bits != 0; bits &= bits - 1) indices[count++] = first + std::countr_zero(bits);
   });
   return count;

@@ -68,7 +68,8 @@ Compression choco(const char* codec) { return {codec, Algorithm::kChoco}; }
 
 void codecs_by_tensor(Target& target) {
   const std::vector<Spec> specs = {{kF32, {2048}}, {kF32, {700}}, {kBF16, {999}}, {kF32, {300}}};
-  const Compression mixed = choco("terngrad; sketch:ratio=2 for t1; topk:ratio=0.2 for t2; fp32 for t3");
+  const Compression mixed =
+      choco("terngrad; sketch:ratio=2 for t1; topk:ratio=0.2 for t2; fp32 for t3");
   compare(target, specs, mixed, 1, 1, [](Run& run) {
     run.fill(1);
     run.pass(0, 1);

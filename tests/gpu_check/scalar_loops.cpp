@@ -47,7 +47,9 @@ float pairwise(std::vector<float> terms) {
 }  // namespace
 
 void cpu::fence() {}
-void cpu::clear(std::span<float> values) { std::ranges::fill(values, 0.0F); }
+void cpu::replace(Values values, std::span<float> target) {
+  std::ranges::copy(values, target.begin());
+}
 
 bool cpu::all_finite(Values values) {
   return std::ranges::all_of(values, [](float value) { return std::isfinite(value); });
@@ -122,7 +124,7 @@ void cpu::unfold_into(const float* cells, const SketchRow& row, std::span<float>
 }
 
 void cpu::find_maxima(Values values, std::span<float> maxima) {
-  clear(maxima);
+  std::ranges::fill(maxima, 0.0F);
   for (std::size_t i = 0; i < values.size() / maxima.size() * maxima.size(); ++i) {
     maxima[i % maxima.size()] = std::max(maxima[i % maxima.size()], std::abs(values[i]));
   }
