@@ -17,6 +17,9 @@ void merge(Standing& total, const Standing& part) {
                 (total.digest && part.digest && total.digest != part.digest);
   total.progress = std::max(total.progress, part.progress);
   total.round = std::max(total.round, part.round);
+  total.changes = total.changes || part.changes;
+  total.unchecked =
+      total.unchecked || part.unchecked || total.digest.has_value() != part.digest.has_value();
   if (!total.digest) total.digest = part.digest;
 }
 
@@ -75,7 +78,7 @@ void Collectives::report(std::uint64_t round, Outbox& outbox) {
     outbox.push_back({*tree.parent, std::move(total)});
   } else if (moves_tensors(total.purpose)) {
     const bool aligns = total.purpose == Purpose::kReduce && total.standing.apart;
-    total.standing.proposes = total.standing.proposes && !aligns && !tree.children.empty();
+    total.standing.proposes = total.standing.proposes && !aligns;
     decide({attempt_, aligns ? Purpose::kAlign : total.purpose, total.standing}, outbox);
   } else {
     if (total.purpose == Purpose::kMean) {

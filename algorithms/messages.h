@@ -119,8 +119,9 @@ struct Standing {
   std::uint64_t round = 0;                ///< and likewise.
   std::optional<std::uint64_t> digest{};  ///< Of the weights, if any caller has taken it.
   bool apart = false;                     ///< Their weights differ.
-  bool changes = false;                   ///< They reduce changes of the weights, not gradients.
+  bool changes = false;                   ///< Any reduces changes of the weights, not gradients.
   bool proposes = false;                  ///< The codecs' proposals have to travel first.
+  bool unchecked = false;  ///< Only some have taken a digest, so all must at the next step.
 };
 
 /// What a partial mean is of.

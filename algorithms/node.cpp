@@ -124,7 +124,7 @@ void Node::finish(TaskResult result) {
   } else if (owner == Owner::kCollectives) {
     collectives_.finish(std::move(result), outbox_);
   } else if (owner == Owner::kReduction) {
-    outcome_.payload = reduction_.finish(std::move(result));
+    outcome_.payload = reduction_.finish(std::move(result), orders_.notices);
     if (!reduction_.active() && std::holds_alternative<StepCall>(*call_)) rounds_.begin(true);
   } else if (owner == Owner::kCall) {
     finish_call_task(result);

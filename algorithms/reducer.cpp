@@ -48,7 +48,10 @@ bool Reducer::offer(std::vector<bool> used, std::uint64_t round) {
 
 Payload Reducer::combine(const ShareTask& task) {
   round_ = task.round;
-  exact_ = task.alone || round_ <= schedule_.compression().float_steps;
+  const Compression& compression = schedule_.compression();
+  const auto steers = [](const Codec& codec) { return codec.traits().steers(); };
+  exact_ = round_ <= compression.float_steps ||
+           (task.alone && std::ranges::none_of(compression.codecs(), steers));
   agreed_ = Agreed(schedule_, task.agreed.empty() ? Bytes() : task.agreed[0]);
   if (task.proposing) return combine_proposals(task);
 
@@ -108,14 +111,15 @@ std::span<const float> Reducer::input(const Segment& segment, const Block& block
                                       std::vector<float>& room) const {
   const CodecTraits& traits = segment.codec->traits();
   const std::span<const float> g = gradient_.as<float>().subspan(block.flat, block.count);
-  if (exact_ || (traits.memory == Memory::kNone && traits.gain == 1)) return g;
+  const float gain = segment.codec->gain(block.count);
+  if (exact_ || (traits.memory == Memory::kNone && gain == 1)) return g;
   room.resize(g.size());
   const float beta = traits.momentum;
   const auto fill = [&](const auto& value_at) {
     for (std::size_t i = 0; i < g.size(); ++i) room[i] = limited(value_at(g[i], block.flat + i));
   };
   if (traits.memory == Memory::kNone) {
-    fill([gain = traits.gain](float value, std::size_t /*at*/) { return gain * value; });
+    fill([gain](float value, std::size_t /*at*/) { return gain * value; });
   } else if (traits.memory == Memory::kResidual) {
     fill([e = errors_](float value, std::size_t at) { return e[at] + value; });
   } else if (traits.memory == Memory::kMomentum) {
@@ -185,7 +189,11 @@ Bytes Reducer::encode(const Segment& segment) const {
 void Reducer::apply(const Segment& segment, const Bytes& own, const Bytes& result) {
   std::vector<Share> shares;
   unpack_shares(result, shares);
-  if (shares.empty()) return;
+  if (shares.empty()) {
+    for (const Block& block : segment.blocks)
+      std::fill_n(&gradient()[block.flat], block.count, 0.0F);
+    return;
+  }
   const BlockCodec& codec = *segment.codec;
   MeanReader reader(schedule_, segment, shares, agreed_);
   std::optional<SegmentReader> own_reader;

@@ -1,5 +1,9 @@
 #include "algorithms/reduction.h"
 
+#include <bit>
+
+#include "core/text.h"
+
 namespace rumor {
 
 void Reduction::begin(std::optional<std::vector<TensorView>> gradients) {
@@ -18,6 +22,7 @@ std::optional<Task> Reduction::next_task() {
   if (!result) return std::nullopt;
   if (result->purpose == Purpose::kReduce) {
     stage_ = Stage::kApply;
+    if (result->standing.unchecked) doubt();
     return ApplyTask{gradients_, std::move(result->payload)};
   }
   stage_ = Stage::kAlign;
@@ -25,7 +30,7 @@ std::optional<Task> Reduction::next_task() {
   return AdoptTask{std::move(result->payload)};
 }
 
-Payload Reduction::finish(TaskResult result) {
+Payload Reduction::finish(TaskResult result, std::vector<Notice>& notices) {
   if (stage_ == Stage::kStage) {
     stage_ = Stage::kCollective;
     Standing standing = result.standing;
@@ -38,7 +43,8 @@ Payload Reduction::finish(TaskResult result) {
   if (stage_ == Stage::kAlign) {
     rounds_.skip_to(aligned_.round, aligned_.progress);
     apart_ = false;
-    ++alignments_;
+    // Less and less often, since they may never cease.
+    if (std::has_single_bit(++alignments_)) notices.push_back(describe_alignment());
     // The changes of the weights are in their mean already.
     stage_ = gradients_ ? Stage::kStage : Stage::kIdle;
     return {};
@@ -46,6 +52,18 @@ Payload Reduction::finish(TaskResult result) {
   stage_ = Stage::kIdle;
   reduced_ = std::exchange(gradients_, std::nullopt).has_value();
   return std::move(result.payload);
+}
+
+Notice Reduction::describe_alignment() const {
+  if (gradients_ && aligned_.changes) {
+    return {
+        Notice::Level::kWarning,
+        "another peer takes steps without reduce_gradients(), so this one's gradient has to wait. "
+        "All peers must run the same loop."};
+  }
+  return {Notice::Level::kInfo,
+          cat("the peers' weights or steps differed, and were aligned at step ", aligned_.progress,
+              " (", alignments_, " in all)")};
 }
 
 }  // namespace rumor

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "algorithms/collectives.h"
+#include "algorithms/orders.h"
 #include "algorithms/rounds.h"
 
 namespace rumor {
@@ -37,10 +38,12 @@ class Reduction {
   /// Call it while no task is out.
   std::optional<Task> next_task();
   /// Once it is no longer active, returns a byte a weight tensor that says whether it has a mean.
-  Payload finish(TaskResult result);
+  Payload finish(TaskResult result, std::vector<Notice>& notices);
 
  private:
   enum class Stage { kIdle, kStage, kCollective, kAlign, kApply };
+
+  Notice describe_alignment() const;
 
   Collectives& collectives_;
   Rounds& rounds_;

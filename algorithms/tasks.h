@@ -88,7 +88,7 @@ struct ShareTask {
   std::vector<PartialMean> shares;
   std::uint64_t round = 0;
   bool caller = true;      ///< Whether this peer has staged anything.
-  bool alone = false;      ///< Nothing travels, so nothing is compressed.
+  bool alone = false;      ///< Nothing travels, so nothing need be compressed.
   bool proposing = false;  ///< It is the mean of the proposals.
   Payload agreed{};
 };

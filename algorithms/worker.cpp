@@ -94,7 +94,7 @@ TaskResult Worker::perform(const RoundTask& task) {
                       fused && sound ? &backlog.back().payload : nullptr});
   }
 
-  if (task.snapshot) {
+  if (task.snapshot && !std::exchange(is_captured_, false)) {
     roll_back_if(backend_->find_non_finite());
     backend_->capture();
   }

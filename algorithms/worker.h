@@ -90,6 +90,7 @@ class Worker {
   Bytes memory_;  // The codecs' states, then the reducer's memory.
   std::optional<Reducer> reducer_;
   DriftWatch drift_;
+  bool is_captured_ = false;  // p is x already, with the masters' extra bits.
   std::size_t bad_gradients_ = 0;
   std::uint64_t staged_rollbacks_ = 0;
   std::uint64_t rollbacks_ = 0;

@@ -14,9 +14,7 @@ namespace {
 
 void check_takes_changes(const Compression& compression) {
   for (const Codec& codec : compression.codecs()) {
-    if (codec.traits().momentum == 0 && codec.traits().combine != CodecTraits::Combine::kVote) {
-      continue;
-    }
+    if (!codec.traits().steers()) continue;
     throw InvalidArgument(cat("the codec ", codec.spec(), " works only on gradients. Call ",
                               "reduce_gradients() before the optimizer's step."));
   }
@@ -52,12 +50,14 @@ TaskResult Worker::perform(const ApplyTask& task) {
     if (!cpu::all_finite(mean)) throw Error("the weights have overflowed. Training has diverged.");
     backend_->write_published(mean);
     backend_->roll_back();
+    is_captured_ = true;
     return {};
   }
   BoundGradients gradients(layout_, *backend_, views_, *task.gradients);
   const Bytes flags(has_mean.size());
   for (std::size_t number = 0; number < has_mean.size(); ++number) {
-    if (has_mean[number]) gradients.write(number, mean);
+    // After NaN or Inf, none of this peer's own gradient may reach its optimizer.
+    if (has_mean[number] || bad_gradients_ > 0) gradients.write(number, mean);
     flags.data()[number] = static_cast<std::byte>(has_mean[number] ? 1 : 0);
   }
   return {{flags}};

@@ -40,9 +40,11 @@ struct CodecTraits {
   std::string instead{};  ///< If it is none: a codec of its kind that is.
   Memory memory = Memory::kResidual;
   float momentum = 0;
-  float gain = 1;  ///< With no memory, the gradient is multiplied by it first.
   Combine combine = Combine::kGather;
   bool agrees_on_maximum = false;  ///< Of the peers' proposals. Else on their mean.
+
+  /// Whether it changes what the optimizer does, and not only how exactly.
+  bool steers() const { return momentum > 0 || combine == Combine::kVote; }
 };
 
 /// Where and when a block is encoded.
@@ -83,6 +85,9 @@ class BlockCodec {
   /// The same into zeros, for a target that will not be read soon. Other threads need a fence to
   /// see it.
   virtual std::size_t decode(const std::byte* block, std::span<float> target) const;
+
+  /// What a block of a gradient is multiplied by first, under `allreduce` with no memory.
+  virtual float gain(std::size_t /*count*/) const { return 1; }
 
   /// The CUDA kernel that gives the same bytes in that round, if there is one.
   virtual std::optional<Kernel> kernel(std::uint64_t /*round*/) const { return std::nullopt; }

@@ -45,7 +45,7 @@ std::vector<bool> Peer::reduce_gradients(const std::vector<TensorView>& gradient
       session_->reduces() ? session_->call(ReduceCall{gradients}).payload : Payload();
   std::vector<bool> held(gradients.size());
   for (std::size_t i = 0; i < held.size(); ++i) {
-    held[i] = gradients[i].role == Role::kWeight || (!flags.empty() && flags[0].as<char>()[i] != 0);
+    held[i] = flags.empty() ? gradients[i].role == Role::kWeight : flags[0].as<char>()[i] != 0;
   }
   return held;
 }

@@ -21,6 +21,7 @@ void write(const Standing& it, wire::Standing* body) {
   body->set_apart(it.apart);
   body->set_changes(it.changes);
   body->set_proposes(it.proposes);
+  body->set_unchecked(it.unchecked);
 }
 
 Bytes write(const Member& it) {
@@ -121,7 +122,8 @@ Attempt read(const wire::Attempt& it) { return {it.number(), it.view()}; }
 
 Standing read(const wire::Standing& it) {
   return {it.progress(), it.round(),   it.has_digest() ? std::optional(it.digest()) : std::nullopt,
-          it.apart(),    it.changes(), it.proposes()};
+          it.apart(),    it.changes(), it.proposes(),
+          it.unchecked()};
 }
 
 template <typename Enum>

@@ -83,7 +83,7 @@ void bind_codec(nb::module_& module) {
   using namespace nb::literals;
   module.def("codec_names", &codec_names, "The built-in codecs.");
   nb::class_<LoneCodec>(module, "Codec", "A codec on float32 values.")
-      .def(nb::init<const std::string&, std::uint64_t, bool, const nb::dict&>(), "spec"_a, "seed"_a,
+      .def(nb::init<const std::string&, std::uint64_t, bool, const Makers&>(), "spec"_a, "seed"_a,
            "choco"_a, "makers"_a)
       .def_prop_ro("spec", &LoneCodec::spec)
       .def("encode", &LoneCodec::encode, "values"_a.noconvert(), "rows"_a,

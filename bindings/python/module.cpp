@@ -138,7 +138,7 @@ void bind_records(nb::module_& module) {
       .def_rw("seed", &Options::seed)
       .def(
           "add_codecs",
-          [](Options& self, const nb::dict& makers) { self.extra_codecs = wrap_codecs(makers); },
+          [](Options& self, const Makers& makers) { self.extra_codecs = wrap_codecs(makers); },
           "makers"_a, "Lets the option `codec` name these too.")
       .def_prop_rw(
           "stream", [](const Options& self) { return std::bit_cast<std::uintptr_t>(self.stream); },

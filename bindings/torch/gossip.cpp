@@ -17,6 +17,7 @@
 #include "core/layout.h"
 #include "core/text.h"
 #include "runtime/archive.h"
+#include "runtime/log.h"
 
 namespace rumor {
 namespace {
@@ -166,7 +167,7 @@ Gossip::Gossip(Reader read, torch::optim::Optimizer* optimizer, const Options& o
   if (!reduces_) return;
   hooks_ = std::make_unique<BackwardHooks>([this] {
     if (!closed_) reduce();
-    reduced_by_hook_ = true;
+    ++reduced_by_hook_;
   });
   hooks_->watch(contents.trained());
 }
@@ -175,7 +176,7 @@ Gossip::~Gossip() = default;
 
 void Gossip::reduce_gradients() {
   hooks_.reset();
-  if (reduces_ && !std::exchange(reduced_by_hook_, false)) reduce();
+  if (reduces_ && std::exchange(reduced_by_hook_, 0) == 0) reduce();
 }
 
 void Gossip::reduce() {
@@ -193,8 +194,8 @@ void Gossip::reduce() {
   const std::vector<bool> held = peer_->reduce_gradients(views);
   for (std::size_t i = 0; i < weights.size(); ++i) {
     at::Tensor& own = weights[i].mutable_grad();
-    if (!held[i]) continue;
-    own = own.defined() && own.is_sparse() ? dense[i].to_sparse(own.sparse_dim()) : dense[i];
+    if (own.defined() && own.is_sparse()) dense[i] = dense[i].to_sparse(own.sparse_dim());
+    own = held[i] ? dense[i] : at::Tensor();
   }
   after_call(contents, peer_->stats().alignments != seen_.alignments);
 }
@@ -210,7 +211,12 @@ void Gossip::abort(const std::string& reason) {
 }
 
 void Gossip::step() {
-  reduced_by_hook_ = false;
+  if (std::exchange(reduced_by_hook_, 0) > 1 && !std::exchange(warned_, true)) {
+    Log(name()).warn(
+        "a step had several backward passes, and each sent the gradients and compressed them "
+        "again. "
+        "Call reduce_gradients() after the last one.");
+  }
   const Contents contents = follow();
   peer_->step();
   after_call(contents, false);

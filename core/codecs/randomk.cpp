@@ -16,7 +16,6 @@ class RandomK final : public BlockCodec {
              .bits = "32 a kept value",
              .gamma = 0.64 * ratio,
              .memory = residual ? CodecTraits::Memory::kResidual : CodecTraits::Memory::kNone,
-             .gain = static_cast<float>(1 / std::sqrt(ratio)),
              .combine = CodecTraits::Combine::kLinear}),
         ratio_(ratio) {}
 
@@ -46,6 +45,11 @@ class RandomK final : public BlockCodec {
         load<std::uint32_t>(block), target.size(),
         [&](std::size_t index, std::size_t at) { target[index] += load<float>(block + at); });
     return max_bytes(target.size());
+  }
+
+  // It keeps the expected norm.
+  float gain(std::size_t count) const override {
+    return std::sqrt(static_cast<float>(count) / static_cast<float>(kept_values(ratio_, count)));
   }
 
  private:

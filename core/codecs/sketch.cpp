@@ -69,6 +69,11 @@ class Sketch final : public BlockCodec {
     return max_bytes(target.size());
   }
 
+  // It keeps the expected norm, of one row.
+  float gain(std::size_t count) const override {
+    return fgc_ ? 1 : std::sqrt(static_cast<float>(count) / static_cast<float>(cells_of(count)));
+  }
+
   std::optional<Kernel> kernel(std::uint64_t /*round*/) const override {
     return fgc_ ? std::nullopt : std::optional(kernel_);
   }
@@ -125,7 +130,7 @@ std::unique_ptr<BlockCodec> make_sketch(CodecSpec& spec) {
       .fold = static_cast<std::uint32_t>(spec.take_integer("ratio", 32, 1, 1 << 20)),
       .rows = static_cast<std::uint32_t>(spec.take_integer("rows", 1, 1, Sketch::kMaxRows))};
   const bool fgc = spec.take_choice("estimator", {"mean", "fgc"}) == "fgc";
-  // It would grow without end under fgc, whose error is larger than its input.
+  // A residual would grow without end under fgc, whose error is larger than its input.
   const bool residual = !fgc && spec.take_flag("residual");
   return std::make_unique<Sketch>(
       CodecTraits{.origin = "SK-Gradient",
@@ -133,7 +138,6 @@ std::unique_ptr<BlockCodec> make_sketch(CodecSpec& spec) {
                   .gamma = fgc ? 0 : 0.64 / kernel.fold,
                   .instead = "sketch",
                   .memory = residual ? CodecTraits::Memory::kResidual : CodecTraits::Memory::kNone,
-                  .gain = fgc ? 1 : std::sqrt(static_cast<float>(kernel.fold)),
                   .combine = CodecTraits::Combine::kLinear},
       kernel, fgc);
 }

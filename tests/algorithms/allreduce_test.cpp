@@ -185,6 +185,20 @@ TEST(Allreduce, AGradientWithNanIsLeftOut) {
   run.offer(2, Values(Reducing::kCount, 2));
   run.wait();
   EXPECT_THAT(run.gradients.get(), Each(Each(1.5F)));
+  for (Rank rank = 0; rank < 3; ++rank) run.offer(rank, Values(Reducing::kCount, INFINITY));
+  run.wait();
+  EXPECT_THAT(run.gradients.get(), Each(Each(0)));
+}
+
+TEST(Allreduce, OnePeersDoubtHasAllCompareTheirWeights) {
+  Reducing run(3, "fp32");
+  run.step();
+  run.weights.peers[1].nudge(1);
+  run.network.engine(1).worker().run(CaptureTask{});
+  run.network.begin(1, RestoreCall{run.network.engine(1).node().rounds().clock()});
+  run.step();
+  run.step();
+  EXPECT_THAT(run.weights.get(), Each(run.weights.peers[0].get()));
 }
 
 TEST(Allreduce, SurvivorsAgreeWheneverAPeerDies) {

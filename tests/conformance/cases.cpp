@@ -67,7 +67,7 @@ void rounds_of_fine_codecs(Target& target) {
 Compression choco(const char* codec) { return {codec, Algorithm::kChoco}; }
 
 void codecs_by_tensor(Target& target) {
-  const std::vector<Spec> specs = {{kF32, {2048}}, {kF32, {700}}, {kBF16, {999}}, {kF32, {300}}};
+  const std::vector<Spec> specs = {{kF32, {2048}}, {kF32, {2700}}, {kBF16, {999}}, {kF32, {300}}};
   const Compression mixed =
       choco("terngrad; sketch:ratio=2 for t1; topk:ratio=0.2 for t2; fp32 for t3");
   compare(target, specs, mixed, 1, 1, [](Run& run) {

@@ -6,8 +6,10 @@ import signal
 import subprocess
 import warnings
 
+import numpy as np
 import pytest
 
+import rumor
 import torch
 from harness import ROOT, events_of, is_training, launch, refusal, run, wait_for
 
@@ -149,3 +151,12 @@ def test_a_checkpoint_of_format_1_resumes(tmp_path):
     run(*alone(out / "job.yaml", tmp_path / "whole"))
     [resumed], [whole] = (events_of(it, "peer0", "end") for it in [out, tmp_path / "whole"])
     assert resumed["test_loss"] == pytest.approx(whole["test_loss"], rel=1e-4)
+
+
+def test_a_codecs_memory_of_version_1_goes_on():
+    """The fixture is from after the gradient [4, 2], of which dgc has sent the 4."""
+    gradient = np.zeros(2, np.float32)
+    with rumor.Peer([np.zeros(2, np.float32)], algorithm="allreduce", codec="dgc") as peer:
+        peer.load_state_dict({"peer": (FIXTURE / "dgc.state").read_bytes()})
+        peer.reduce_gradients([gradient])
+    assert gradient.tolist() == pytest.approx([0, 2 + 0.9 * 2])

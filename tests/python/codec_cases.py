@@ -76,7 +76,7 @@ def allreduce_gives_a_gradient_only_where_some_peer_has_one():
 @case
 def allreduce_holds_with_loss_scales_that_differ_and_a_skipped_step():
     results = []
-    for fused in (False, True):
+    for fused, clips in [(False, False), (True, False), (False, True)]:
         model, _ = mlp()
         optimizer = torch.optim.SGD(model.parameters(), lr=0.05, fused=fused)
         scaler = torch.amp.GradScaler("cpu", init_scale=2.0 ** (4 + RANK))
@@ -84,14 +84,38 @@ def allreduce_holds_with_loss_scales_that_differ_and_a_skipped_step():
             for step in range(5):
                 optimizer.zero_grad()
                 scaler.scale(loss_of(model) * (np.inf if (RANK, step) == (2, 1) else 1)).backward()
+                if clips:
+                    scaler.unscale_(optimizer)
+                    gossip.reduce_gradients()
+                    nn.utils.clip_grad_norm_(model.parameters(), 0.1)
                 scaler.step(optimizer)
                 scaler.update()
             assert gossip.stats()["steps"] == (4 if RANK == 2 else 5)
+            assert gossip.stats()["alignments"] == 0
             last = bits(model)
             gossip.average()
             assert (bits(model) == last) == (RANK != 2)
         results.append(bits(model))
     return results
+
+
+@case
+def a_line_search_goes_alike_on_all_peers_even_after_an_early_reduce():
+    model, _ = mlp()
+    optimizer = torch.optim.LBFGS(model.parameters(), max_iter=3, line_search_fn="strong_wolfe")
+
+    def closure():
+        optimizer.zero_grad()
+        (loss := loss_of(model)).backward()
+        return loss
+
+    with Gossip(model, optimizer, algorithm="allreduce", codec="fp32") as gossip:
+        for _ in range(2):
+            closure()
+            gossip.reduce_gradients()
+            optimizer.step(closure)
+        assert gossip.stats()["alignments"] == 0
+    return bits(model)
 
 
 @case

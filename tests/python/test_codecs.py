@@ -254,6 +254,29 @@ def test_powersgd_reduces_a_mean_of_low_rank_exactly():
     np.testing.assert_allclose(got, mean, atol=1e-4)
 
 
+@pytest.mark.parametrize("spec", ["randomk", "sketch"])
+def test_a_sampled_gradient_keeps_its_norm_at_any_size(spec):
+    for size in (1, 10, 5000):
+        gradients = np.ones((300, 2, size), np.float32)
+        squares = [np.square(it).mean() for it in means_under_allreduce(spec, gradients)]
+        assert np.mean(squares) == pytest.approx(1, rel=0.25)
+
+
+def test_alone_only_a_codec_that_steers_the_optimizer_is_applied():
+    gradients = np.array([[[0.001, -0.5]]], np.float32)
+    assert next(means_under_allreduce("sign", gradients)).tolist() == gradients[0, 0].tolist()
+    assert next(means_under_allreduce("signsgd", gradients)).tolist() == [1, -1]
+
+
+def test_averaged_changes_add_up_below_the_precision_of_16_bits():
+    arrays = [[np.ones(1, np.float16)] for _ in range(4)]
+    simulation = rumor.Simulation(arrays, algorithm="allreduce", codec="fp32")
+    for _ in range(100):
+        arrays[0][0] += 2**-10
+        simulation.step()
+    assert arrays[3][0] == 1 + 25 * 2**-10
+
+
 def test_the_command_lists_every_codec_and_any_damage_is_refused():
     listed = json.loads(run("rumor", "codecs", "--json").stdout)
     text = run("rumor", "codecs").stdout

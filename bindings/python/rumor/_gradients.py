@@ -21,6 +21,10 @@ class Gradients:
             for name, it in self._weights.items()
         ]
 
+    def are_finite(self) -> bool:
+        ends = (torch.stack(it.aminmax()) for it in self._dense.values() if it.numel())
+        return all(bool(it.isfinite().all()) for it in ends)
+
     def scale(self, factor: torch.Tensor) -> None:
         for dense in self._dense.values():
             dense.mul_(factor.to(dense.device))
@@ -29,8 +33,8 @@ class Gradients:
         for (name, weight), is_held in zip(self._weights.items(), held, strict=True):
             dense, own = self._dense[name], weight.grad
             if not is_held:
-                continue
-            if own is None:
+                weight.grad = None
+            elif own is None:
                 weight.grad = dense.to_sparse(1) if id(weight) in self._sparse else dense
             elif own.is_sparse:
                 weight.grad = dense.to_sparse(own.sparse_dim())

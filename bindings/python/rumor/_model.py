@@ -116,6 +116,9 @@ class Model:
         """Whether a tensor has been replaced, moved, frozen or unfrozen since `accept`."""
         return self._take_fingerprint() != self._fingerprint
 
+    def mark_loaded(self) -> None:
+        self._watcher.fired = True
+
     def take_loaded(self) -> bool:
         """Whether new weights have been loaded since the last call."""
         fired, self._watcher.fired = self._watcher.fired, False

@@ -58,6 +58,7 @@ class Gossip(Member):
         self._model.mark_written(*_core.Role)
         self._reduces = options.get("algorithm", "").strip().lower() == "allreduce"
         self._reduced = False
+        self._put_off = False
         self._step_is_due = False
         self._hooks = []
         if optimizer is not None:
@@ -80,7 +81,7 @@ class Gossip(Member):
         The optimizer's step does so by itself, unless you have. Call it before you clip the
         gradients, and after a GradScaler's `unscale_`; or if the constructor got no optimizer.
         """
-        self._reduce(None)
+        self._reduce(None, early=self._optimizer is not None)
 
     @_never_compiled
     def average(self) -> None:
@@ -154,11 +155,16 @@ class Gossip(Member):
         with self._following():
             return super()._mean(values)
 
-    def _reduce(self, loss_scale: torch.Tensor | None) -> None:
+    def _reduce(self, loss_scale: torch.Tensor | None, *, early: bool = False) -> None:
         if not self._reduces:
             return
         with self._following(), self._model.on_device(), torch.no_grad():
             gradients = self._model.gradients()
+            # A GradScaler is about to skip this step, so the others must not take it with us.
+            self._put_off = early and not gradients.are_finite()
+            if self._put_off:
+                self._reduced = False
+                return
             # The peers' loss scales may differ.
             if loss_scale is not None:
                 gradients.scale(loss_scale.reciprocal())
@@ -202,12 +208,17 @@ class Gossip(Member):
     ) -> tuple[tuple[Any, ...], dict[str, Any]]:
         # A GradScaler calls a fused optimizer even for a step that it is to skip.
         self._step_is_due = not (self._reduces and getattr(optimizer, "found_inf", False))
-        if not self._reduces or not self._step_is_due or self._reduced:
+        if not self._reduces or not self._step_is_due:
             return args, kwargs
         loss_scale = getattr(optimizer, "grad_scale", None)
         closure = args[1] if len(args) > 1 else kwargs.get("closure")
         if not callable(closure):
-            self._reduce(loss_scale)
+            # The others may have clipped the mean, and this peer is too late for that.
+            differs = self._put_off
+            if not self._reduced:
+                self._reduce(loss_scale)
+            if differs:
+                self._model.mark_loaded()
             return args, kwargs
 
         def reducing_closure() -> object:
@@ -215,6 +226,9 @@ class Gossip(Member):
             loss = closure()
             if not self._reduced:
                 self._reduce(loss_scale)
+            # Its search depends on the loss, and must go alike on all peers.
+            if isinstance(optimizer, torch.optim.LBFGS):
+                return torch.tensor(self.mean(torch.as_tensor(loss).item()), dtype=torch.float64)
             return loss
 
         if len(args) > 1:

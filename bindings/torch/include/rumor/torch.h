@@ -98,7 +98,8 @@ class Gossip {
   Stats seen_;  // After the last call.
   const bool reduces_;
   std::unique_ptr<BackwardHooks> hooks_;
-  bool reduced_by_hook_ = false;  // Since the last step.
+  int reduced_by_hook_ = 0;  // Since the last step.
+  bool warned_ = false;
   std::atomic<bool> closed_ = false;
 };
 
