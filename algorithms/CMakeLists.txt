@@ -8,6 +8,7 @@ rumor_library(algorithms
   membership.cpp
   muster.cpp
   node.cpp
+  pace.cpp
   reducer.cpp
   reduction.cpp
   results.cpp

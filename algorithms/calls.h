@@ -10,7 +10,9 @@
 // What the user can ask of a peer. In any call, it also serves the neighbours that wait for it.
 namespace rumor {
 
-struct StepCall {};
+struct StepCall {
+  double seconds = 0;  ///< Since the last one began, less the waits.
+};
 struct PollCall {};
 struct ResyncCall {};
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/bytes.h"
+#include "core/schedule.h"
 #include "topology/address.h"
 #include "topology/graph.h"
 
@@ -79,6 +80,12 @@ struct Subscribe {
   bool snapshot = true;  ///< Whether it needs one.
 };
 
+/// With `interval: auto`; else all zero.
+struct PaceWord {
+  std::size_t interval = 0;  ///< Of this round.
+  std::size_t wish = 0;      ///< The greatest that the sender knows of for the next epoch, or 0.
+};
+
 /// One round of a peer's published weights.
 struct Publication {
   enum class Kind {
@@ -95,6 +102,10 @@ struct Publication {
   Kind kind = Kind::kDiff;
   std::uint64_t audit = 0;  ///< The checksum of this round's sample of the sender's p.
   Payload payload{};
+  PaceWord pace{};
+  double seconds = 0;  ///< From its first frame to its last, as the receiver saw it.
+
+  Slice slice() const { return {round, pace.interval}; }
 };
 
 // Collectives.

@@ -13,7 +13,7 @@ namespace rumor {
 Node::Node(const Topology& topology, const Member& self, const Rules& rules)
     : membership_(topology, self, rules),
       startup_(roster().tree(), rules.broadcast, self.instance),
-      rounds_(self.id, topology.names.size(), rules),
+      rounds_(self.id, topology.graph, rules),
       view_{0, roster().tree()},
       results_(view_),
       collectives_(view_, results_),
@@ -32,7 +32,7 @@ void Node::begin(Call call) {
   RUMOR_ASSERT(!busy() && !membership_.has_left());
   startup_.on_call();
   outcome_ = {};
-  std::visit(Overloaded{[&](StepCall& /*it*/) { begin_step(); },
+  std::visit(Overloaded{[&](StepCall& it) { begin_step(it); },
                         [&](CollectiveCall& it) { begin_collective(it); },
                         [&](ReduceCall& it) {
                           just_joined_ = false;
@@ -142,7 +142,8 @@ void Node::finish(TaskResult result) {
   advance();
 }
 
-void Node::begin_step() {
+void Node::begin_step(const StepCall& call) {
+  rounds_.note_step(call.seconds);
   just_joined_ = false;
   membership_.wake();
   if (reduces_ && !reduction_.take_reduced()) return reduction_.begin(std::nullopt);

@@ -60,7 +60,7 @@ class Node {
  private:
   enum class Owner { kNobody, kStartup, kRounds, kCollectives, kReduction, kCall };
 
-  void begin_step();
+  void begin_step(const StepCall& call);
   void begin_collective(CollectiveCall& call);
   void dispatch(Rank from, Message& message);
   void on_halt(std::uint64_t round);

@@ -10,13 +10,18 @@ namespace rumor {
 
 using Kind = Publication::Kind;
 
-Rounds::Rounds(Rank self, std::size_t size, const Rules& rules)
+Rounds::Rounds(Rank self, const Graph& graph, const Rules& rules)
     : self_(self),
-      size_(size),
+      size_(graph.size()),
       gossips_(!rules.reduces()),
       overlap_(rules.overlap || !gossips_),
       broadcast_(rules.broadcast),
-      staleness_(rules.staleness) {}
+      staleness_(rules.staleness) {
+  if (rules.interval > 0) return;
+  // No two peers are further apart than by way of the first.
+  const std::size_t hops = std::min(2 * graph.depth(), size_ - 1);
+  word_ = pace_.emplace((staleness_ + 1) * hops + 3).word();
+}
 
 std::vector<Rank> Rounds::neighbours() const {
   std::vector<Rank> ids;
@@ -105,10 +110,15 @@ void Rounds::receive(Rank from, Publication publication) {
   const std::uint64_t round = publication.round;
   if (publication.kind == Kind::kSnapshot || publication.kind == Kind::kResumed)
     link.mending = false;
+  if (pace_ && publication.kind == Kind::kDiff) pace_->on_diff(from, publication);
   // It may be ahead by its staleness on either side of a skip, and each may be marked.
   if (!link.inflow.push(std::move(publication), 2 * staleness_ + 6)) {
     throw Violation{from, cat("sent round ", round, " out of turn")};
   }
+}
+
+void Rounds::note_step(double seconds) {
+  if (pace_) pace_->on_step(seconds);
 }
 
 void Rounds::begin(bool step) {
@@ -253,13 +263,28 @@ const Publication* Rounds::find_resumed() const {
   return nullptr;
 }
 
+// A neighbour's last word may be of the epoch that ends, or already of the next.
+PaceWord Rounds::pace_for(std::uint64_t round) {
+  if (!pace_) return {};
+  const auto hear_all = [this] {
+    for (const Link& link : links_) {
+      if (link.inflow.applied()) pace_->hear(*link.inflow.applied());
+      if (link.inflow.heard()) pace_->hear(*link.inflow.heard());
+    }
+  };
+  hear_all();
+  pace_->enter(round);
+  hear_all();
+  return pace_->word();
+}
+
 RoundTask Rounds::plan_round(Outbox& outbox) {
   // Dropping a link here, and not when its Leave arrives, keeps timing out of the result.
   std::erase_if(links_, [this](const Link& link) { return link.left && !is_current(link); });
 
   // Without overlap, a round is mixed after it is published. Only round 0 comes before.
   const bool pull = clock_.unmixed && (stage_ == Stage::kMix || (overlap_ && !resync_));
-  RoundTask task{.mix = clock_.round};
+  RoundTask task{.mix = {clock_.round, word_.interval}};
   std::optional<std::uint64_t> slowest;
   std::uint64_t next = clock_.round + 1;
   for (Link& link : links_) {
@@ -271,8 +296,9 @@ RoundTask Rounds::plan_round(Outbox& outbox) {
     if (!input) continue;
     const Publication& theirs = *link.inflow.applied();
     slowest = std::min(slowest.value_or(theirs.progress), theirs.progress);
+    // With other blocks than ours, its end could not mix what we do.
     if (pull && link.degree_sent > 0 && theirs.degree > 0 &&
-        theirs.round + staleness_ >= clock_.round) {
+        theirs.pace.interval == word_.interval && theirs.round + staleness_ >= clock_.round) {
       input->weight = mixing_weight<float>(link.degree_sent, theirs.degree);
     }
     if (input->weight > 0 || !input->backlog.empty()) task.inputs.push_back(std::move(*input));
@@ -284,11 +310,12 @@ RoundTask Rounds::plan_round(Outbox& outbox) {
   // With nobody to send to, a diff would only add quantization error.
   task.alone = std::ranges::none_of(links_, &Link::publishing) && task.inputs.empty();
   task.snapshot = resync_ || task.alone;
-  task.publish = next;
   draft_ = {.round = next,
             .progress = std::max(clock_.progress, slowest.value_or(0)) + (stepping_ ? 1 : 0),
             .degree = degree(),
-            .kind = task.snapshot ? Kind::kSnapshot : Kind::kDiff};
+            .kind = task.snapshot ? Kind::kSnapshot : Kind::kDiff,
+            .pace = pace_for(next)};
+  task.publish = draft_.slice();
   return task;
 }
 
@@ -303,6 +330,7 @@ void Rounds::publish(TaskResult result, std::uint64_t collectives, Outbox& outbo
     if (!link.left) outbox.push_back({link.neighbour, publication});
   }
   clock_ = {publication.round, publication.progress, true};
+  word_ = publication.pace;
   stage_ = overlap_ ? Stage::kIdle : Stage::kMix;
   resync_ = resumed_ = false;
 }
@@ -317,7 +345,7 @@ void Rounds::pay_snapshots(const Payload& flat, std::uint64_t collectives, Outbo
     link.publishing = true;
     outbox.push_back(
         {link.neighbour, Publication{clock_.round, collectives, clock_.progress, link.degree_sent,
-                                     resumed_ ? Kind::kResumed : Kind::kSnapshot, 0, flat}});
+                                     resumed_ ? Kind::kResumed : Kind::kSnapshot, 0, flat, word_}});
   }
 }
 

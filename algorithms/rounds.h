@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "algorithms/inflow.h"
+#include "algorithms/pace.h"
 #include "algorithms/rules.h"
 #include "algorithms/tasks.h"
 
@@ -24,10 +25,12 @@ struct Clock {
 /// Under `allreduce` nothing is published on any link, and a round only keeps the weights.
 class Rounds {
  public:
-  /// `size` is the topology's. Links are summed downward from `self`, as in Graph.
-  Rounds(Rank self, std::size_t size, const Rules& rules);
+  /// `graph` is the topology's. Links are summed downward from `self`, as in it.
+  Rounds(Rank self, const Graph& graph, const Rules& rules);
 
   const Clock& clock() const { return clock_; }
+  /// That of the last round, with `interval: auto`; else 0.
+  std::size_t interval() const { return word_.interval; }
   bool running() const { return stage_ != Stage::kIdle; }
   /// Those that this peer publishes to, or still has a round of.
   std::vector<Rank> neighbours() const;
@@ -50,6 +53,7 @@ class Rounds {
   /// Throws Violation.
   void receive(Rank from, Publication publication);
 
+  void note_step(double seconds);
   /// Begins a round, after an optimizer step or in a collective.
   void begin(bool step);
   void cancel() { stage_ = Stage::kIdle; }
@@ -104,6 +108,7 @@ class Rounds {
   std::size_t replicas() const;
   std::optional<NeighbourRound> take_input(Link& link, Outbox& outbox);
   const Publication* find_resumed() const;
+  PaceWord pace_for(std::uint64_t round);
   RoundTask plan_round(Outbox& outbox);
   void publish(TaskResult result, std::uint64_t collectives, Outbox& outbox);
   void pay_snapshots(const Payload& flat, std::uint64_t collectives, Outbox& outbox);
@@ -117,6 +122,8 @@ class Rounds {
   std::vector<Link> links_;
   bool started_ = false;
   Clock clock_;
+  std::optional<Pace> pace_;
+  PaceWord word_;  // Of the last round.
   Stage stage_ = Stage::kIdle;
   bool stepping_ = false;
   bool resync_ = false;

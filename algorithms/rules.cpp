@@ -30,6 +30,15 @@ Number within(std::string_view option, Number value, Number least, Number most) 
   return value;
 }
 
+std::size_t interval_of(const std::string& text) {
+  if (lowercase(trim(text)) == "auto") return 0;
+  const auto rounds = parse_integer(trim(text));
+  if (!rounds)
+    throw InvalidArgument(
+        cat("interval is ", quote(text), ", but must be a whole number or auto."));
+  return within<std::int64_t>("interval", *rounds, 1, Rules::kMaxInterval);
+}
+
 Compression compression_of(const Options& options) {
   Compression compression(options.codec, parse_algorithm(options.algorithm),
                           options.extra_codecs.get());
@@ -47,7 +56,7 @@ Compression compression_of(const Options& options) {
 
 Rules::Rules(const Options& options)
     : compression(compression_of(options)),
-      interval(within("interval", options.interval, 1, kMaxInterval)),
+      interval(interval_of(options.interval.text())),
       overlap(options.overlap),
       broadcast(keyword("init", options.init, {"broadcast", "keep"}) == "broadcast"),
       failure_timeout(within("failure_timeout", options.failure_timeout, 0.1, kDay)),
@@ -60,12 +69,14 @@ Rules::Rules(const Options& options)
   std::size_t bytes = 0;
   for (const auto& [name, value] : terms) bytes += 1 + name.size() + value.size();
   within<std::size_t>("the size of terms", bytes, 0, kMaxTermsBytes);
-  if (reduces() && (interval > 1 || staleness > 0)) {
-    throw InvalidArgument(cat(interval > 1 ? "interval" : "staleness",
+  if (reduces() && (interval != 1 || staleness > 0)) {
+    throw InvalidArgument(cat(interval != 1 ? "interval" : "staleness",
                               " is set, but the algorithm ",
                               "allreduce waits for all gradients at every step."));
   }
 }
+
+std::string Rules::interval_text() const { return interval == 0 ? "auto" : cat(interval); }
 
 std::vector<std::pair<std::string, std::string>> Rules::shared() const {
   std::vector<std::pair<std::string, std::string>> all = {
@@ -73,7 +84,7 @@ std::vector<std::pair<std::string, std::string>> Rules::shared() const {
       {"codec", compression.spec()},
       {"gamma", shortest(compression.gamma)},
       {"float_steps", cat(compression.float_steps)},
-      {"interval", cat(interval)},
+      {"interval", interval_text()},
       {"overlap", overlap ? "true" : "false"},
       {"staleness", cat(staleness)},
       {"init", broadcast ? "broadcast" : "keep"},

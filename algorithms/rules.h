@@ -23,11 +23,12 @@ struct Rules {
   /// The names and values that all peers must share.
   std::vector<std::pair<std::string, std::string>> shared() const;
 
+  std::string interval_text() const;
   /// Whether peers average gradients, and do not gossip.
   bool reduces() const { return compression.algorithm() == Algorithm::kAllreduce; }
 
   Compression compression;
-  std::size_t interval;
+  std::size_t interval;  ///< 0 for `auto`.
   bool overlap;
   bool broadcast;
   double failure_timeout;

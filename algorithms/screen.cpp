@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 
+#include "algorithms/pace.h"
 #include "algorithms/shares.h"
 #include "algorithms/tree_mean.h"
 #include "core/text.h"
@@ -23,7 +24,11 @@ bool reduces(const Schedule& schedule) { return schedule.algorithm() == Algorith
 bool is_sound(const Schedule& schedule, const Publication& it) {
   if (reduces(schedule)) return false;
   if (std::max(it.round, it.progress) >= kMaxCount || it.degree >= kMaxPeers) return false;
-  if (it.kind == Publication::Kind::kDiff) return schedule.is_valid_diff(it.round, it.payload);
+  const auto is_choice = [&](std::size_t interval) {
+    return interval == 0 || (schedule.is_paced() && Pace::allows(interval));
+  };
+  if (!is_choice(it.pace.interval) || !is_choice(it.pace.wish)) return false;
+  if (it.kind == Publication::Kind::kDiff) return schedule.is_valid_diff(it.slice(), it.payload);
   if (it.kind == Publication::Kind::kAverage) return it.payload.empty();
   return it.payload.size() == 1 && is_valid_flat(schedule.layout(), it.payload[0]);
 }

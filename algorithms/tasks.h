@@ -24,9 +24,9 @@ struct NeighbourRound {
 /// Mix one round, publish the next, or both. Gives the payload and audit of what it published.
 struct RoundTask {
   std::size_t replicas = 0;  ///< How many are in use.
-  std::uint64_t mix = 0;
+  Slice mix = 0;
   std::vector<NeighbourRound> inputs{};
-  std::optional<std::uint64_t> publish{};
+  std::optional<Slice> publish{};
   bool snapshot = false;
   bool alone = false;  ///< Nobody needs the payload.
 };

@@ -87,7 +87,7 @@ TaskResult Worker::perform(const RoundTask& task) {
     // In step with its neighbours, a peer has just the one diff, and takes it in as it mixes.
     std::span<const Publication> backlog = input.backlog;
     const bool fused = !backlog.empty() && backlog.back().kind == Publication::Kind::kDiff &&
-                       backlog.back().round == task.mix;
+                       backlog.back().slice() == task.mix;
     const bool sound = catch_up(input.replica, backlog.first(backlog.size() - (fused ? 1 : 0)));
     if (!sound) result.mismatched.push_back(input.neighbour);
     inputs.push_back({input.replica, sound ? input.weight : 0,
@@ -113,7 +113,8 @@ TaskResult Worker::perform(const RoundTask& task) {
   if (!task.publish) return result;
 
   roll_back_if(pass.non_finite);
-  if (!pass.non_finite && ++clean_rounds_ >= schedule_.interval()) recent_rollbacks_ = 0;
+  if (!pass.non_finite && ++clean_rounds_ >= schedule_.interval_of(*task.publish))
+    recent_rollbacks_ = 0;
   if (!task.alone)
     result.payload = task.snapshot ? Payload{read_published()} : std::move(pass.diff);
   result.audit = pass.checksum;
@@ -191,7 +192,7 @@ TaskResult Worker::perform(const AdoptTask& task) {
 
 PassResult Worker::run_pass(Pass pass) {
   if (!pass.publish) return backend_->run(pass);
-  pass.key = round_key(schedule_.compression().seed, self_, *pass.publish);
+  pass.key = round_key(schedule_.compression().seed, self_, pass.publish->round);
   pass.states = memory_.as<float>();
   if (!pass.mix || schedule_.can_fuse(*pass.mix, *pass.publish)) return backend_->run(pass);
   PassResult mixed = backend_->run({pass.mix, pass.inputs, std::nullopt, {}, pass.replica_window});
@@ -210,16 +211,17 @@ bool Worker::catch_up(std::size_t replica, std::span<const Publication> backlog)
       return true;
     }
     const MixInput input = {replica, 0, &sent.payload};
-    const Pass pass = {sent.round, {&input, 1}, std::nullopt, {}, audited(sent.round)};
+    const Pass pass = {sent.slice(), {&input, 1}, std::nullopt, {}, audited(sent.round)};
     return backend_->run(pass).replica_checksums[0] == sent.audit;
   });
 }
 
 // Hashing all of p would cost as much as a round, so each round takes the next window of it.
-Window Worker::audited(std::optional<std::uint64_t> round) const {
+Window Worker::audited(std::optional<Slice> slice) const {
   const std::size_t size = layout_.flat_size();
-  if (size == 0 || !round) return {};
-  const std::size_t offset = *round % ((size + kAuditValues - 1) / kAuditValues) * kAuditValues;
+  if (size == 0 || !slice) return {};
+  const std::size_t offset =
+      slice->round % ((size + kAuditValues - 1) / kAuditValues) * kAuditValues;
   return {offset, std::min(kAuditValues, size - offset)};
 }
 

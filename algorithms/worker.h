@@ -76,7 +76,7 @@ class Worker {
                        TaskResult& result);
   void stage_changes();
   bool catch_up(std::size_t replica, std::span<const Publication> backlog);
-  Window audited(std::optional<std::uint64_t> round) const;
+  Window audited(std::optional<Slice> slice) const;
   Bytes read_tensor(std::size_t tensor);
   Bytes read_published();
   void capture_or_refuse();

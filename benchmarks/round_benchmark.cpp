@@ -55,6 +55,40 @@ void fused(benchmark::State& state, const char* codec, rumor::DType dtype) {
   state.SetLabel(backend->kernel());
 }
 
+// Moves the round's 35 bytes a parameter, with next to no arithmetic.
+#ifdef __x86_64__
+__attribute__((target_clones("avx512f", "avx2", "default")))
+#endif
+void touch(float* __restrict x, float* __restrict p, float* __restrict left,
+           float* __restrict right, const std::uint8_t* __restrict from_left,
+           const std::uint8_t* __restrict from_right, std::uint8_t* __restrict codes) {
+  for (std::int64_t i = 0; i < kParameters; ++i) {
+    x[i] += 1;
+    p[i] += 1;
+    left[i] += 1;
+    right[i] += 1;
+    codes[i] = from_left[i] ^ from_right[i];
+  }
+}
+
+void touch_only(benchmark::State& state) {
+  at::Tensor weights = at::randn({kParameters});
+  // The same kind of memory as the back end's, set apart so that the arrays share no cache sets.
+  constexpr std::size_t kGap = 4160;
+  const rumor::Bytes copies = rumor::zeroed_floats(3 * (kParameters + kGap));
+  const rumor::Bytes codes = rumor::zeroed_floats(kParameters);
+  const auto copy = [&](std::size_t i) {
+    return &copies.as<float>()[kGap + i * (kParameters + kGap)];
+  };
+  const auto diff = [&](std::size_t i) {
+    return &codes.as<std::uint8_t>()[i * (kParameters + kGap)];
+  };
+  time_rounds(state, weights, [&] {
+    touch(weights.data_ptr<float>(), copy(0), copy(1), copy(2), diff(0), diff(1), diff(2));
+    benchmark::ClobberMemory();
+  });
+}
+
 // A row a block. All large tensors are allocated once.
 class TorchRound {
  public:
@@ -107,6 +141,7 @@ void libtorch_minmax8(benchmark::State& state) {
 
 }  // namespace
 
+BENCHMARK(touch_only)->Unit(benchmark::kMillisecond);
 BENCHMARK(libtorch_minmax8)->Unit(benchmark::kMillisecond);
 BENCHMARK_CAPTURE(fused, minmax8, "minmax8", rumor::DType::kFloat32)->Unit(benchmark::kMillisecond);
 BENCHMARK_CAPTURE(fused, minmax4, "minmax4", rumor::DType::kFloat32)->Unit(benchmark::kMillisecond);

@@ -34,7 +34,7 @@ endfunction()
 
 # For targets whose files spend most of their time on the same headers and templates.
 function(rumor_unite)
-  set_target_properties(${ARGN} PROPERTIES UNITY_BUILD ${RUMOR_UNITY} UNITY_BUILD_BATCH_SIZE 21)
+  set_target_properties(${ARGN} PROPERTIES UNITY_BUILD ${RUMOR_UNITY} UNITY_BUILD_BATCH_SIZE 22)
 endfunction()
 
 # For code that only calls others' heavy templates. Optimizing it fully costs more time than it saves.

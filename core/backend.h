@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "core/bytes.h"
+#include "core/schedule.h"
 
 namespace rumor {
 
@@ -27,9 +28,9 @@ struct Window {
 
 /// One pass over the weights: mix one round's blocks, then publish another's.
 struct Pass {
-  std::optional<std::uint64_t> mix;
+  std::optional<Slice> mix;
   std::span<const MixInput> inputs;
-  std::optional<std::uint64_t> publish;
+  std::optional<Slice> publish;
   /// What to take checksums of afterwards: in p, and in each input's replica.
   Window published_window{};
   Window replica_window{};

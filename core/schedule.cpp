@@ -25,9 +25,15 @@ void append(std::vector<Segment>& phase, const BlockCodec& codec, float gamma, c
 }  // namespace
 
 Schedule::Schedule(Layout layout, Compression compression, std::size_t interval)
-    : layout_(std::move(layout)), compression_(std::move(compression)), interval_(interval) {
-  const bool warms_up = compression_.float_steps > 0 && algorithm() != Algorithm::kAllreduce;
-  phases_.resize(warms_up ? 2 * interval : interval);
+    : layout_(std::move(layout)),
+      compression_(std::move(compression)),
+      paced_(interval == 0),
+      interval_(paced_ ? 1 : interval),
+      phases_(cut(interval_, state_size_)) {}
+
+std::vector<Schedule::Phase> Schedule::cut(std::size_t interval, std::size_t& state_size) const {
+  const bool warms_up = is_warm(0);
+  std::vector<Phase> phases(warms_up ? 2 * interval : interval);
   const std::vector<std::size_t> chosen = compression_.assign(layout_);
   std::size_t index = 0;
   for (std::size_t number = 0; number < compression_.codecs().size(); ++number) {
@@ -38,26 +44,36 @@ Schedule::Schedule(Layout layout, Compression compression, std::size_t interval)
       const TensorInfo& info = layout_[tensor];
       std::vector<Block> blocks = cut_blocks(codec, tensor, info.count, info.flat,
                                              info.shape.size() > 1 ? info.shape[0] : 1);
-      state_size_ = place_states(codec.blocks(), blocks, state_size_);
+      state_size = place_states(codec.blocks(), blocks, state_size);
       for (Block& block : blocks) {
         // A long block would push what is fetched for the next one out of the cache.
         block.ahead = block.count <= 4 * kDefaultBlock ? block.count * interval : kDefaultBlock;
         const std::size_t phase = index++ % interval;
-        append(phases_[phase], codec.blocks(), gamma_of(codec), block);
-        if (warms_up) append(phases_[interval + phase], exact(), 1, block);
+        append(phases[phase], codec.blocks(), gamma_of(codec), block);
+        if (warms_up) append(phases[interval + phase], exact(), 1, block);
       }
     }
   }
+  return phases;
 }
 
-// Round 0 is the start, which is a snapshot if it travels at all.
-std::size_t Schedule::phase_of(std::uint64_t round) const {
-  const bool warm = phases_.size() > interval_ && round <= compression_.float_steps;
-  return round % interval_ + (warm ? interval_ : 0);
+const Schedule::Phase& Schedule::phase(Slice slice) const {
+  const std::size_t interval = interval_of(slice);
+  const std::size_t index = slice.round % interval + (is_warm(slice.round) ? interval : 0);
+  if (interval == interval_) return phases_[index];
+  const std::scoped_lock lock(mutex_);
+  std::vector<Phase>& phases = other_phases_[interval];
+  if (std::size_t state_size = 0; phases.empty()) phases = cut(interval, state_size);
+  return phases[index];
 }
 
-bool Schedule::is_valid_diff(std::uint64_t round, const Payload& diff) const {
-  const auto expected = segments(round);
+bool Schedule::is_warm(std::uint64_t round) const {
+  return compression_.float_steps > 0 && round <= compression_.float_steps &&
+         algorithm() != Algorithm::kAllreduce;
+}
+
+bool Schedule::is_valid_diff(Slice slice, const Payload& diff) const {
+  const auto expected = segments(slice);
   if (diff.size() != expected.size()) return false;
   for (std::size_t i = 0; i < diff.size(); ++i) {
     if (!is_valid_segment(*expected[i].codec, expected[i].blocks, diff[i].as())) return false;
@@ -65,10 +81,10 @@ bool Schedule::is_valid_diff(std::uint64_t round, const Payload& diff) const {
   return true;
 }
 
-void Schedule::add_diff(std::uint64_t round, const Payload& diff, std::span<float> flat) const {
+void Schedule::add_diff(Slice slice, const Payload& diff, std::span<float> flat) const {
   const IeeeMode ieee;
   for (std::size_t i = 0; i < diff.size(); ++i) {
-    const Segment& segment = segments(round)[i];
+    const Segment& segment = segments(slice)[i];
     add_segment(*segment.codec, segment.blocks, diff[i].data(), flat.data());
   }
 }

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
+#include <mutex>
 #include <span>
 #include <vector>
 
@@ -19,45 +21,70 @@ struct Segment {
   std::size_t max_bytes = 0;
 };
 
+/// The blocks b with b mod interval == round mod interval.
+struct Slice {
+  // NOLINTNEXTLINE(google-explicit-constructor)
+  Slice(std::uint64_t its_round, std::size_t its_interval = 0)
+      : round(its_round), interval(its_interval) {}
+  bool operator==(const Slice&) const = default;
+
+  std::uint64_t round;
+  std::size_t interval;  ///< 0 for the schedule's own.
+};
+
 /// Says which blocks a round publishes, and how they are packed. Peers with the same tensors and
-/// options derive the same schedule, so no diff describes itself.
+/// options derive the same schedule, so no diff describes itself. Any thread may use it.
 class Schedule {
  public:
+  using Phase = std::vector<Segment>;
+
+  /// With an `interval` of 0, each round names its own, and the schedule's is 1.
   Schedule(Layout layout, Compression compression, std::size_t interval);
 
   const Layout& layout() const { return layout_; }
   const Compression& compression() const { return compression_; }
   Algorithm algorithm() const { return compression_.algorithm(); }
+  bool is_paced() const { return paced_; }
   std::size_t interval() const { return interval_; }
+  std::size_t interval_of(Slice slice) const {
+    return slice.interval > 0 ? slice.interval : interval_;
+  }
   /// The codec of the float steps.
   const BlockCodec& exact() const { return exact_.blocks(); }
   /// The floats that the codecs of all blocks keep between rounds.
   std::size_t state_size() const { return state_size_; }
 
-  /// The first `interval` phases hold each block once, and those of one codec together. In gossip
-  /// with float steps, as many follow with the same blocks in float32.
-  const std::vector<std::vector<Segment>>& phases() const { return phases_; }
-  std::size_t phase_of(std::uint64_t round) const;
-  /// Holds the blocks b with b mod interval == round mod interval.
-  std::span<const Segment> segments(std::uint64_t round) const { return phases_[phase_of(round)]; }
-  /// Whether one pass can mix one of these rounds and publish the other.
-  bool can_fuse(std::uint64_t mix, std::uint64_t publish) const {
-    return phase_of(mix) / interval_ == phase_of(publish) / interval_;
+  /// Those of the schedule's own interval. The first `interval` hold each block once, and those of
+  /// one codec together. In gossip with float steps, as many follow with the same blocks in
+  /// float32.
+  const std::vector<Phase>& phases() const { return phases_; }
+  /// It lives as long as the schedule.
+  const Phase& phase(Slice slice) const;
+  std::span<const Segment> segments(Slice slice) const { return phase(slice); }
+  /// Whether one pass can mix one of these and publish the other: they have the same segments, or
+  /// no block in common.
+  bool can_fuse(Slice mix, Slice publish) const {
+    return interval_of(mix) == interval_of(publish) && is_warm(mix.round) == is_warm(publish.round);
   }
 
-  [[nodiscard]] bool is_valid_diff(std::uint64_t round, const Payload& diff) const;
+  [[nodiscard]] bool is_valid_diff(Slice slice, const Payload& diff) const;
   /// Adds a valid diff to a flat copy.
-  void add_diff(std::uint64_t round, const Payload& diff, std::span<float> flat) const;
+  void add_diff(Slice slice, const Payload& diff, std::span<float> flat) const;
 
  private:
+  bool is_warm(std::uint64_t round) const;
   float gamma_of(const Codec& codec) const;
+  std::vector<Phase> cut(std::size_t interval, std::size_t& state_size) const;
 
   Layout layout_;
   Compression compression_;
   Codec exact_{"fp32"};
+  bool paced_;
   std::size_t interval_;
   std::size_t state_size_ = 0;
-  std::vector<std::vector<Segment>> phases_;
+  std::vector<Phase> phases_;
+  mutable std::mutex mutex_;
+  mutable std::map<std::size_t, std::vector<Phase>> other_phases_;  // By interval, once asked for.
 };
 
 }  // namespace rumor

@@ -1,6 +1,7 @@
 #include "cuda/backend.h"
 
 #include <algorithm>
+#include <map>
 
 #include "cuda/device_backend.h"
 #include "cuda/slots.h"
@@ -27,7 +28,7 @@ class CudaBackend final : public DeviceBackend {
         master_offsets_(layout_.tensors().size()) {
     std::size_t range_bytes = 0;
     for (const std::vector<Segment>& segments : schedule.phases()) {
-      const Phase& phase = phases_.emplace_back(make_phase(segments));
+      const Phase& phase = phases_[&segments] = make_phase(segments);
       if (gossips(schedule)) diff_bytes_ = std::max(diff_bytes_, bytes_of(phase));
       for (const Slots& slots : phase) range_bytes = std::max(range_bytes, slots.range_bytes());
     }
@@ -117,8 +118,13 @@ class CudaBackend final : public DeviceBackend {
   float* master_of(std::size_t tensor) const override {
     return reinterpret_cast<float*>(masters_.get() + master_offsets_[tensor]);
   }
-  const Phase& phase(std::optional<std::uint64_t> round) const {
-    return round ? phases_[schedule_.phase_of(*round)] : none_;
+  // Another interval than the schedule's own is longer, so its diffs fit the same memory.
+  const Phase& phase(std::optional<Slice> slice) {
+    if (!slice) return none_;
+    const Schedule::Phase& segments = schedule_.phase(*slice);
+    const auto [found, added] = phases_.try_emplace(&segments);
+    if (added) found->second = make_phase(segments);
+    return found->second;
   }
 
   // Under `allreduce` only the tiles are used, and any codec's will do.
@@ -136,15 +142,15 @@ class CudaBackend final : public DeviceBackend {
 
   template <typename Body>
   void for_all_slots(const Body& body) const {
-    for (const Phase& phase : std::span(phases_).first(schedule_.interval())) {
-      std::ranges::for_each(phase, body);
+    for (const Schedule::Phase& phase : std::span(schedule_.phases()).first(schedule_.interval())) {
+      std::ranges::for_each(phases_.at(&phase), body);
     }
   }
 
   void launch(const Slots& slots, const Pass& pass, std::uint32_t degree, bool sends) {
     const Segment& first = slots.segments()[0];
     launch_round(
-        {.kernel = first.codec->kernel(pass.publish.value_or(0)).value(),
+        {.kernel = first.codec->kernel(pass.publish.value_or(0).round).value(),
          .tensors = tensors_.get<Tensor>(),
          .tiles = slots.tiles(),
          .sends = sends,
@@ -273,7 +279,7 @@ class CudaBackend final : public DeviceBackend {
   Memory outgoing_;  // The checksums, then our diff.
   Memory ranges_;
   std::vector<std::size_t> master_offsets_;
-  std::vector<Phase> phases_;
+  std::map<const Schedule::Phase*, Phase> phases_;
   const Phase none_;
   BytesPool pool_;
 };

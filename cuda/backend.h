@@ -18,7 +18,7 @@ bool has_cuda_kernels(const Schedule& schedule);
 ///
 /// Kernels run on the caller's stream, and copies on a stream of its own. Each method returns once
 /// its own work is done, and waits for nothing else on the device. Only `bind` and `keep_replicas`
-/// may allocate there.
+/// may allocate there, and a pass with an interval that is new.
 std::unique_ptr<Backend> make_cuda_backend(const Schedule& schedule, std::size_t replicas,
                                            int device);
 

@@ -63,7 +63,7 @@ Facts resumable_facts(const Job& job, Facts shared, const Topology& topology, st
        {"gossip.codec", compression.spec()},
        {"gossip.gamma", shortest(compression.gamma)},
        {"gossip.float_steps", cat(compression.float_steps)},
-       {"gossip.interval", cat(rules.interval)},
+       {"gossip.interval", rules.interval_text()},
        {"gossip.overlap", rules.overlap ? "true" : "false"}});
   return shared;
 }

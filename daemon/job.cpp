@@ -114,8 +114,7 @@ Options read_gossip(const Setting& spec) {
   for (const Setting& it : settings) {
     if (it.key == "algorithm") options.algorithm = it.text();
     if (it.key == "codec") options.codec = it.text();
-    if (it.key == "interval")
-      options.interval = static_cast<int>(it.integer(1, Rules::kMaxInterval));
+    if (it.key == "interval") options.interval = it.text();
     if (it.key == "overlap") options.overlap = it.boolean();
     if (it.key == "init") options.init = it.text();
     if (it.key == "failure_timeout") options.failure_timeout = it.number(0, 1e9);

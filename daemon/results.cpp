@@ -54,7 +54,7 @@ void RunLog::start(const Job& job, std::int64_t steps, std::int64_t first_step, 
               {"parameters", stats.parameters},
               {"algorithm", job.gossip.algorithm},
               {"codec", job.gossip.codec},
-              {"interval", job.gossip.interval},
+              {"interval", stats.interval},
               {"kernel", stats.kernel}}));
 }
 
@@ -67,6 +67,7 @@ void RunLog::step(std::int64_t step, double loss, double rate, std::size_t membe
               {"loss", loss},
               {"lr", rate},
               {"bytes_sent", stats.bytes_sent},
+              {"interval", stats.interval},
               {"seconds_waiting", stats.seconds_waiting},
               {"rollbacks", stats.rollbacks}}));
 }

@@ -44,6 +44,7 @@ Engine::Engine(const Groundwork& groundwork, const Member& self,
   worker_.backend().use_stream(groundwork.rules.stream);
   worker_.bind(tensors);
   stats_.kernel = worker_.backend().kernel();
+  stats_.interval = groundwork.schedule.interval();
   stats_.parameters = groundwork.schedule.layout().parameters();
 }
 
@@ -51,6 +52,7 @@ Stats Engine::stats() const {
   Stats stats = stats_;
   stats.rounds = node_.rounds().clock().round;
   stats.progress = node_.rounds().clock().progress;
+  stats.interval = std::max<std::uint64_t>(stats.interval, node_.rounds().interval());
   stats.alignments = node_.alignments();
   stats.bytes_sent = switchboard_.bytes_sent();
   stats.bytes_received = switchboard_.bytes_received();

@@ -37,6 +37,7 @@ Payload FrameWriter::next(std::size_t limit, std::size_t wanted) {
     header.mutable_more();
   } else {
     header = std::move(packet.header);
+    if (packet.timed) limit = 0;
     for (const Bytes& part : packet.payload) header.add_parts(part.size());
   }
   header.set_sequence(sequence_++);
@@ -164,10 +165,13 @@ std::optional<Packet> FrameReader::read(Pieces frame) {
   if (header.has_more() != partial_.has_value()) throw BadFrame("a message's frames out of order");
   if (!partial_) begin(std::move(header));
   fill(cursor);
-  return missing_ == 0 ? std::exchange(partial_, std::nullopt) : std::nullopt;
+  if (missing_ > 0) return std::nullopt;
+  partial_->seconds = Seconds(std::chrono::steady_clock::now() - begun_at_).count();
+  return std::exchange(partial_, std::nullopt);
 }
 
 void FrameReader::begin(wire::Header header) {
+  begun_at_ = std::chrono::steady_clock::now();
   missing_ = part_ = offset_ = 0;
   for (const std::uint64_t size : header.parts()) {
     if (size > limits_.bytes - missing_ || ++part_ > limits_.parts) {

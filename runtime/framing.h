@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <deque>
 #include <optional>
 #include <stdexcept>
@@ -21,6 +22,8 @@ inline constexpr std::size_t kFramePayloadBytes = BytesPool::kSlabBytes;
 struct Packet {
   wire::Header header;
   Payload payload{};
+  bool timed = false;  ///< Its header goes ahead alone, so that the receiver can time the payload.
+  double seconds = 0;  ///< Once received: from its first frame to its last.
 };
 
 /// What the other end sent is not the protocol. The text completes "it sent ...".
@@ -81,6 +84,7 @@ class FrameReader {
 
   PayloadLimits limits_;
   std::optional<Packet> partial_;
+  std::chrono::steady_clock::time_point begun_at_;
   std::size_t missing_ = 0;
   std::size_t part_ = 0;
   std::size_t offset_ = 0;

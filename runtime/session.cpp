@@ -125,6 +125,10 @@ std::vector<std::string> Peer::Session::name_all(
 Outcome Peer::Session::call(Call call) {
   Lock lock = enter();
   const Turn turn(*this);
+  if (auto* step = std::get_if<StepCall>(&call)) {
+    const Seconds worked = now().time_since_epoch() - waited_;
+    step->seconds = (worked - std::exchange(last_step_, worked).value_or(worked)).count();
+  }
   drive(lock, std::move(call));
   throw_if_ended();
   Outcome outcome = engine_.take_outcome();

@@ -83,6 +83,7 @@ class Peer::Session {
   std::optional<std::thread::id> caller_;
   std::chrono::steady_clock::time_point last_poll_;
   Seconds waited_{0};
+  std::optional<Seconds> last_step_;  // When it began, on a clock that stands still in waits.
 };
 
 }  // namespace rumor

@@ -61,6 +61,9 @@ void write(const Publication& it, Packet& packet) {
   body.set_degree(it.degree);
   body.set_kind(static_cast<wire::Publication::Kind>(it.kind));
   body.set_audit(it.audit);
+  body.set_interval(it.pace.interval);
+  body.set_wish(it.pace.wish);
+  packet.timed = it.pace.interval > 0;
 }
 
 void write(const Ready& it, Packet& packet) {
@@ -188,7 +191,9 @@ Message to_message(Packet packet) {
                          it.degree(),
                          read_choice(it.kind(), Publication::Kind::kAverage),
                          it.audit(),
-                         std::move(payload)};
+                         std::move(payload),
+                         {it.interval(), it.wish()},
+                         packet.seconds};
     }
     case wire::Header::kReady: {
       const auto& it = header.ready();

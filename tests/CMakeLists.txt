@@ -23,6 +23,7 @@ rumor_tests(engine_tests
   algorithms/allreduce_test.cpp
   algorithms/collectives_test.cpp
   algorithms/failures_test.cpp
+  algorithms/pace_test.cpp
   algorithms/rounds_test.cpp
   algorithms/violations_test.cpp
   chaos/chaos_test.cpp

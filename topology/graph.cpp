@@ -26,6 +26,7 @@ Graph::Graph(std::size_t size, const std::vector<Edge>& edges) : neighbours_(siz
       queue.push_back(other);
     }
   }
+  for (Rank rank = queue.back(); rank != 0; rank = *tree_[rank].parent) ++depth_;
 }
 
 std::vector<Edge> Graph::edges() const {

@@ -37,12 +37,15 @@ class Graph {
   std::vector<Edge> edges() const;
 
   const TreeNode& tree(Rank rank) const { return tree_[rank]; }
+  /// The most edges between rank 0 and another peer.
+  std::size_t depth() const { return depth_; }
   /// The peers that no path joins to rank 0.
   std::vector<Rank> unreachable() const;
 
  private:
   std::vector<std::vector<Rank>> neighbours_;
   std::vector<TreeNode> tree_;
+  std::size_t depth_ = 0;
 };
 
 /// The Metropolis-Hastings weight of an edge. Both ends get the same, so mixing keeps the mean.

@@ -116,7 +116,9 @@ void bind_records(nb::module_& module) {
       .def(nb::init())
       .def_rw("algorithm", &Options::algorithm)
       .def_rw("codec", &Options::codec)
-      .def_rw("interval", &Options::interval)
+      .def_prop_rw(
+          "interval", [](const Options& self) { return self.interval.text(); },
+          [](Options& self, const std::string& text) { self.interval = text; })
       .def_rw("overlap", &Options::overlap)
       .def_rw("init", &Options::init)
       .def_rw("failure_timeout", &Options::failure_timeout)
@@ -155,6 +157,7 @@ void bind_records(nb::module_& module) {
       .def_ro("seconds_computing", &Stats::seconds_computing)
       .def_ro("seconds_waiting", &Stats::seconds_waiting)
       .def_ro("progress", &Stats::progress)
+      .def_ro("interval", &Stats::interval)
       .def_ro("alignments", &Stats::alignments);
 }
 

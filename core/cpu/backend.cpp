@@ -72,7 +72,7 @@ class CpuBackend final : public Backend {
     // common.
     const bool fused = mixed.data() == sent.data();
     Payload diff(sent.size());
-    const Turn turn = {pass.key, pass.publish.value_or(0), pass.states};
+    const Turn turn = {pass.key, pass.publish.value_or(0).round, pass.states};
     FirstTensor non_finite;
     threads_.for_each(sent.size() + (fused ? 0 : mixed.size()), [&](auto index, auto thread) {
       Scratch& scratch = scratch_[thread];

@@ -141,6 +141,8 @@ bool Faults::filter(std::size_t from, std::size_t to, Message& message) {
     note(cat("tamper with ", from, " to ", to));
     tamper(*publication);
   }
+  const double seconds = random_.uniform();
+  if (publication != nullptr) publication->seconds = seconds;
   const bool corrupt = frames_to_corrupt_ > 0 && random_.below(8) == 0;
   if (!corrupt && random_.below(16) > 0) return true;
   std::optional<Message> arrived = over_the_wire(
@@ -152,6 +154,8 @@ bool Faults::filter(std::size_t from, std::size_t to, Message& message) {
     return false;
   }
   message = std::move(*arrived);
+  // The reader has timed it by a real clock, and a seed must replay.
+  if (auto* it = std::get_if<Publication>(&message)) it->seconds = seconds;
   return true;
 }
 

@@ -32,7 +32,7 @@ World::World(std::uint64_t seed) : random_(seed, 1) {
   const std::string graph =
       size < 7 && random_.below(6) == 0 ? "complete" : graphs[random_.below(graphs.size())];
   options_ = {.codec = random_.below(3) == 0 ? "fp32:block=16" : "minmax8:block=16",
-              .interval = 1 + static_cast<int>(random_.below(3)),
+              .interval = std::array{"1", "2", "3", "auto"}[random_.below(4)],
               .overlap = random_.below(3) > 0,
               .init = random_.below(4) == 0 ? "keep" : "broadcast",
               .failure_timeout = kTimeout,
@@ -56,8 +56,8 @@ World::World(std::uint64_t seed) : random_(seed, 1) {
   if (nat) make_some_dial_only(topology, random_);
   setup_ =
       cat(size, " peers on ", graph, nat ? " with some dial-only" : "", ", ", options_.algorithm,
-          ", ", options_.codec, ", interval ", options_.interval, ", overlap ", options_.overlap,
-          ", init ", options_.init, ", staleness ", options_.staleness);
+          ", ", options_.codec, ", interval ", options_.interval.text(), ", overlap ",
+          options_.overlap, ", init ", options_.init, ", staleness ", options_.staleness);
 
   std::vector<std::vector<TensorView>> views;
   views.reserve(size);
@@ -125,7 +125,10 @@ void World::add_newcomer(std::size_t contact, bool dial_only) {
 }
 
 void World::begin(std::size_t host, Call call) {
-  if (std::holds_alternative<StepCall>(call)) weights(host).nudge(random_.next());
+  if (auto* step = std::get_if<StepCall>(&call)) {
+    weights(host).nudge(random_.next());
+    step->seconds = random_.uniform();
+  }
   users_[host].call = call;
   ++calls_;
   network_->begin(host, std::move(call));
@@ -149,7 +152,7 @@ void World::begin_any(std::size_t host) {
   if (lot < 19 && !neighbours.empty()) {
     return begin(host, ReplicaCall{neighbours[random_.below(neighbours.size())]});
   }
-  if (lot == 20 && ++users_[host].nans < Worker::kMaxRollbacks / options_.interval) {
+  if (lot == 20 && ++users_[host].nans < Worker::kMaxRollbacks / 3) {
     Values values = weights(host).get();
     values[random_.below(kCount)] = NAN;
     weights(host).set(values);

@@ -36,7 +36,7 @@ class ScalarBackend final : public Backend {
     if (pass.mix) mix(*pass.mix, pass.inputs, x);
     if (pass.publish) {
       for (const Segment& segment : schedule_.segments(*pass.publish))
-        publish(segment, {pass.key, *pass.publish, pass.states}, x, result);
+        publish(segment, {pass.key, pass.publish->round, pass.states}, x, result);
     }
     for (const auto& round : {pass.mix, pass.publish}) {
       if (round)
@@ -112,7 +112,7 @@ class ScalarBackend final : public Backend {
 
   // These call `body(tensor, position in a flat copy)`.
   template <typename Body>
-  void for_values(std::uint64_t round, const Body& body) const {
+  void for_values(Slice round, const Body& body) const {
     for (const Segment& segment : schedule_.segments(round)) {
       for (const Block& block : segment.blocks) {
         for (std::size_t i = 0; i < block.count; ++i) body(block.tensor, block.flat + i);
@@ -143,7 +143,7 @@ class ScalarBackend final : public Backend {
                            is_half(info.dtype) ? static_cast<const void*>(&half) : &value);
   }
 
-  void mix(std::uint64_t round, std::span<const MixInput> inputs, Flat& x) {
+  void mix(Slice round, std::span<const MixInput> inputs, Flat& x) {
     for (const MixInput& input : inputs) {
       if (input.diff != nullptr) schedule_.add_diff(round, *input.diff, r_[input.replica]);
     }

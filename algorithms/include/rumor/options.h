@@ -5,10 +5,24 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <utility>
 
 namespace rumor {
 
 struct ExtraCodecs;
+
+/// A number of rounds, or `"auto"`.
+class Interval {
+ public:
+  Interval(int rounds) : text_(std::to_string(rounds)) {}
+  Interval(const char* text) : text_(text) {}
+  Interval(std::string text) : text_(std::move(text)) {}
+
+  const std::string& text() const { return text_; }
+
+ private:
+  std::string text_;
+};
 
 /// How a peer gossips. Name the fields that you set: `{.codec = "minmax4", .interval = 6}`.
 /// New fields are only ever added at the end.
@@ -20,8 +34,9 @@ struct Options {
   /// One that `rumor codecs` lists, with its options, then any exceptions by tensor:
   /// `topk:ratio=0.01; fp32 for size<4096`.
   std::string codec = "minmax8";
-  /// Each round moves 1/interval of the weights.
-  int interval = 1;
+  /// Each round moves 1/interval of the weights. `"auto"` finds the least at which no step waits
+  /// for a link; results then depend on timing.
+  Interval interval = 1;
   /// Whether a diff travels during the next training step. If not, `step()` waits for it.
   bool overlap = true;
   /// `broadcast` starts all peers from the first one's tensors; with `keep`, each keeps its own.

@@ -4,6 +4,8 @@ import contextlib
 import functools
 import logging
 from collections.abc import Iterator
+from itertools import chain
+from operator import attrgetter, itemgetter, methodcaller
 from typing import Any
 
 from torch.utils.hooks import RemovableHandle
@@ -42,6 +44,28 @@ class _LoadWatcher:
         # A copied or saved model takes its hooks along. This one must do nothing there, and must
         # load where Rumor is not installed: so it becomes a log call below every level.
         return functools.partial, (logging.getLogger("rumor").log, logging.NOTSET)
+
+
+class _Glance:
+    """Tells that nothing in a module has changed, with no Python code run for each tensor."""
+
+    def __init__(self, module: torch.nn.Module, tensors: list[torch.Tensor]) -> None:
+        self._modules = list(module.modules())
+        self._tensors = tensors
+        self._seen = self._look()
+
+    def is_same(self) -> bool:
+        return self._look() == self._seen
+
+    def _look(self) -> list[list[object]]:
+        tables = map(attrgetter("_parameters", "_buffers", "_modules"), self._modules)
+        items = map(methodcaller("items"), chain.from_iterable(tables))
+        return [
+            list(map(id, map(itemgetter(1), chain.from_iterable(items)))),
+            list(map(attrgetter("requires_grad", "shape", "dtype"), self._tensors)),
+            list(map(torch.Tensor.data_ptr, self._tensors)),
+            list(map(torch.Tensor.stride, self._tensors)),
+        ]
 
 
 class Model:
@@ -105,6 +129,11 @@ class Model:
         )
         self.tensors = tensors
         self._fingerprint = self._take_fingerprint()
+        self._optimized_ids = list(map(id, self._optimized()))
+        self._glance = self._take_glance()
+        self._by_role = {
+            role: [it for name, it in tensors.items() if self.roles[name] == role] for role in _Role
+        }
         self.unwatch()
         for module in self._module.modules():
             # The hook goes in by hand, because ScriptModule refuses to register one.
@@ -114,7 +143,14 @@ class Model:
 
     def has_changed(self) -> bool:
         """Whether a tensor has been replaced, moved, frozen or unfrozen since `accept`."""
-        return self._take_fingerprint() != self._fingerprint
+        if list(map(id, self._optimized())) != self._optimized_ids:
+            return True
+        if self._glance.is_same():
+            return False
+        if self._take_fingerprint() != self._fingerprint:
+            return True
+        self._glance = self._take_glance()
+        return False
 
     def mark_loaded(self) -> None:
         self._watcher.fired = True
@@ -126,9 +162,8 @@ class Model:
 
     def mark_written(self, *roles: _core.Role) -> None:
         """Makes autograd refuse graphs built on the old values, and autocast forget its casts."""
-        for name, tensor in self.tensors.items():
-            if self.roles[name] in roles and not tensor.is_inference():
-                torch.autograd.graph.increment_version(tensor)
+        for role in roles:
+            torch.autograd.graph.increment_version(self._by_role[role])
         torch.clear_autocast_cache()
 
     def clear_poisoned_state(self) -> None:
@@ -152,14 +187,20 @@ class Model:
 
     def _optimized(self) -> list[torch.Tensor]:
         groups = self._optimizer.param_groups if self._optimizer else []
-        return [tensor for group in groups for tensor in group["params"]]
+        return list(chain.from_iterable(group["params"] for group in groups))
+
+    def _is_known(self, name: str, role: _core.Role) -> bool:
+        return role != _Role.BUFFER or name in self.tensors
 
     def _take_fingerprint(self) -> list[object]:
-        fingerprint: list[object] = [id(tensor) for tensor in self._optimized()]
-        for name, tensor, role in self._walk():
-            is_known = role != _Role.BUFFER or name in self.tensors
-            fingerprint.append((name, role, is_known and (id(tensor), memory_of(name, tensor))))
-        return fingerprint
+        return [
+            (name, role, self._is_known(name, role) and (id(tensor), memory_of(name, tensor)))
+            for name, tensor, role in self._walk()
+        ]
+
+    def _take_glance(self) -> _Glance:
+        known = [tensor for name, tensor, role in self._walk() if self._is_known(name, role)]
+        return _Glance(self._module, known)
 
     def _check_optimizer(self, in_model: set[tuple[object, ...]]) -> None:
         for tensor in self._optimized():

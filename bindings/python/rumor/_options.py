@@ -2,9 +2,10 @@
 
 import difflib
 import json
+import numbers
 import os
 from collections.abc import Mapping
-from typing import TypedDict, cast
+from typing import Literal, TypedDict, cast
 
 from . import _core
 from ._custom import makers
@@ -23,8 +24,8 @@ class Options(TypedDict, total=False):
     """The first rounds are sent in float32 (0)."""
     seed: int
     """For codecs that draw random numbers (0)."""
-    interval: int
-    """Each round moves 1/interval of the weights."""
+    interval: int | Literal["auto"]
+    """Each round moves 1/interval of the weights. "auto" finds the least that no link holds up."""
     overlap: bool
     """Whether a diff travels during the next training step (the default)."""
     init: str
@@ -75,6 +76,7 @@ class Stats(TypedDict):
     seconds_waiting: float
     progress: int
     alignments: int
+    interval: int
 
 
 def native_options(options: Options) -> _core.Options:
@@ -88,6 +90,10 @@ def native_options(options: Options) -> _core.Options:
             raise TypeError(f"unknown option {key!r}. {hint}")
         if isinstance(value, os.PathLike):
             value = os.fspath(value)
+        if key == "interval":
+            if not isinstance(value, str | numbers.Integral):
+                raise TypeError(f'option interval is {value!r}, but must be an int or "auto".')
+            value = str(value)
         if key == "gamma" and value is None:
             continue
         if key == "graph" and isinstance(value, Mapping):

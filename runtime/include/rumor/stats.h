@@ -22,6 +22,7 @@ struct Stats {
   std::uint64_t progress = 0;
   /// Under `allreduce`: times that the peers' weights differed, and were made equal.
   std::uint64_t alignments = 0;
+  std::uint64_t interval = 1;  ///< That of the last round, which `auto` may change.
 };
 
 }  // namespace rumor

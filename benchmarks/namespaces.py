@@ -1,0 +1,66 @@
+"""Hosts on one machine: network namespaces on a bridge that is in a namespace of its own."""
+
+import contextlib
+import json
+import secrets
+import shutil
+import subprocess
+from pathlib import Path
+from typing import Self
+
+
+class Unavailable(Exception):
+    """This machine, or this user, cannot make namespaces."""
+
+
+def call(*command: str) -> None:
+    subprocess.run(command, check=True)
+
+
+class Namespaces(contextlib.ExitStack):
+    def __init__(self, count: int) -> None:
+        super().__init__()
+        prefix = f"rumor-{secrets.token_hex(3)}"
+        self.names = [f"{prefix}-{index}" for index in range(count)]
+        self.addresses = [f"10.77.0.{index + 1}" for index in range(count)]
+        self.switch = f"{prefix}-switch"
+
+    def __enter__(self) -> Self:
+        add = ["ip", "netns", "add", self.switch]
+        if not shutil.which("ip") or subprocess.run(add, capture_output=True).returncode != 0:
+            raise Unavailable("network namespaces need root, and ip and tc from iproute2")
+        with contextlib.ExitStack() as made:
+            made.callback(call, "ip", "netns", "delete", self.switch)
+            self.ip(self.switch, "link add name lan up type bridge")
+            for index, (name, address) in enumerate(zip(self.names, self.addresses, strict=True)):
+                call("ip", "netns", "add", name)
+                made.callback(call, "ip", "netns", "delete", name)
+                veth = f"type veth peer eth0 netns {name}"
+                self.ip(self.switch, f"link add p{index} up master lan {veth}")
+                self.ip(name, f"address add {address}/24 dev eth0")
+                self.ip(name, "link set eth0 up")
+                self.ip(name, "link set lo up")
+            self.push(made.pop_all())
+        return self
+
+    def on(self, index: int) -> list[str]:
+        """What to put before a command to run it on a host."""
+        return ["ip", "netns", "exec", self.names[index]]
+
+    def topology(self, path: Path) -> Path:
+        """A ring with a peer on each host."""
+        peers = [
+            {"name": f"peer{index}", "address": f"{address}:7400"}
+            for index, address in enumerate(self.addresses)
+        ]
+        path.write_text(json.dumps({"peers": peers}))
+        return path
+
+    def throttle(self, index: int, rate: str, burst: str = "4kb") -> None:
+        """Shapes a host's uplink."""
+        command = f"tc qdisc add dev eth0 root tbf rate {rate} burst {burst} latency 50ms"
+        call(*self.on(index), *command.split())
+
+    @staticmethod
+    def ip(namespace: str, command: str) -> None:
+        call("ip", "-n", namespace, *command.split())
