@@ -19,6 +19,7 @@ dependencies:
   - yaml-cpp=0.8
   - cli11=2
   - spdlog=1.17
+  - prometheus-cpp=1.3
   - nlohmann_json=3.12
   - xxhash=0.8
   - zlib=1.3
@@ -35,6 +36,9 @@ dependencies:
   - pytest=9
   - safetensors=0.8
   - openmpi=5
+  - prometheus=2
+  - networkx=3
+  - matplotlib-base=3
   - clang-format=22.1
   - clang-tools=22.1
   - clang-22=22.1  # The built-in headers that clang-tidy reads.

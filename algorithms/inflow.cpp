@@ -7,6 +7,7 @@ using Kind = Publication::Kind;
 
 Publication without_payload(Publication publication) {
   publication.payload.clear();
+  publication.ends.clear();
   return publication;
 }
 

@@ -104,6 +104,7 @@ struct Publication {
   Payload payload{};
   PaceWord pace{};
   double seconds = 0;  ///< From its first frame to its last, as the receiver saw it.
+  PartEnds ends{};
 
   Slice slice() const { return {round, pace.interval}; }
 };

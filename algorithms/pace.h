@@ -22,6 +22,9 @@ class Pace {
   explicit Pace(std::size_t epoch) : epoch_rounds_(epoch) {}
 
   const PaceWord& word() const { return word_; }
+  bool may_change_in(std::uint64_t round) const {
+    return round / epoch_rounds_ != epoch_ && word_.wish != word_.interval;
+  }
 
   /// How long this peer worked on a step, apart from waiting.
   void on_step(double seconds);

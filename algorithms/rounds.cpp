@@ -185,6 +185,28 @@ std::optional<Task> Rounds::next_task(Outbox& outbox) {
   return plan_round(outbox);
 }
 
+std::optional<RoundTask> Rounds::foresee() const {
+  if (stage_ != Stage::kPublish || !overlap_ || staleness_ > 0 || resync_ || !clock_.unmixed) {
+    return std::nullopt;
+  }
+  if (pace_ && pace_->may_change_in(clock_.round + 1)) return std::nullopt;
+  RoundTask task{.mix = {clock_.round, word_.interval},
+                 .publish = Slice(clock_.round + 1, word_.interval)};
+  for (const Link& link : links_) {
+    const auto& applied = link.inflow.applied();
+    if (!link.publishing || link.left || link.debt != Debt::kNone || link.degree_sent == 0 ||
+        !link.replica || !applied || applied->round + 1 != clock_.round || applied->degree == 0) {
+      return std::nullopt;
+    }
+    task.inputs.push_back({link.neighbour, *link.replica, weight_of(link, *applied)});
+    if (link.inflow.pending().empty()) continue;
+    const Publication& next = link.inflow.pending().front();
+    if (next.kind != Kind::kDiff || next.slice() != task.mix) return std::nullopt;
+    task.inputs.back().backlog = {next};
+  }
+  return task;
+}
+
 std::optional<Task> Rounds::read_replica(Rank neighbour, Outbox& outbox) {
   Link* link = find(neighbour);
   if (link == nullptr || awaits(*link)) return std::nullopt;
@@ -237,6 +259,10 @@ std::size_t Rounds::replicas() const {
   std::size_t count = 0;
   for (const Link& link : links_) count = std::max(count, link.replica ? *link.replica + 1 : 0);
   return count;
+}
+
+float Rounds::weight_of(const Link& link, const Publication& theirs) const {
+  return mixing_weight<float>(link.degree_sent, theirs.degree);
 }
 
 std::optional<NeighbourRound> Rounds::take_input(Link& link, Outbox& outbox) {
@@ -299,7 +325,7 @@ RoundTask Rounds::plan_round(Outbox& outbox) {
     // With other blocks than ours, its end could not mix what we do.
     if (pull && link.degree_sent > 0 && theirs.degree > 0 &&
         theirs.pace.interval == word_.interval && theirs.round + staleness_ >= clock_.round) {
-      input->weight = mixing_weight<float>(link.degree_sent, theirs.degree);
+      input->weight = weight_of(link, theirs);
     }
     if (input->weight > 0 || !input->backlog.empty()) task.inputs.push_back(std::move(*input));
   }

@@ -72,6 +72,9 @@ class Rounds {
 
   /// The work that can be done now. Call `finish` with its result before asking again.
   std::optional<Task> next_task(Outbox& outbox);
+  /// While a round waits, and all links are in step: its likely task. The backlog of an input is
+  /// its diff, or empty if that is awaited.
+  std::optional<RoundTask> foresee() const;
   /// Nothing, while that neighbour is awaited or its replica is being mended.
   std::optional<Task> read_replica(Rank neighbour, Outbox& outbox);
   /// Whether what `read_replica` waits for is on its way.
@@ -106,6 +109,7 @@ class Rounds {
   bool awaits(const Link& link) const;
   std::size_t degree() const;
   std::size_t replicas() const;
+  float weight_of(const Link& link, const Publication& theirs) const;
   std::optional<NeighbourRound> take_input(Link& link, Outbox& outbox);
   const Publication* find_resumed() const;
   PaceWord pace_for(std::uint64_t round);

@@ -44,6 +44,20 @@ TaskResult Worker::run(const Task& task) {
   return std::visit([this](const auto& it) { return perform(it); }, task);
 }
 
+Payload Worker::foresee(const RoundTask& task) {
+  const IeeeMode ieee;
+  if (!schedule_.can_fuse(task.mix, *task.publish)) return {};
+  std::size_t parts = schedule_.segments(*task.publish).size();
+  std::vector<MixInput> inputs;
+  for (const NeighbourRound& input : task.inputs) {
+    const Publication& diff = input.backlog[0];
+    if (!schedule_.is_valid_head(task.mix, diff.payload, diff.ends)) return {};
+    parts = std::min(parts, count_parts(diff.payload, diff.ends));
+    inputs.push_back({input.replica, input.weight, &diff.payload, &diff.ends});
+  }
+  return backend_->foresee(with_turn({task.mix, inputs, task.publish}), parts);
+}
+
 SavedTensors Worker::save() {
   const IeeeMode ieee;
   SavedTensors saved{zeroed_floats(layout_.flat_size()), read_published(),
@@ -90,8 +104,10 @@ TaskResult Worker::perform(const RoundTask& task) {
                        backlog.back().slice() == task.mix;
     const bool sound = catch_up(input.replica, backlog.first(backlog.size() - (fused ? 1 : 0)));
     if (!sound) result.mismatched.push_back(input.neighbour);
-    inputs.push_back({input.replica, sound ? input.weight : 0,
-                      fused && sound ? &backlog.back().payload : nullptr});
+    inputs.push_back({input.replica, sound ? input.weight : 0});
+    if (!fused || !sound) continue;
+    inputs.back().diff = &backlog.back().payload;
+    inputs.back().ends = &backlog.back().ends;
   }
 
   if (task.snapshot && !std::exchange(is_captured_, false)) {
@@ -190,10 +206,15 @@ TaskResult Worker::perform(const AdoptTask& task) {
   return {};
 }
 
-PassResult Worker::run_pass(Pass pass) {
-  if (!pass.publish) return backend_->run(pass);
+Pass Worker::with_turn(Pass pass) const {
   pass.key = round_key(schedule_.compression().seed, self_, pass.publish->round);
   pass.states = memory_.as<float>();
+  return pass;
+}
+
+PassResult Worker::run_pass(Pass pass) {
+  if (!pass.publish) return backend_->run(pass);
+  pass = with_turn(pass);
   if (!pass.mix || schedule_.can_fuse(*pass.mix, *pass.publish)) return backend_->run(pass);
   PassResult mixed = backend_->run({pass.mix, pass.inputs, std::nullopt, {}, pass.replica_window});
   pass.mix.reset();
@@ -210,7 +231,7 @@ bool Worker::catch_up(std::size_t replica, std::span<const Publication> backlog)
       backend_->write_replica(replica, sent.payload[0].as<float>());
       return true;
     }
-    const MixInput input = {replica, 0, &sent.payload};
+    const MixInput input = {replica, 0, &sent.payload, &sent.ends};
     const Pass pass = {sent.slice(), {&input, 1}, std::nullopt, {}, audited(sent.round)};
     return backend_->run(pass).replica_checksums[0] == sent.audit;
   });

@@ -43,6 +43,9 @@ class Worker {
   void bind(std::vector<TensorView> views);
   const std::vector<TensorView>& views() const { return views_; }
   TaskResult run(const Task& task);
+  /// As many of the first parts of the diff as the task's inputs allow, which may be unscreened
+  /// heads. It changes nothing.
+  Payload foresee(const RoundTask& task);
 
   /// Live weights that are not finite are saved as the published ones.
   SavedTensors save();
@@ -71,6 +74,7 @@ class Worker {
   TaskResult perform(const ShareTask& task);
   TaskResult perform(const ApplyTask& task);
 
+  Pass with_turn(Pass pass) const;
   PassResult run_pass(Pass pass);
   void stage_gradients(std::span<const TensorView> views, std::vector<bool>& used,
                        TaskResult& result);

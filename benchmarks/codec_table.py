@@ -15,12 +15,16 @@ VOTE = ["optimizer.lr=0.001", "optimizer.momentum=0"]
 OPTIMIZERS = {"signsgd": VOTE, "signum": VOTE, "dgc": ["optimizer.momentum=0"]}
 
 
-def row_of(spec: str, algorithms: list[str]) -> list[str]:
+def size_and_speed(spec: str) -> list[str]:
     codec = rumor.Codec(spec)
     payload = codec.encode(MATRIX)
     times = medians([lambda: codec.encode(MATRIX), lambda: codec.decode(payload, MATRIX.shape)], 21)
     cells = [f"`{spec}`", f"{8 * len(payload) / MATRIX.size:.2f}"]
-    cells += [f"{time:.1f}" for time in times]
+    return cells + [f"{time:.1f}" for time in times]
+
+
+def accuracies(spec: str, algorithms: list[str]) -> list[str]:
+    cells = []
     for algorithm in ("low_precision", "choco", "allreduce"):
         if algorithm not in algorithms:
             cells.append("")
@@ -36,8 +40,10 @@ def main() -> None:
     print("| Codec | Bits | Encode | Decode | `low_precision` | `choco` | `allreduce` |")
     print("|---" * 7 + "|")
     rows = [(entry["name"], entry["algorithms"]) for entry in json.loads(listing)]
-    for spec, algorithms in [*rows, ("sketch:estimator=fgc", ["allreduce"])]:
-        print("|", " | ".join(row_of(spec, algorithms)), "|", flush=True)
+    rows.append(("sketch:estimator=fgc", ["allreduce"]))
+    measured = {spec: size_and_speed(spec) for spec, _ in rows}
+    for spec, algorithms in rows:
+        print("|", " | ".join(measured[spec] + accuracies(spec, algorithms)), "|", flush=True)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import os
 from collections.abc import Callable, Iterator
 from typing import Any, Unpack
 
@@ -71,7 +72,8 @@ def hivemind_local(model: nn.Module, optimizer: torch.optim.Optimizer) -> Iterat
     """Its setting for slow links: local steps, and an average in float16 in the background."""
     import hivemind
 
-    options = {"host_maddrs": ["/ip4/0.0.0.0/tcp/0"], "nat_port_map": False, "start": True}
+    own = f"/ip4/{os.environ['HOST_ADDRESS']}/tcp/0"
+    options = {"host_maddrs": [own], "nat_port_map": False, "start": True}
     first: Any = hivemind.DHT(**options) if dist.get_rank() == 0 else None
     addresses = [first and [str(it) for it in first.get_visible_maddrs()]]
     dist.broadcast_object_list(addresses)
@@ -84,11 +86,11 @@ def hivemind_local(model: nn.Module, optimizer: torch.optim.Optimizer) -> Iterat
         target_batch_size=LOCAL_STEPS * BATCH * dist.get_world_size(),
         use_local_updates=True,
         delay_state_averaging=True,
-        delta_rule_averaging=True,
         matchmaking_time=1.5,
-        averaging_timeout=20,
-        state_averaging_compression=hivemind.Float16Compression(),
-        averager_opts={"request_timeout": 1, "target_group_size": dist.get_world_size()},
+        averaging_timeout=6,
+        tracker_opts={"min_refresh_period": 0.2, "max_refresh_period": 0.5},
+        state_averaging_compression=hivemind.compression.Float16Compression(),
+        averager_opts={"request_timeout": 1},
     )
     dist.barrier()
     yield Trainer(model, wrapped.step)
@@ -110,7 +112,7 @@ class Contender:
     wrap: Callable[..., Iterator[Trainer]]
     # Steps before the clock starts, and with it running.
     untimed: int = 5
-    timed: int = 60
+    timed: int = 70
     # If what it computes depends on the link, its accuracy is taken at 100 Mbit/s.
     adapts: bool = False
 
@@ -122,11 +124,11 @@ class Contender:
 
 CONTENDERS = {
     "No communication": Contender(alone),
-    "DDP": Contender(ddp, 2),
-    "DDP, fp16": Contender(functools.partial(ddp, hook="fp16"), 2),
-    "DDP, PowerSGD rank 4": Contender(functools.partial(ddp, hook="powersgd")),
+    "DDP": Contender(ddp, 2, 40),
+    "DDP, fp16": Contender(functools.partial(ddp, hook="fp16"), 2, 40),
+    "DDP, PowerSGD rank 4": Contender(functools.partial(ddp, hook="powersgd"), 5, 40),
     "Local SGD, every 50": Contender(local_sgd, 0, LOCAL_STEPS),
-    "hivemind": Contender(hivemind_local, LOCAL_STEPS, 4 * LOCAL_STEPS, adapts=True),
+    "hivemind": Contender(hivemind_local, LOCAL_STEPS, 3 * LOCAL_STEPS, adapts=True),
     "Rumor": Contender(gossip),
     "Rumor, minmax4 at 6": Contender(functools.partial(gossip, codec="minmax4", interval=6)),
     "Rumor, minmax4 at auto": Contender(
@@ -134,4 +136,4 @@ CONTENDERS = {
     ),
 }
 # These send the whole model each step, and on a slow link a few steps show their pace.
-HEAVY = {"DDP": 4, "DDP, fp16": 6, "Rumor": 12}
+HEAVY = {"DDP": 4, "DDP, fp16": 6, "Rumor": 15}

@@ -1,5 +1,5 @@
 // The rate of one link on loopback, with its frames and checksums, beside that of a bare TCP
-// socket. Both carry the same diffs of 8 MiB into the receiver's own memory.
+// socket. Both carry the same diffs of 8 MiB.
 
 #include <netinet/in.h>
 #include <sys/socket.h>

@@ -66,10 +66,11 @@ def run_together(link: str, heats: list[Heat]) -> list[Heat]:
             "RUMOR_LOG": "warning",
         }
         racers = []
-        for rank in range(PEERS):
+        for rank, address in enumerate(hosts.addresses):
+            own = {"RANK": str(rank), "RUMOR_PEER": f"peer{rank}", "HOST_ADDRESS": address}
             racer = subprocess.Popen(
                 [*hosts.on(rank), sys.executable, str(HERE / "racer.py"), json.dumps(heats)],
-                env={**shared, "RANK": str(rank), "RUMOR_PEER": f"peer{rank}"},
+                env=shared | own,
                 stdout=subprocess.PIPE,
                 text=True,
             )
@@ -81,7 +82,7 @@ def run_together(link: str, heats: list[Heat]) -> list[Heat]:
                 results.append(result := {"link": link, **json.loads(line)})
                 print(f"{link}: {result['name']}, {result['ms']:.1f} ms", file=sys.stderr)
         if len(results) < len(heats) or any(racer.wait() for racer in racers):
-            sys.exit(f"race: a peer failed on the link {link}")
+            print(f"race: a peer failed on the link {link}", file=sys.stderr)
     return results
 
 

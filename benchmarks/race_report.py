@@ -27,8 +27,8 @@ def report(heats: list[Heat], chart: Path) -> None:
     links = list(dict.fromkeys(it["link"] for it in timings))
 
     def median(key: str, name: str, link: str) -> float:
-        own = (it[key] for it in timings if (it["name"], it["link"]) == (name, link))
-        return float(statistics.median(own))
+        own = [it[key] for it in timings if (it["name"], it["link"]) == (name, link)]
+        return float(statistics.median(own or [math.nan]))
 
     table(
         ["ms a step", *links],

@@ -1,4 +1,4 @@
-"""One peer of the race. It runs the heats that race.py gives it, and rank 0 prints a line for each."""
+"""One peer of the race. It runs the heats that race.py gives it, and rank 0 prints each result."""
 
 import copy
 import gzip

@@ -1,5 +1,5 @@
 file(GLOB codecs CONFIGURE_DEPENDS codecs/*.cpp)
-set(simd cpu/dense_loops.cpp cpu/kernels.cpp cpu/sparse_loops.cpp)
+set(simd cpu/dense_loops.cpp cpu/grid_round.cpp cpu/kernels.cpp cpu/sparse_loops.cpp)
 
 rumor_library(core
   ${codecs}
@@ -10,10 +10,13 @@ rumor_library(core
   codec_spec.cpp
   compression.cpp
   cpu/backend.cpp
+  cpu/live_weights.cpp
   cpu/strided.cpp
+  cpu/sweep.cpp
   dtype.cpp
   invariant.cpp
   layout.cpp
+  pieces.cpp
   schedule.cpp
   segment.cpp
   text.cpp

@@ -18,6 +18,11 @@ struct MixInput {
   std::size_t replica = 0;
   float weight = 0;
   const Payload* diff = nullptr;  ///< Valid for the mixed round; null if the replica is up to date.
+  const PartEnds* ends = nullptr;
+
+  Pieces segment(std::size_t index) const {
+    return ends == nullptr ? Pieces(&(*diff)[index], 1) : pieces_of(*diff, *ends, index);
+  }
 };
 
 /// A run of values in a flat copy.
@@ -37,6 +42,8 @@ struct Pass {
   /// For the codecs: the published round's key, and the states of all blocks.
   std::uint64_t key = 0;
   std::span<float> states{};
+
+  Turn turn() const { return {key, publish.value_or(0).round, states}; }
 };
 
 struct PassResult {
@@ -68,6 +75,10 @@ class Backend {
   /// For each published block:  q = encode(x - p);  p += decode(q);  x = p, except under `choco`
   /// The schedule must be able to fuse the two rounds.
   virtual PassResult run(const Pass& pass) = 0;
+
+  /// The first parts of what `run` would publish, if this back end can tell them. It changes
+  /// nothing. The inputs are those of the published blocks, and need only have as many parts.
+  virtual Payload foresee(const Pass& /*pass*/, std::size_t /*parts*/) { return {}; }
 
   /// The first weight that holds NaN or Inf.
   virtual std::optional<std::size_t> find_non_finite() = 0;

@@ -58,6 +58,11 @@ inline Bytes to_bytes(std::string_view text) {
   return bytes;
 }
 
+/// No copy. The memory must outlive the result, and not be written through it.
+inline Bytes borrow(std::span<const std::byte> bytes) {
+  return {{std::shared_ptr<void>(), const_cast<std::byte*>(bytes.data())}, bytes.size()};
+}
+
 inline std::string_view text_of(std::span<const std::byte> bytes) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
 }

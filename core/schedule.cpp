@@ -72,20 +72,30 @@ bool Schedule::is_warm(std::uint64_t round) const {
          algorithm() != Algorithm::kAllreduce;
 }
 
-bool Schedule::is_valid_diff(Slice slice, const Payload& diff) const {
+bool Schedule::is_valid_diff(Slice slice, const Payload& diff, const PartEnds& ends) const {
+  return count_parts(diff, ends) == segments(slice).size() && is_valid_head(slice, diff, ends);
+}
+
+bool Schedule::is_valid_head(Slice slice, const Payload& head, const PartEnds& ends) const {
   const auto expected = segments(slice);
-  if (diff.size() != expected.size()) return false;
-  for (std::size_t i = 0; i < diff.size(); ++i) {
-    if (!is_valid_segment(*expected[i].codec, expected[i].blocks, diff[i].as())) return false;
+  if (count_parts(head, ends) > expected.size()) return false;
+  for (std::size_t i = 0; i < count_parts(head, ends); ++i) {
+    if (!is_valid_segment(*expected[i].codec, expected[i].blocks, pieces_of(head, ends, i))) {
+      return false;
+    }
   }
   return true;
 }
 
 void Schedule::add_diff(Slice slice, const Payload& diff, std::span<float> flat) const {
   const IeeeMode ieee;
+  DiffReader reader;
   for (std::size_t i = 0; i < diff.size(); ++i) {
     const Segment& segment = segments(slice)[i];
-    add_segment(*segment.codec, segment.blocks, diff[i].data(), flat.data());
+    reader.open(*segment.codec, segment.blocks.size(), {&diff[i], 1});
+    for (const Block& block : segment.blocks) {
+      reader.add_to(flat.subspan(block.flat, block.count), block.ahead);
+    }
   }
 }
 

@@ -67,7 +67,10 @@ class Schedule {
     return interval_of(mix) == interval_of(publish) && is_warm(mix.round) == is_warm(publish.round);
   }
 
-  [[nodiscard]] bool is_valid_diff(Slice slice, const Payload& diff) const;
+  [[nodiscard]] bool is_valid_diff(Slice slice, const Payload& diff,
+                                   const PartEnds& ends = {}) const;
+  /// Whether it is a valid diff, or the first parts of one.
+  [[nodiscard]] bool is_valid_head(Slice slice, const Payload& head, const PartEnds& ends) const;
   /// Adds a valid diff to a flat copy.
   void add_diff(Slice slice, const Payload& diff, std::span<float> flat) const;
 

@@ -39,25 +39,17 @@ std::size_t max_segment_bytes(const BlockCodec& codec, std::span<const Block> bl
   return bytes;
 }
 
-bool is_valid_segment(const BlockCodec& codec, std::span<const Block> blocks,
-                      std::span<const std::byte> segment) {
-  const std::size_t presence = presence_bytes(blocks.size());
-  if (segment.size() < presence) return false;
-  std::span<const std::byte> rest = segment.subspan(presence);
-  for (std::size_t index = 0; index < presence * 8; ++index) {
-    if (!is_present(segment.data(), index)) continue;
-    if (index >= blocks.size()) return false;
-    const auto size = codec.measure(rest, blocks[index].count);
-    if (!size) return false;
-    rest = rest.subspan(*size);
-  }
-  return rest.empty();
+bool is_valid_segment(const BlockCodec& codec, std::span<const Block> blocks, Pieces segment) {
+  if (PieceReader(segment).left() < presence_bytes(blocks.size())) return false;
+  DiffReader reader;
+  reader.open(codec, blocks.size(), segment);
+  return reader.check(blocks);
 }
 
-void add_segment(const BlockCodec& codec, std::span<const Block> blocks, const std::byte* segment,
-                 float* flat) {
-  SegmentReader reader(codec, blocks.size(), segment);
-  for (const Block& block : blocks) reader.add_to({flat + block.flat, block.count}, block.ahead);
+bool is_valid_segment(const BlockCodec& codec, std::span<const Block> blocks,
+                      std::span<const std::byte> segment) {
+  const Bytes whole = borrow(segment);
+  return is_valid_segment(codec, blocks, Pieces(&whole, 1));
 }
 
 SegmentWriter::SegmentWriter(const BlockCodec& codec, std::size_t blocks, std::byte* out)
@@ -84,8 +76,40 @@ std::byte* SegmentWriter::reserve(std::size_t bytes) {
   return out_ + std::exchange(size_, size_ + bytes);
 }
 
-void SegmentReader::add_to(std::span<float> target, std::size_t ahead) {
-  if (is_present(presence_, index_++)) next_ += codec_->decode_add(next_, target, ahead);
+void DiffReader::open(const BlockCodec& codec, std::size_t blocks, Pieces segment) {
+  codec_ = &codec;
+  reader_ = PieceReader(segment);
+  presence_.resize(presence_bytes(blocks));
+  reader_.copy(presence_.data(), presence_.size());
+  index_ = 0;
+}
+
+void DiffReader::add_to(std::span<float> target, std::size_t ahead) {
+  if (const std::byte* block = next(target.size())) pass(codec_->decode_add(block, target, ahead));
+}
+
+bool DiffReader::check(std::span<const Block> blocks) {
+  for (const Block& block : blocks) {
+    const std::optional<Run> run = view(block.count);
+    if (!run) continue;
+    const auto size = codec_->measure(*run, block.count);
+    if (!size) return false;
+    pass(*size);
+  }
+  for (; index_ < 8 * presence_.size(); ++index_) {
+    if (is_present(presence_.data(), index_)) return false;
+  }
+  return reader_.left() == 0;
+}
+
+std::optional<DiffReader::Run> DiffReader::view(std::size_t count) {
+  if (!is_present(presence_.data(), index_++)) return std::nullopt;
+  const Run here = reader_.here();
+  const std::size_t most = std::min(codec_->max_bytes(count), reader_.left());
+  if (here.size() >= most || codec_->measure(here, count)) return here;
+  seam_.resize(most);
+  PieceReader(reader_).copy(seam_.data(), most);
+  return seam_;
 }
 
 const std::byte* SegmentReader::add_agreed(std::span<const float> agreed, std::span<float> target) {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/codec.h"
+#include "core/pieces.h"
 
 // A segment is a run of encoded blocks: one bit a block (lowest bit first, padded with zeros to a
 // whole byte) that says whether it is present, then the present blocks. An absent block is all
@@ -56,11 +57,9 @@ inline void mark_present(std::byte* segment, std::size_t block) {
 std::size_t max_segment_bytes(const BlockCodec& codec, std::span<const Block> blocks);
 
 [[nodiscard]] bool is_valid_segment(const BlockCodec& codec, std::span<const Block> blocks,
+                                    Pieces segment);
+[[nodiscard]] bool is_valid_segment(const BlockCodec& codec, std::span<const Block> blocks,
                                     std::span<const std::byte> segment);
-
-/// Adds a valid segment to a flat copy.
-void add_segment(const BlockCodec& codec, std::span<const Block> blocks, const std::byte* segment,
-                 float* flat);
 
 class SegmentWriter {
  public:
@@ -72,6 +71,8 @@ class SegmentWriter {
   /// The same, and updates the block's state.
   const std::byte* add_and_remember(std::span<const float> values, const Block& block,
                                     const Turn& turn);
+  /// Where the next block goes.
+  std::byte* end() const { return out_ + size_; }
   /// Room for the next block, which the caller encodes.
   std::byte* reserve(std::size_t bytes);
   /// Leaves the next block out.
@@ -85,15 +86,40 @@ class SegmentWriter {
   std::size_t index_ = 0;
 };
 
+/// Reads a segment of a diff. Only a block that lies in two pieces is copied.
+class DiffReader {
+ public:
+  /// The segment must hold its presence bits, and outlive the reading.
+  void open(const BlockCodec& codec, std::size_t blocks, Pieces segment);
+
+  /// The next block, which has `count` values, or null if it is absent. It lasts until the next
+  /// call. If there is one, call `pass` with its size.
+  const std::byte* next(std::size_t count) { return view(count).value_or(Run()).data(); }
+  void pass(std::size_t bytes) { reader_.skip(bytes); }
+  /// Adds the next block to `target`. `ahead` is as for `BlockCodec::decode_add`.
+  void add_to(std::span<float> target, std::size_t ahead);
+  /// Reads all blocks, and returns whether they are well-formed and all that there is.
+  bool check(std::span<const Block> blocks);
+
+ private:
+  using Run = std::span<const std::byte>;
+  std::optional<Run> view(std::size_t count);
+
+  const BlockCodec* codec_ = nullptr;
+  PieceReader reader_{{}};
+  std::vector<std::byte> presence_;
+  std::vector<std::byte> seam_;
+  std::size_t index_ = 0;
+};
+
+/// Reads a share of the gradients.
 class SegmentReader {
  public:
   /// The segment must be valid.
   SegmentReader(const BlockCodec& codec, std::size_t blocks, const std::byte* segment)
       : codec_(&codec), presence_(segment), next_(segment + presence_bytes(blocks)) {}
 
-  /// Adds the next block to `target`. `ahead` is as for `BlockCodec::decode_add`.
-  void add_to(std::span<float> target, std::size_t ahead);
-  /// The same under `allreduce`. Returns the block's bytes, or null if it is absent.
+  /// Adds the next block to `target`. Returns its bytes, or null if it is absent.
   const std::byte* add_agreed(std::span<const float> agreed, std::span<float> target);
   /// The bytes of the next block, which has `count` values; none if it is absent.
   std::span<const std::byte> take(std::size_t count, const std::byte* end);

@@ -201,10 +201,10 @@ class CudaBackend final : public DeviceBackend {
     channel_.put(nullptr, neighbour_bytes_ - inputs.size() * sizeof(Neighbour));
     for (const MixInput& input : inputs) {
       if (input.diff == nullptr) continue;
-      auto part = input.diff->begin();
+      std::size_t part = 0;
       for (const Slots& slots : phase) {
         for (const Segment& segment : slots.segments())
-          slots.put(channel_, segment, part++->data());
+          slots.put(channel_, segment, input.segment(part++));
       }
     }
     channel_.end_upload(stream_);

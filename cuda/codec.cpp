@@ -67,7 +67,7 @@ void decode(const Codec& codec, std::span<const std::byte> payload, std::span<fl
   const OnDevice on_device(device);
   Whole whole(codec, values.size(), stream);
   whole.channel.begin_upload(whole.diff.get());
-  whole.slots.put(whole.channel, whole.segment, payload.data());
+  whole.slots.put(whole.channel, whole.segment, Payload{borrow(payload)});
   whole.channel.end_upload(whole.stream);
   launch_decode(require_kernel(codec, whole.segment, 0), whole.slots.tiles(), whole.diff.get(),
                 values.data(), whole.stream);

@@ -36,19 +36,21 @@ Slots::Slots(const Kernel& kernel, std::span<const Segment> segments, std::size_
   channel.upload(tiles_.get(), host_tiles_.data(), tiles_.size(), stream);
 }
 
-void Slots::put(Channel& channel, const Segment& segment, const std::byte* wire) const {
-  const std::byte* next = wire + presence_bytes(segment.blocks.size());
-  for (std::size_t index = 0; index < segment.blocks.size(); ++index) {
-    const std::size_t count = segment.blocks[index].count;
-    const bool present = is_present(wire, index);
+void Slots::put(Channel& channel, const Segment& segment, Pieces wire) const {
+  DiffReader reader;
+  reader.open(*segment.codec, segment.blocks.size(), wire);
+  for (const Block& block : segment.blocks) {
+    const std::size_t count = block.count;
+    const std::byte* next = reader.next(count);
+    const bool present = next != nullptr;
     if (present && kernel_.kind == Kernel::kTopK) {
-      next = put_kept(channel, count, next);
+      reader.pass(put_kept(channel, count, next));
     } else {
       Slot slot{0, 0, present ? Slot::kPresent : Slot::kAbsent};
       if (present) std::memcpy(&slot, next, header_bytes());
       channel.put(&slot, sizeof slot);
       channel.put(present ? next + header_bytes() : nullptr, code_bytes(count));
-      next += present ? header_bytes() + code_bytes(count) : 0;
+      if (present) reader.pass(header_bytes() + code_bytes(count));
     }
     channel.put(nullptr, padding(count));
   }
@@ -103,7 +105,7 @@ std::size_t Slots::header_bytes() const {
   return takes_long_blocks(kernel_.kind) ? sizeof(Range) : sizeof(float);
 }
 
-const std::byte* Slots::put_kept(Channel& channel, std::size_t count, const std::byte* wire) const {
+std::size_t Slots::put_kept(Channel& channel, std::size_t count, const std::byte* wire) const {
   const IndexList list = IndexList::open(wire, count);
   Room<std::uint32_t> indices(list.kept);
   list.read(indices.data());
@@ -115,7 +117,7 @@ const std::byte* Slots::put_kept(Channel& channel, std::size_t count, const std:
   }
   channel.put(kept.data(), list.kept * sizeof(Kept));
   channel.put(nullptr, code_bytes(count) - list.kept * sizeof(Kept));
-  return wire + list.bytes + list.kept * sizeof(float);
+  return list.bytes + list.kept * sizeof(float);
 }
 
 std::byte* Slots::take_kept(Channel& channel, std::size_t count, std::size_t kept,

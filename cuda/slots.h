@@ -33,7 +33,7 @@ class Slots {
   const std::vector<Tile>& host_tiles() const { return host_tiles_; }
 
   /// Adds the slots of one of the segments, which must be valid, to an upload.
-  void put(Channel& channel, const Segment& segment, const std::byte* wire) const;
+  void put(Channel& channel, const Segment& segment, Pieces wire) const;
   /// Takes a segment's slots from a download, and returns its size on the wire. Sets `non_finite`
   /// to the first block that was not finite, unless it is set to one of an earlier tensor.
   std::size_t take(Channel& channel, const Segment& segment, std::byte* wire,
@@ -44,7 +44,7 @@ class Slots {
   std::size_t padding(std::size_t count) const { return -code_bytes(count) % sizeof(Slot); }
   // The bytes of a slot's header that travel.
   std::size_t header_bytes() const;
-  const std::byte* put_kept(Channel& channel, std::size_t count, const std::byte* wire) const;
+  std::size_t put_kept(Channel& channel, std::size_t count, const std::byte* wire) const;
   std::byte* take_kept(Channel& channel, std::size_t count, std::size_t kept,
                        std::byte* wire) const;
 

@@ -10,6 +10,7 @@ rumor_library(runtime
   files.cpp
   framing.cpp
   handshake.cpp
+  head_start.cpp
   joining.cpp
   launchers.cpp
   link.cpp

@@ -9,10 +9,16 @@
 #include "runtime/wire.h"
 
 namespace rumor {
+namespace {
+
+constexpr double kLeastHeadSeconds = 0.01;
+
+}  // namespace
 
 void Exchange::connect(const Placement& placement, const Groundwork& groundwork, Engine& engine) {
   schedule_ = &groundwork.schedule;
   engine_ = &engine;
+  heads_.emplace(*schedule_, overhead_);
   if (!placement.listen && !placement.join && placement.topology.names.size() == 1) return;
   LinkSettings settings{{placement.credentials.token,
                          Terms(placement.topology, groundwork.rules, schedule_->layout())},
@@ -41,14 +47,52 @@ void Exchange::disconnect(std::unique_lock<std::mutex>& lock, std::optional<Seco
   mesh.reset();
 }
 
+bool Exchange::send_ahead(std::unique_lock<std::mutex>& lock) {
+  const Rounds& rounds = engine_->node().rounds();
+  if (!mesh_ || foreseen_round_ > rounds.clock().round) return false;
+  std::optional<RoundTask> task = rounds.foresee();
+  if (!task) return false;
+  const bool needs_inputs = schedule_->interval_of(task->mix) == 1;
+  std::vector<LinkId> links;
+  for (NeighbourRound& input : task->inputs) {
+    const std::optional<LinkId> link = engine_->switchboard().link_to(input.neighbour);
+    if (!link) return false;
+    links.push_back(*link);
+    if (!needs_inputs || !input.backlog.empty()) continue;
+    const Publication* head = heads_->head_on(*link);
+    // Where the rest is about to follow, there is nothing to gain.
+    if (head == nullptr || head->seconds < kLeastHeadSeconds) return false;
+    input.backlog = {*head};
+  }
+  if (!needs_inputs) task->inputs.clear();
+  foreseen_round_ = task->publish->round;
+  Payload head;
+  {
+    const Unlocked unlocked(lock);
+    head = engine_->worker().foresee(*task);
+  }
+  for (const LinkId link : links) {
+    if (!head.empty() && engine_->switchboard().is_open(link)) {
+      mesh_->send(link, heads_->send_head(link, *task->publish, head));
+    }
+  }
+  return true;
+}
+
 LinkId Exchange::dial(const std::string& name, const Address& address) {
   return mesh_->dial(name, address);
 }
 
 // Posting with the lock held keeps messages from the two threads in order.
-void Exchange::send(LinkId link, Message message) { mesh_->send(link, to_packet(message)); }
+void Exchange::send(LinkId link, Message message) {
+  for (Packet& packet : heads_->send(link, message)) mesh_->send(link, std::move(packet));
+  if (std::holds_alternative<Leave>(message)) heads_->on_end(link);
+}
 
-void Exchange::cancel(LinkId link) { mesh_->cancel(link); }
+void Exchange::cancel(LinkId link) {
+  heads_->on_end(link);
+  mesh_->cancel(link);
+}
 
 Greeting Exchange::greeting() {
   const std::scoped_lock lock(mutex_);
@@ -66,7 +110,15 @@ void Exchange::on_open(LinkId link, const Greeting& greeting) {
 
 void Exchange::on_packet(LinkId link, Packet packet, bool guest) {
   if (!guest) {
-    Message message = to_message(std::move(packet));
+    std::optional<Packet> whole;
+    {
+      const std::scoped_lock lock(mutex_);
+      if (!engine_->switchboard().is_open(link)) return;
+      if (packet.header.has_leave()) heads_->on_end(link);
+      whole = heads_->receive(link, std::move(packet));
+    }
+    if (!whole) return changed_.notify_all();
+    Message message = to_message(std::move(*whole));
     const std::optional<std::string> verdict = screen(*schedule_, message);
     return feed([&] { engine_->switchboard().on_message(link, std::move(message), verdict); });
   }
@@ -80,7 +132,10 @@ void Exchange::on_packet(LinkId link, Packet packet, bool guest) {
 }
 
 void Exchange::on_end(LinkId link, const std::string& name, const LinkEnd& end) {
-  feed([&] { engine_->switchboard().on_end(link, name, end); });
+  feed([&] {
+    heads_->on_end(link);
+    engine_->switchboard().on_end(link, name, end);
+  });
 }
 
 void Exchange::on_tick(Seconds elapsed) {

@@ -6,6 +6,7 @@
 
 #include "runtime/discovery.h"
 #include "runtime/engine.h"
+#include "runtime/head_start.h"
 #include "runtime/mesh.h"
 
 namespace rumor {
@@ -24,6 +25,9 @@ class Exchange : public Carrier, private Mesh::Owner {
   void disconnect(std::unique_lock<std::mutex>& lock, std::optional<Seconds> patience,
                   const std::function<bool()>& interrupted);
   const Overhead& overhead() const { return overhead_; }
+  /// For the caller's thread, when it would wait. Sends the head of the next diff if it can, and
+  /// returns whether it let go of the lock to try.
+  bool send_ahead(std::unique_lock<std::mutex>& lock);
 
   LinkId dial(const std::string& name, const Address& address) override;
   void send(LinkId link, Message message) override;
@@ -45,6 +49,8 @@ class Exchange : public Carrier, private Mesh::Owner {
   const Schedule* schedule_ = nullptr;
   Engine* engine_ = nullptr;
   Overhead overhead_;
+  std::optional<HeadStarts> heads_;
+  std::uint64_t foreseen_round_ = 0;
   std::unique_ptr<Mesh> mesh_;
 };
 

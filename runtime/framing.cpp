@@ -22,6 +22,33 @@ std::span<const std::byte> bytes_of(const std::string& text) {
   return std::as_bytes(std::span(text));
 }
 
+template <typename T>
+T read_plain(PieceReader& frame) {
+  T value{};
+  if (frame.left() < sizeof value) throw BadFrame("a frame that is cut short");
+  frame.copy(&value, sizeof value);
+  return value;
+}
+
+void expect_tag(PieceReader& frame, char tag) {
+  if (read_plain<char>(frame) != tag) throw BadFrame("a frame with its fields out of order");
+}
+
+std::size_t read_length(PieceReader& frame) {
+  std::size_t length = 0;
+  for (int shift = 0; shift < 35; shift += 7) {
+    const auto byte = read_plain<std::uint8_t>(frame);
+    length |= std::size_t{byte & 0x7fU} << shift;
+    if (byte < 0x80 && length <= frame.left()) return length;
+    if (byte < 0x80) break;
+  }
+  throw BadFrame("a frame with a wrong length");
+}
+
+bool is_diff(const wire::Header& header) {
+  return header.has_publication() && header.publication().kind() == wire::Publication::DIFF;
+}
+
 }  // namespace
 
 void FrameWriter::clear() {
@@ -77,80 +104,23 @@ Payload FrameWriter::next(std::size_t limit, std::size_t wanted) {
   return frame;
 }
 
-class FrameReader::Cursor {
- public:
-  explicit Cursor(Pieces pieces) : pieces_(pieces) {
-    for (const auto& piece : pieces) left_ += piece.size();
-  }
-
-  std::size_t left() const { return left_; }
-
-  // Calls `use` on the pieces of the next `count` bytes.
-  template <typename Use>
-  void consume(std::size_t count, const Use& use) {
-    if (count > left_) throw BadFrame("a frame that is cut short");
-    left_ -= count;
-    while (count > 0) {
-      const auto piece = pieces_.front().subspan(offset_);
-      const std::size_t size = std::min(count, piece.size());
-      use(piece.first(size));
-      count -= size;
-      offset_ += size;
-      if (size == piece.size()) {
-        pieces_ = pieces_.subspan(1);
-        offset_ = 0;
-      }
-    }
-  }
-
-  void copy(void* to, std::size_t count) {
-    auto* out = static_cast<std::byte*>(to);
-    consume(count, [&](auto piece) { out = std::ranges::copy(piece, out).out; });
-  }
-
-  template <typename T>
-  T read() {
-    T value{};
-    copy(&value, sizeof value);
-    return value;
-  }
-
-  void expect(char tag) {
-    if (read<char>() != tag) throw BadFrame("a frame with its fields out of order");
-  }
-
-  std::size_t read_length() {
-    std::size_t length = 0;
-    for (int shift = 0; shift < 35; shift += 7) {
-      const auto byte = read<std::uint8_t>();
-      length |= std::size_t{byte & 0x7fU} << shift;
-      if (byte < 0x80 && length <= left_) return length;
-      if (byte < 0x80) break;
-    }
-    throw BadFrame("a frame with a wrong length");
-  }
-
- private:
-  Pieces pieces_;
-  std::size_t offset_ = 0;
-  std::size_t left_ = 0;
-};
-
-std::optional<Packet> FrameReader::read(Pieces frame) {
-  Cursor cursor(frame);
-  const std::size_t frame_bytes = cursor.left();
-  cursor.expect(kHeaderTag);
-  std::string head(cursor.read_length(), '\0');
-  cursor.copy(head.data(), head.size());
-  cursor.expect(kChecksumTag);
-  const auto sum = cursor.read<std::uint64_t>();
-  cursor.expect(kPayloadTag);
-  const std::size_t size = cursor.read_length();
-  if (size != cursor.left()) throw BadFrame("a frame with a wrong length");
+std::optional<Packet> FrameReader::read(Pieces pieces) {
+  PieceReader frame(pieces);
+  const std::size_t frame_bytes = frame.left();
+  expect_tag(frame, kHeaderTag);
+  std::string head(read_length(frame), '\0');
+  frame.copy(head.data(), head.size());
+  expect_tag(frame, kChecksumTag);
+  const auto sum = read_plain<std::uint64_t>(frame);
+  expect_tag(frame, kPayloadTag);
+  const std::size_t size = read_length(frame);
+  if (size != frame.left()) throw BadFrame("a frame with a wrong length");
   overhead_ += frame_bytes - size;
 
   checksum_.add(bytes_of(head));
-  Cursor(cursor).consume(size, [this](auto piece) { checksum_.add(piece); });
+  for (PieceReader rest = frame; rest.left() > 0; rest.skip(rest.here().size())) {
+    checksum_.add(rest.here());
+  }
   if (checksum_.finish() != sum) throw BadFrame("a frame that fails its checksum");
 
   wire::Header header;
@@ -164,7 +134,8 @@ std::optional<Packet> FrameReader::read(Pieces frame) {
   if (header.has_abort()) return Packet{std::move(header)};
   if (header.has_more() != partial_.has_value()) throw BadFrame("a message's frames out of order");
   if (!partial_) begin(std::move(header));
-  fill(cursor);
+  // A few bytes of payload must not hold on to a long header's memory.
+  fill(frame, 2 * size >= frame_bytes);
   if (missing_ > 0) return std::nullopt;
   partial_->seconds = Seconds(std::chrono::steady_clock::now() - begun_at_).count();
   return std::exchange(partial_, std::nullopt);
@@ -172,36 +143,46 @@ std::optional<Packet> FrameReader::read(Pieces frame) {
 
 void FrameReader::begin(wire::Header header) {
   begun_at_ = std::chrono::steady_clock::now();
-  missing_ = part_ = offset_ = 0;
+  missing_ = offset_ = 0;
+  part_ = 0;
+  std::size_t parts = 0;
   for (const std::uint64_t size : header.parts()) {
-    if (size > limits_.bytes - missing_ || ++part_ > limits_.parts) {
+    if (size > limits_.bytes - missing_ || ++parts > limits_.parts) {
       throw BadFrame("a message that is larger than any that this model needs");
     }
     missing_ += size;
   }
-  part_ = 0;
-  // Only diffs come again and again. The pool would keep the memory of other messages for nothing.
-  const bool pooled =
-      header.has_publication() && header.publication().kind() == wire::Publication::DIFF;
-  Payload payload;
-  for (const std::uint64_t size : header.parts()) {
-    payload.push_back(pooled ? pool_.take(size) : Bytes(size));
-  }
-  partial_ = Packet{std::move(header), std::move(payload)};
+  partial_ = Packet{std::move(header)};
 }
 
-void FrameReader::fill(Cursor& cursor) {
-  if (cursor.left() > missing_) throw BadFrame("more payload than it announced");
-  missing_ -= cursor.left();
-  while (cursor.left() > 0) {
-    const Bytes& part = partial_->payload[part_];
-    const std::size_t count = std::min(part.size() - offset_, cursor.left());
-    cursor.copy(part.data() + offset_, count);
-    offset_ += count;
-    if (offset_ == part.size()) {
-      ++part_;
-      offset_ = 0;
+// A diff stays where it is, unless a part is one long block, which has to be decoded in one piece.
+void FrameReader::fill(PieceReader& frame, bool may_share) {
+  constexpr std::size_t kMostPieces = 512;
+  if (frame.left() > missing_) throw BadFrame("more payload than it announced");
+  missing_ -= frame.left();
+  const bool diff = is_diff(partial_->header);
+  Payload& payload = partial_->payload;
+  PartEnds& ends = partial_->ends;
+  for (; part_ < partial_->header.parts_size(); ++part_, offset_ = 0) {
+    const std::size_t size = partial_->header.parts(part_);
+    const std::size_t end = std::min(size, offset_ + frame.left());
+    if (size > 0 && end == offset_) return;
+    if (!diff || size > BytesPool::kSlabBytes) {
+      if (offset_ == 0) payload.emplace_back(size);
+      frame.copy(payload.back().data() + offset_, end - offset_);
+      offset_ = end;
     }
+    for (; offset_ < end; offset_ += payload.back().size()) {
+      const Bytes piece = frame.share(end - offset_);
+      payload.push_back(may_share ? piece : join_pieces({&piece, 1}));
+    }
+    if (const std::size_t first = ends.empty() ? 0 : ends.back();
+        diff && payload.size() > first + kMostPieces) {
+      payload[first] = join_pieces(Pieces(payload).subspan(first));
+      payload.resize(first + 1);
+    }
+    if (offset_ < size) return;
+    if (diff) ends.push_back(payload.size());
   }
 }
 

@@ -16,7 +16,7 @@ namespace rumor {
 /// The bounds of a frame's payload. Only a whole frame shows that its sender lives, so a slow link
 /// needs small ones.
 inline constexpr std::size_t kLeastFrameBytes = 8192;
-inline constexpr std::size_t kFramePayloadBytes = BytesPool::kSlabBytes;
+inline constexpr std::size_t kFramePayloadBytes = std::size_t{1} << 20;
 
 /// A message as it travels.
 struct Packet {
@@ -24,6 +24,7 @@ struct Packet {
   Payload payload{};
   bool timed = false;  ///< Its header goes ahead alone, so that the receiver can time the payload.
   double seconds = 0;  ///< Once received: from its first frame to its last.
+  PartEnds ends{};     ///< Of a received diff, which stays in the pieces that it came in.
 };
 
 /// What the other end sent is not the protocol. The text completes "it sent ...".
@@ -67,7 +68,7 @@ class FrameReader {
   void allow(PayloadLimits limits) { limits_ = limits; }
 
   /// Returns the message that this frame completes, if any. Throws BadFrame.
-  std::optional<Packet> read(Pieces frame);
+  std::optional<Packet> read(Pieces pieces);
 
   /// The bytes read so far that were not payload.
   std::uint64_t overhead() const { return overhead_; }
@@ -77,21 +78,18 @@ class FrameReader {
   std::size_t wanted() const { return wanted_; }
 
  private:
-  class Cursor;
-
   void begin(wire::Header header);
-  void fill(Cursor& cursor);
+  void fill(PieceReader& frame, bool may_share);
 
   PayloadLimits limits_;
   std::optional<Packet> partial_;
   std::chrono::steady_clock::time_point begun_at_;
   std::size_t missing_ = 0;
-  std::size_t part_ = 0;
+  int part_ = 0;
   std::size_t offset_ = 0;
   std::uint64_t sequence_ = 0;
   std::uint64_t overhead_ = 0;
   std::size_t wanted_ = kLeastFrameBytes;
-  BytesPool pool_;
   RunningChecksum checksum_;
 };
 

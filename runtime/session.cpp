@@ -249,7 +249,7 @@ void Peer::Session::run_to_idle(Lock& lock) {
   while (engine_.node().busy()) {
     std::optional<Task> task = engine_.take_task();
     if (!task) {
-      wait(lock);
+      if (!exchange_->send_ahead(lock)) wait(lock);
       if (now() - last_work >= next_report)
         report_wait(std::exchange(next_report, 2 * next_report));
       continue;

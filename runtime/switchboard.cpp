@@ -89,6 +89,11 @@ void Switchboard::flush() {
   }
 }
 
+std::optional<LinkId> Switchboard::link_to(Rank neighbour) const {
+  const auto line = lines_.find(neighbour);
+  return line == lines_.end() ? std::nullopt : std::optional(line->second.link);
+}
+
 Rank Switchboard::dialer_of(LinkId link, Rank other) const {
   return dials_.contains(link) ? node_.roster().self().id : other;
 }

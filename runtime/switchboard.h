@@ -41,6 +41,9 @@ class Switchboard {
   /// Call after any other input to the node.
   void flush();
 
+  std::optional<LinkId> link_to(Rank neighbour) const;
+  bool is_open(LinkId link) const { return peer_on(link).has_value(); }
+
   /// Of payloads.
   std::uint64_t bytes_sent() const { return bytes_sent_; }
   std::uint64_t bytes_received() const { return bytes_received_; }

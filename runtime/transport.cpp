@@ -1,5 +1,6 @@
 #include "runtime/transport.h"
 
+#include <grpc/grpc.h>
 #include <grpcpp/create_channel.h>
 #include <grpcpp/generic/async_generic_service.h>
 #include <grpcpp/generic/generic_stub.h>
@@ -10,6 +11,8 @@
 #include <rumor/error.h>
 
 #include <algorithm>
+#include <cstdlib>
+#include <mutex>
 #include <utility>
 
 #include "core/invariant.h"
@@ -20,6 +23,21 @@ namespace rumor {
 namespace {
 
 constexpr const char* kMethod = "/rumor.wire.Gossip/Link";
+
+// Without these, a slow link wakes gRPC's threads for every few packets, which takes four times the
+// CPU. gRPC reads them from the environment alone, once. So this has no effect if the user has set
+// the variable, or the program has used gRPC before.
+void wake_only_for_whole_frames() {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    constexpr const char* kVariable = "GRPC_EXPERIMENTS";
+    if (std::getenv(kVariable) != nullptr) return;
+    setenv(kVariable, "tcp_rcv_lowat,tcp_frame_size_tuning", 0);
+    grpc_init();
+    unsetenv(kVariable);
+    grpc_shutdown();
+  });
+}
 
 grpc::Slice share(const Bytes& bytes) {
   return {bytes.data(), bytes.size(), [](void* owner) { delete static_cast<Bytes*>(owner); },
@@ -105,8 +123,8 @@ class Call : public Stream, public Reactor, public std::enable_shared_from_this<
   }
 
   void on_read(bool ok) {
-    std::vector<grpc::Slice> slices;
-    ok = ok && !ending_ && incoming_.Dump(&slices).ok();
+    const auto slices = std::make_shared<std::vector<grpc::Slice>>();
+    ok = ok && !ending_ && incoming_.Dump(slices.get()).ok();
     incoming_.Clear();
     if (!ok) {
       reading_ = false;
@@ -115,10 +133,11 @@ class Call : public Stream, public Reactor, public std::enable_shared_from_this<
       return release_if_idle();
     }
     read();
-    std::vector<std::span<const std::byte>> pieces;
-    pieces.reserve(slices.size());
-    for (const grpc::Slice& slice : slices) {
-      pieces.push_back(std::as_bytes(std::span(slice.begin(), slice.size())));
+    Payload pieces;
+    pieces.reserve(slices->size());
+    for (const grpc::Slice& slice : *slices) {
+      std::byte* first = borrow(std::as_bytes(std::span(slice.begin(), slice.size()))).data();
+      pieces.emplace_back(std::shared_ptr<std::byte>(slices, first), slice.size());
     }
     events_.on_frame(pieces);
   }
@@ -229,6 +248,7 @@ class Service final : public grpc::CallbackGenericService {
 
 std::shared_ptr<Stream> dial(EventLoop& loop, const Address& address,
                              const std::optional<TlsFiles>& tls) {
+  wake_only_for_whole_frames();
   return std::make_shared<ClientCall>(
       loop, address.host == "localhost" ? Address{"127.0.0.1", address.port} : address, tls);
 }
@@ -257,6 +277,7 @@ Listener::Listener(EventLoop& loop, const Address& address, const std::optional<
   if (!address.is_literal()) local.host = address.is_loopback() ? "127.0.0.1" : "0.0.0.0";
   check_can_listen(local);
 
+  wake_only_for_whole_frames();
   grpc::ServerBuilder builder;
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   builder.SetMaxReceiveMessageSize(kMaxFrameBytes);

@@ -7,7 +7,7 @@
 #include <span>
 #include <string>
 
-#include "core/bytes.h"
+#include "core/pieces.h"
 #include "runtime/certificates.h"
 #include "runtime/event_loop.h"
 #include "topology/address.h"
@@ -15,7 +15,7 @@
 // gRPC, reduced to streams of frames on an event loop.
 namespace rumor {
 
-inline constexpr std::size_t kMaxFrameBytes = std::size_t{1} << 20;
+inline constexpr std::size_t kMaxFrameBytes = std::size_t{2} << 20;
 
 /// The bytes on all of a peer's streams that were not payload. Any thread may read them.
 struct Overhead {
@@ -23,13 +23,11 @@ struct Overhead {
   std::atomic<std::uint64_t> received = 0;
 };
 
-/// A received frame, in the pieces that gRPC holds it in.
-using Pieces = std::span<const std::span<const std::byte>>;
-
 /// One bidirectional call. Use it on the loop only; its events come there too.
 class Stream {
  public:
   struct Events {
+    /// In gRPC's own memory, which lasts as long as any piece does.
     std::function<void(Pieces)> on_frame;
     std::function<void()> on_written;
     /// The last event, and sure to come.

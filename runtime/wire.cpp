@@ -193,7 +193,8 @@ Message to_message(Packet packet) {
                          it.audit(),
                          std::move(payload),
                          {it.interval(), it.wish()},
-                         packet.seconds};
+                         packet.seconds,
+                         std::move(packet.ends)};
     }
     case wire::Header::kReady: {
       const auto& it = header.ready();

@@ -33,6 +33,7 @@ rumor_tests(engine_tests
   core/backend_test.cpp
   core/tensor_test.cpp
   fuzz/mutation_test.cpp
+  runtime/head_start_test.cpp
   runtime/launchers_test.cpp
   runtime/peer_test.cpp
   runtime/recovery_test.cpp

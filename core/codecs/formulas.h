@@ -87,6 +87,9 @@ struct Range {
   float most;
 
   RUMOR_PORTABLE bool is_zero() const { return least == 0 && most == 0; }
+  /// As a block holds it. Which of 0 and -0 is the least depends on the SIMD target, and adding 0
+  /// makes both the same.
+  RUMOR_PORTABLE Range sent() const { return {limited(least) + 0.0F, limited(most) + 0.0F}; }
   /// The greatest magnitude, limited.
   RUMOR_PORTABLE float peak() const { return limited(-least > most ? -least : most); }
 };
@@ -97,6 +100,8 @@ struct MinMaxGrid {
       : top(top_code),
         scale(top_code / (most - least + 1e-7F)),
         lowest(rintf(most * scale) - top_code) {}
+  RUMOR_PORTABLE MinMaxGrid(Range range, unsigned bits)
+      : MinMaxGrid(range.least, range.most, static_cast<float>((1U << bits) - 1)) {}
 
   float top;
   float scale;

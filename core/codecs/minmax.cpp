@@ -19,8 +19,7 @@ class MinMax final : public BlockCodec {
                      std::byte* out) const override {
     const Range range = cpu::find_range(values);
     if (range.is_zero()) return 0;
-    // Which of 0 and -0 is the least depends on the SIMD target. Adding 0 makes both the same.
-    store(out, Range{limited(range.least) + 0.0F, limited(range.most) + 0.0F});
+    store(out, range.sent());
     cpu::pack_grid(values, grid_of(out), bits_, out + sizeof(Range));
     return max_bytes(values.size());
   }
@@ -52,10 +51,7 @@ class MinMax final : public BlockCodec {
     return max_bytes(sink.target.size());
   }
 
-  MinMaxGrid grid_of(const std::byte* block) const {
-    const auto [least, most] = load<Range>(block);
-    return {least, most, static_cast<float>((1U << bits_) - 1)};
-  }
+  MinMaxGrid grid_of(const std::byte* block) const { return {load<Range>(block), bits_}; }
 
   unsigned bits_;
 };

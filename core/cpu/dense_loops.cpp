@@ -153,9 +153,7 @@ void quantize(Values values, MinMaxGrid grid, std::uint8_t* codes) {
   for_lanes(values.size(), [=](auto d, std::size_t i) HWY_ATTR {
     const hn::RebindToSigned<decltype(d)> integers;
     const hn::Rebind<std::uint8_t, decltype(d)> bytes;
-    const auto level = hn::Round(hn::Mul(load_limited(d, &values[i]), hn::Set(d, grid.scale)));
-    const auto code =
-        hn::Clamp(hn::Sub(level, hn::Set(d, grid.lowest)), hn::Zero(d), hn::Set(d, grid.top));
+    const auto code = grid_codes(d, &values[i], grid);
     hn::StoreU(hn::DemoteTo(bytes, hn::ConvertTo(integers, code)), bytes, codes + i);
   });
 }
@@ -207,9 +205,7 @@ void pack_grid(Values values, MinMaxGrid grid, unsigned bits, std::byte* out) {
     const std::size_t size = std::min(kChunk, values.size() - done);
     quantize(values.subspan(done, size), grid, codes.data());
     codes[size] = 0;
-    for (std::size_t i = 0; i < (size + 1) / 2; ++i) {
-      packed[done / 2 + i] = static_cast<std::uint8_t>(codes[2 * i] | (codes[2 * i + 1] << 4));
-    }
+    pack_nibbles(codes.data(), size, packed + done / 2);
   }
 }
 
@@ -220,10 +216,7 @@ void add_grid(const std::byte* from, MinMaxGrid grid, unsigned bits, Sink sink) 
   std::array<std::uint8_t, kChunk> codes;
   for (std::size_t done = 0; done < target.size(); done += kChunk) {
     const std::size_t size = std::min(kChunk, target.size() - done);
-    for (std::size_t i = 0; i < (size + 1) / 2; ++i) {
-      codes[2 * i] = packed[done / 2 + i] & 15;
-      codes[2 * i + 1] = packed[done / 2 + i] >> 4;
-    }
+    unpack_nibbles(packed + done / 2, size, codes.data());
     add_codes(codes.data(), grid, {target.subspan(done, size), sink.ahead, sink.replaces});
   }
 }

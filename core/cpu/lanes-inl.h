@@ -24,10 +24,11 @@ namespace hn = hwy::HWY_NAMESPACE;
 /// Asks for the cache line of `base[index]`, which need not exist. A round works on one block in
 /// several loops, and memory would sit idle in most of them if each did not fetch for the next
 /// block.
-template <typename T>
+template <int Level = 1, typename T>
 HWY_INLINE void prefetch(const T* base, std::size_t index) {
   const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(base) + index * sizeof(T);
-  __builtin_prefetch(reinterpret_cast<const void*>(address));  // NOLINT(performance-no-int-to-ptr)
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 4 - Level);
 }
 
 /// A codec reads a block in several loops. Each asks for its own quarters of the next block, as it
@@ -76,11 +77,33 @@ HWY_INLINE std::uint32_t group_bits(const MaskAt& mask_at) {
   return bits;
 }
 
+/// Both touch one code more than `count`, if that is odd.
+HWY_INLINE void pack_nibbles(const std::uint8_t* HWY_RESTRICT codes, std::size_t count,
+                             std::uint8_t* HWY_RESTRICT packed) {
+  for (std::size_t i = 0; i < (count + 1) / 2; ++i) {
+    packed[i] = static_cast<std::uint8_t>(codes[2 * i] | (codes[2 * i + 1] << 4));
+  }
+}
+
+HWY_INLINE void unpack_nibbles(const std::uint8_t* HWY_RESTRICT packed, std::size_t count,
+                               std::uint8_t* HWY_RESTRICT codes) {
+  for (std::size_t i = 0; i < (count + 1) / 2; ++i) {
+    codes[2 * i] = packed[i] & 15;
+    codes[2 * i + 1] = packed[i] >> 4;
+  }
+}
+
 // The functions of formulas.h, on vectors.
 
 template <typename D>
 HWY_INLINE hn::Vec<D> load_limited(D d, const float* from) {
   return hn::Clamp(hn::LoadU(d, from), hn::Set(d, -kValueLimit), hn::Set(d, kValueLimit));
+}
+
+template <typename D>
+HWY_INLINE hn::Vec<D> grid_codes(D d, const float* from, MinMaxGrid grid) {
+  const auto level = hn::Round(hn::Mul(load_limited(d, from), hn::Set(d, grid.scale)));
+  return hn::Clamp(hn::Sub(level, hn::Set(d, grid.lowest)), hn::Zero(d), hn::Set(d, grid.top));
 }
 
 HWY_INLINE hn::Vec<Signed> magnitudes(Tag d, const float* from) {

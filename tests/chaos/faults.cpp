@@ -21,12 +21,13 @@ std::optional<Message> over_the_wire(const Message& message, const Schedule& sch
   reader.allow(payload_limits(schedule));
   try {
     while (true) {
-      std::vector<std::byte> frame;
-      for (const Bytes& piece : writer.next())
-        frame.insert(frame.end(), piece.as().begin(), piece.as().end());
-      if (flipped_bit) frame[*flipped_bit / 8 % frame.size()] ^= std::byte{1} << (*flipped_bit % 8);
-      const std::span<const std::byte> whole = frame;
-      if (auto packet = reader.read({&whole, 1})) return to_message(std::move(*packet));
+      const Bytes frame = join_pieces(writer.next());
+      if (flipped_bit) {
+        frame.as()[*flipped_bit / 8 % frame.size()] ^= std::byte{1} << (*flipped_bit % 8);
+      }
+      Payload pieces;
+      for (PieceReader rest({&frame, 1}); rest.left() > 0;) pieces.push_back(rest.share(37));
+      if (auto packet = reader.read(pieces)) return to_message(std::move(*packet));
     }
   } catch (const BadFrame&) {
     return std::nullopt;

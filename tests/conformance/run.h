@@ -101,11 +101,18 @@ class Run {
   void pass(std::optional<std::uint64_t> mix, std::optional<std::uint64_t> publish) {
     std::vector<Payload> diffs(mix ? degree_ : 0);
     std::vector<MixInput> inputs;
+    PartEnds ends;
     for (std::size_t j = 0; j < diffs.size(); ++j) {
       diffs[j] = make_diff(*mix);
+      // The first comes in pieces, as from the network.
+      for (const Bytes& part : j == 0 ? std::exchange(diffs[j], {}) : Payload()) {
+        for (PieceReader rest({&part, 1}); rest.left() > 0;) diffs[j].push_back(rest.share(3001));
+        ends.push_back(diffs[j].size());
+      }
       // With many neighbours, one has sent a snapshot and one has left.
       if (j != 3)
-        inputs.push_back({j, 1 / static_cast<float>(3 + j), j == 2 ? nullptr : &diffs[j]});
+        inputs.push_back({j, 1 / static_cast<float>(3 + j), j == 2 ? nullptr : &diffs[j],
+                          j == 0 ? &ends : nullptr});
     }
     const std::size_t size = schedule_.layout().flat_size();
     const PassResult result = backend_->run({mix,

@@ -145,7 +145,10 @@ class ScalarBackend final : public Backend {
 
   void mix(Slice round, std::span<const MixInput> inputs, Flat& x) {
     for (const MixInput& input : inputs) {
-      if (input.diff != nullptr) schedule_.add_diff(round, *input.diff, r_[input.replica]);
+      if (input.diff == nullptr) continue;
+      Payload whole(schedule_.segments(round).size());
+      for (std::size_t i = 0; i < whole.size(); ++i) whole[i] = join_pieces(input.segment(i));
+      schedule_.add_diff(round, whole, r_[input.replica]);
     }
     for (const Segment& segment : schedule_.segments(round)) {
       for (const Block& block : segment.blocks) {

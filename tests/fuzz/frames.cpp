@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "runtime/handshake.h"
+#include "runtime/head_start.h"
 #include "runtime/sim_network.h"
 #include "runtime/status.h"
 #include "runtime/wire.h"
@@ -113,15 +114,18 @@ void run_frame(std::span<const std::byte> input) {
   // Enough to open the links, and too few to start the run.
   for (int events = 0; mode == kStarting && events < 10; ++events) peers.network.advance();
   Handshake handshake(peers.identity, {"peer0"}, std::nullopt);
+  Overhead overhead;
+  HeadStarts heads(peers.network.schedule(), overhead);
   FrameReader reader;
   reader.allow(payload_limits(peers.network.schedule()));
   std::uint64_t sequence = 0;
   try {
     for (const Record& record : read_records(text_of(input.subspan(1)))) {
       const std::string frame = mode == kRaw ? record.header : seal(record, sequence++);
-      const auto bytes = std::as_bytes(std::span(frame));
-      const std::size_t cut = std::min<std::size_t>(record.action, bytes.size());
-      std::optional<Packet> packet = reader.read(std::array{bytes.first(cut), bytes.subspan(cut)});
+      const std::size_t cut = std::min<std::size_t>(record.action, frame.size());
+      std::optional<Packet> packet =
+          reader.read(Payload{to_bytes(frame.substr(0, cut)), to_bytes(frame.substr(cut))});
+      if (packet) packet = heads.receive(0, std::move(*packet));
       if (!packet || mode == kRaw) continue;
       if (mode == kHandshake) {
         handshake.receive(*packet);

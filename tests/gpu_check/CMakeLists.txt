@@ -7,7 +7,7 @@ get_filename_component(root ../.. ABSOLUTE)
 include(${root}/cuda/Sources.cmake)
 find_package(CUDAToolkit REQUIRED)
 
-set(plain_core bytes codec codec_spec compression cpu/strided dtype invariant layout schedule segment text)
+set(plain_core bytes codec codec_spec compression cpu/strided dtype invariant layout pieces schedule segment text)
 list(TRANSFORM plain_core REPLACE "(.+)" "${root}/core/\\1.cpp")
 file(GLOB codecs CONFIGURE_DEPENDS ${root}/core/codecs/*.cpp)
 

@@ -86,7 +86,7 @@ int run_timing(std::int64_t blocks) {
   const cuda::Memory diffs(3 * slots.end());
   channel.begin_upload(diffs.get());
   for (std::size_t part = 0; part < 2 * diff.size(); ++part) {
-    slots.put(channel, schedule.segments(0)[part % diff.size()], diff[part % diff.size()].data());
+    slots.put(channel, schedule.segments(0)[part % diff.size()], {&diff[part % diff.size()], 1});
   }
   channel.end_upload(nullptr);
   const struct Tables {

@@ -34,10 +34,9 @@ std::vector<std::string> frames_of(Packet packet) {
 
 // Hands a frame over in pieces of `step` bytes.
 std::optional<Packet> feed(FrameReader& reader, const std::string& frame, std::size_t step = 1000) {
-  std::vector<std::span<const std::byte>> pieces;
+  Payload pieces;
   for (std::size_t at = 0; at < frame.size(); at += step) {
-    pieces.push_back(
-        std::as_bytes(std::span(frame)).subspan(at, std::min(step, frame.size() - at)));
+    pieces.push_back(to_bytes(std::string_view(frame).substr(at, step)));
   }
   return reader.read(pieces);
 }
@@ -56,10 +55,18 @@ TEST(Framing, PartsOfAnySizeArriveWhole) {
     const auto got = std::get<Publication>(to_message(feed(reader, frames[2], step).value()));
     EXPECT_EQ(std::tuple(got.round, got.collectives, got.degree, got.audit),
               std::tuple(7, 2, 3, 99));
-    ASSERT_EQ(got.payload.size(), sent.size());
+    ASSERT_EQ(got.ends.size(), sent.size());
     for (std::size_t i = 0; i < sent.size(); ++i)
-      EXPECT_EQ(joined({got.payload[i]}), joined({sent[i]}));
+      EXPECT_EQ(joined({join_pieces(pieces_of(got.payload, got.ends, i))}), joined({sent[i]}));
   }
+}
+
+TEST(Framing, ADiffStaysInTheMemoryThatItCameIn) {
+  const Bytes frame = to_bytes(frames_of(to_packet(Publication{.payload = {noise(9000)}}))[0]);
+  FrameReader reader;
+  reader.allow({1, 9000});
+  const Payload got = reader.read({&frame, 1}).value().payload;
+  EXPECT_EQ(got.at(0).data() + 9000, frame.data() + frame.size());
 }
 
 TEST(Framing, AFrameIsTheSchemasFrame) {
