@@ -6,6 +6,7 @@ rumor_library(algorithms
   inflow.cpp
   live_graph.cpp
   membership.cpp
+  mixing.cpp
   muster.cpp
   node.cpp
   pace.cpp

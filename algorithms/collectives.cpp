@@ -42,6 +42,20 @@ void merge(Ready& total, const Ready& part) {
 
 }  // namespace
 
+std::vector<Rank> Collectives::awaited() const {
+  std::vector<Rank> ids;
+  if (stage_ == Stage::kGather || stage_ == Stage::kContribute) {
+    std::ranges::copy_if(view_.tree.children, std::back_inserter(ids), [this](Rank id) {
+      const auto child = children_.find(id);
+      if (child == children_.end()) return true;
+      const auto& [ready, partial] = child->second;
+      return gathering() ? !ready || ready->attempt != attempt_ : !partial;
+    });
+  }
+  if (active() && ids.empty() && view_.tree.parent) ids.push_back(*view_.tree.parent);
+  return ids;
+}
+
 void Collectives::begin(Purpose purpose, std::vector<double> values, Standing standing) {
   RUMOR_ASSERT(!active());
   stage_ = Stage::kGather;

@@ -25,6 +25,9 @@ class Collectives {
   /// Whether it waits for the others to enter, and so must keep up with their rounds.
   bool gathering() const { return stage_ == Stage::kGather; }
 
+  /// The children that have yet to do their part, or else the parent.
+  std::vector<Rank> awaited() const;
+
   void begin(Purpose purpose, std::vector<double> values, Standing standing);
   /// Starts anew, if the view or the count of results has changed.
   void follow();

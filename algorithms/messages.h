@@ -93,6 +93,7 @@ struct Publication {
     kSnapshot,  ///< The payload is a flat copy of p.
     kResumed,   ///< A snapshot of weights from a checkpoint.
     kAverage,   ///< p is the result that `audit` names. There is no payload.
+    kWhole,     ///< In a rotation: the round's blocks of p, encoded; or nothing, out of turn.
   };
 
   std::uint64_t round = 0;
@@ -105,6 +106,7 @@ struct Publication {
   PaceWord pace{};
   double seconds = 0;  ///< From its first frame to its last, as the receiver saw it.
   PartEnds ends{};
+  bool upset = false;  ///< The sender has links that its graph's given weights leave no room for.
 
   Slice slice() const { return {round, pace.interval}; }
 };

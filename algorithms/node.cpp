@@ -28,6 +28,10 @@ bool Node::keeps_weights() const {
   return just_joined_ && (rounds_.clock().round > 0 || roster().self().contact);
 }
 
+std::vector<Rank> Node::awaited() const {
+  return rounds_.running() ? rounds_.awaited() : collectives_.awaited();
+}
+
 void Node::begin(Call call) {
   RUMOR_ASSERT(!busy() && !membership_.has_left());
   startup_.on_call();
@@ -309,9 +313,10 @@ void Node::plan() {
 
 void Node::plan_call() {
   const auto* replica = std::get_if<ReplicaCall>(&*call_);
-  if (replica != nullptr && reduces_) {
+  if (replica != nullptr && !rounds_.keeps_replicas()) {
     call_has_task_ = false;
-    outcome_.mistake = "the algorithm allreduce keeps no replicas.";
+    outcome_.mistake =
+        cat(reduces_ ? "the algorithm allreduce" : "a time-varying graph", " keeps no replicas.");
   } else if (replica == nullptr) {
     lend(Owner::kCall, average_ ? Task(AdoptTask{average_->payload}) : CaptureTask{});
   } else if (!lend(Owner::kCall, rounds_.read_replica(replica->neighbour, outbox_)) &&

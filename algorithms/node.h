@@ -26,6 +26,8 @@ class Node {
   std::uint64_t alignments() const { return reduction_.alignments(); }
   /// Whether the start or a call is under way.
   bool busy() const { return call_.has_value(); }
+  /// The neighbours that a call waits for.
+  std::vector<Rank> awaited() const;
   /// What has ended this peer: PeerFailure, Stopped, or what was given to `fail`.
   const std::exception_ptr& failure() const { return failure_; }
   /// The round after which the run stops, if someone has asked it to.

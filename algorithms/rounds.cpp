@@ -13,6 +13,7 @@ using Kind = Publication::Kind;
 Rounds::Rounds(Rank self, const Graph& graph, const Rules& rules)
     : self_(self),
       size_(graph.size()),
+      mixing_(self, graph, rules),
       gossips_(!rules.reduces()),
       overlap_(rules.overlap || !gossips_),
       broadcast_(rules.broadcast),
@@ -70,7 +71,7 @@ void Rounds::on_new_view() {
 }
 
 std::size_t Rounds::initial_links() const {
-  return gossips_ ? std::ranges::count(links_, true, &Link::initial) : 0;
+  return keeps_replicas() ? std::ranges::count(links_, true, &Link::initial) : 0;
 }
 
 // Founders wait for each other from the first round on, so that no result depends on timing. After
@@ -108,9 +109,13 @@ void Rounds::receive(Rank from, const Subscribe& subscribe) {
 void Rounds::receive(Rank from, Publication publication) {
   Link& link = *find(from);
   const std::uint64_t round = publication.round;
-  if (publication.kind == Kind::kSnapshot || publication.kind == Kind::kResumed)
-    link.mending = false;
-  if (pace_ && publication.kind == Kind::kDiff) pace_->on_diff(from, publication);
+  if (publication.kind == (mixing_.rotates() ? Kind::kDiff : Kind::kWhole)) {
+    throw Violation{from, cat("sent round ", round, " as for another graph")};
+  }
+  if (publication.kind != Kind::kDiff && publication.kind != Kind::kAverage) link.mending = false;
+  const bool encoded = publication.kind == Kind::kDiff ||
+                       (publication.kind == Kind::kWhole && !publication.payload.empty());
+  if (pace_ && encoded) pace_->on_diff(from, publication);
   // It may be ahead by its staleness on either side of a skip, and each may be marked.
   if (!link.inflow.push(std::move(publication), 2 * staleness_ + 6)) {
     throw Violation{from, cat("sent round ", round, " out of turn")};
@@ -146,7 +151,7 @@ void Rounds::adopt(KnownAverage average, bool all_follow, std::uint64_t collecti
                    Outbox& outbox) {
   clock_.unmixed = resync_ = false;
   for (Link& link : links_) {
-    link.degree_sent = 0;
+    link.sent = {};
     if (!link.publishing || link.left) continue;
     link.marker_due = all_follow;
     outbox.push_back({link.neighbour, Publication{clock_.round, collectives, clock_.progress, 0,
@@ -189,16 +194,17 @@ std::optional<RoundTask> Rounds::foresee() const {
   if (stage_ != Stage::kPublish || !overlap_ || staleness_ > 0 || resync_ || !clock_.unmixed) {
     return std::nullopt;
   }
-  if (pace_ && pace_->may_change_in(clock_.round + 1)) return std::nullopt;
+  if (mixing_.rotates() || (pace_ && pace_->may_change_in(clock_.round + 1))) return std::nullopt;
   RoundTask task{.mix = {clock_.round, word_.interval},
                  .publish = Slice(clock_.round + 1, word_.interval)};
   for (const Link& link : links_) {
     const auto& applied = link.inflow.applied();
-    if (!link.publishing || link.left || link.debt != Debt::kNone || link.degree_sent == 0 ||
+    if (!link.publishing || link.left || link.debt != Debt::kNone || link.sent.degree == 0 ||
         !link.replica || !applied || applied->round + 1 != clock_.round || applied->degree == 0) {
       return std::nullopt;
     }
-    task.inputs.push_back({link.neighbour, *link.replica, weight_of(link, *applied)});
+    task.inputs.push_back(
+        {link.neighbour, *link.replica, mixing_.weight(link.neighbour, link.sent, *applied)});
     if (link.inflow.pending().empty()) continue;
     const Publication& next = link.inflow.pending().front();
     if (next.kind != Kind::kDiff || next.slice() != task.mix) return std::nullopt;
@@ -258,11 +264,36 @@ std::size_t Rounds::degree() const {
 std::size_t Rounds::replicas() const {
   std::size_t count = 0;
   for (const Link& link : links_) count = std::max(count, link.replica ? *link.replica + 1 : 0);
-  return count;
+  return keeps_replicas() ? count : 0;
 }
 
-float Rounds::weight_of(const Link& link, const Publication& theirs) const {
-  return mixing_weight<float>(link.degree_sent, theirs.degree);
+bool Rounds::is_upset() const {
+  return std::ranges::any_of(links_, [this](const Link& link) {
+    return link.subscribed && mixing_.upsets_weights(link.neighbour);
+  });
+}
+
+// With other blocks than ours, its end could not mix what we do.
+bool Rounds::is_mixable(const Link& link, const NeighbourRound& input) const {
+  const Publication& theirs = *link.inflow.applied();
+  if (theirs.degree == 0 || theirs.pace.interval != word_.interval ||
+      theirs.round + staleness_ < clock_.round) {
+    return false;
+  }
+  if (!mixing_.rotates()) return link.sent.degree > 0;
+  return !input.backlog.empty() && !input.backlog[0].payload.empty();
+}
+
+// In a rotation, a neighbour whose turn it is not needs our weights only if they are a
+// checkpoint's.
+void Rounds::send(Link& link, Publication publication, Outbox& outbox) const {
+  if (!mixing_.sends_to(link.neighbour, publication.slice())) publication.degree = 0;
+  if (mixing_.rotates() && publication.degree == 0 && publication.kind != Kind::kResumed) {
+    publication.kind = Kind::kWhole;
+    publication.payload.clear();
+  }
+  link.sent = {.degree = publication.degree, .upset = publication.upset};
+  if (!link.left) outbox.push_back({link.neighbour, std::move(publication)});
 }
 
 std::optional<NeighbourRound> Rounds::take_input(Link& link, Outbox& outbox) {
@@ -310,7 +341,8 @@ RoundTask Rounds::plan_round(Outbox& outbox) {
 
   // Without overlap, a round is mixed after it is published. Only round 0 comes before.
   const bool pull = clock_.unmixed && (stage_ == Stage::kMix || (overlap_ && !resync_));
-  RoundTask task{.mix = {clock_.round, word_.interval}};
+  RoundTask task{
+      .mix = {clock_.round, word_.interval}, .whole = mixing_.rotates(), .gain = mixing_.gain()};
   std::optional<std::uint64_t> slowest;
   std::uint64_t next = clock_.round + 1;
   for (Link& link : links_) {
@@ -322,12 +354,15 @@ RoundTask Rounds::plan_round(Outbox& outbox) {
     if (!input) continue;
     const Publication& theirs = *link.inflow.applied();
     slowest = std::min(slowest.value_or(theirs.progress), theirs.progress);
-    // With other blocks than ours, its end could not mix what we do.
-    if (pull && link.degree_sent > 0 && theirs.degree > 0 &&
-        theirs.pace.interval == word_.interval && theirs.round + staleness_ >= clock_.round) {
-      input->weight = weight_of(link, theirs);
+    if (pull && is_mixable(link, *input)) {
+      input->weight = mixing_.weight(link.neighbour, link.sent, theirs);
     }
-    if (input->weight > 0 || !input->backlog.empty()) task.inputs.push_back(std::move(*input));
+    if (input->weight > 0 || (!task.whole && !input->backlog.empty())) {
+      task.inputs.push_back(std::move(*input));
+    }
+  }
+  for (NeighbourRound& input : task.inputs) {
+    if (task.whole) input.weight = 1 / static_cast<float>(1 + task.inputs.size());
   }
   average_.reset();
   task.replicas = replicas();
@@ -339,8 +374,11 @@ RoundTask Rounds::plan_round(Outbox& outbox) {
   draft_ = {.round = next,
             .progress = std::max(clock_.progress, slowest.value_or(0)) + (stepping_ ? 1 : 0),
             .degree = degree(),
-            .kind = task.snapshot ? Kind::kSnapshot : Kind::kDiff,
-            .pace = pace_for(next)};
+            .kind = task.snapshot ? Kind::kSnapshot
+                    : task.whole  ? Kind::kWhole
+                                  : Kind::kDiff,
+            .pace = pace_for(next),
+            .upset = is_upset()};
   task.publish = draft_.slice();
   return task;
 }
@@ -351,9 +389,7 @@ void Rounds::publish(TaskResult result, std::uint64_t collectives, Outbox& outbo
   publication.audit = result.audit;
   publication.payload = std::move(result.payload);
   for (Link& link : links_) {
-    if (!link.publishing) continue;
-    link.degree_sent = publication.degree;
-    if (!link.left) outbox.push_back({link.neighbour, publication});
+    if (link.publishing) send(link, publication, outbox);
   }
   clock_ = {publication.round, publication.progress, true};
   word_ = publication.pace;
@@ -366,12 +402,18 @@ void Rounds::publish(TaskResult result, std::uint64_t collectives, Outbox& outbo
 void Rounds::pay_snapshots(const Payload& flat, std::uint64_t collectives, Outbox& outbox) {
   for (Link& link : links_) {
     if (!link.subscribed || link.left || link.debt == Debt::kNone) continue;
-    link.degree_sent = link.debt == Debt::kMixable ? degree() : 0;
-    link.debt = Debt::kNone;
+    const bool mixable = std::exchange(link.debt, Debt::kNone) == Debt::kMixable;
     link.publishing = true;
-    outbox.push_back(
-        {link.neighbour, Publication{clock_.round, collectives, clock_.progress, link.degree_sent,
-                                     resumed_ ? Kind::kResumed : Kind::kSnapshot, 0, flat, word_}});
+    send(link,
+         {.round = clock_.round,
+          .collectives = collectives,
+          .progress = clock_.progress,
+          .degree = mixable ? degree() : 0,
+          .kind = resumed_ ? Kind::kResumed : Kind::kSnapshot,
+          .payload = flat,
+          .pace = word_,
+          .upset = is_upset()},
+         outbox);
   }
 }
 

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "algorithms/inflow.h"
+#include "algorithms/mixing.h"
 #include "algorithms/pace.h"
 #include "algorithms/rules.h"
 #include "algorithms/tasks.h"
@@ -22,15 +23,18 @@ struct Clock {
 /// The round is a logical clock. A peer waits until no neighbour is more than `staleness` behind
 /// it, and skips rounds to be no more than that behind any. Both bound what can queue.
 ///
-/// Under `allreduce` nothing is published on any link, and a round only keeps the weights.
+/// In a rotation, every link still has each round, so the clock is the same; but only one has its
+/// payload. Under `allreduce` nothing is published on any link, and a round only keeps the weights.
 class Rounds {
  public:
-  /// `graph` is the topology's. Links are summed downward from `self`, as in it.
+  /// `graph` is the topology's, and must outlive this. Links are summed downward from `self`, as in
+  /// it.
   Rounds(Rank self, const Graph& graph, const Rules& rules);
 
   const Clock& clock() const { return clock_; }
   /// That of the last round, with `interval: auto`; else 0.
   std::size_t interval() const { return word_.interval; }
+  bool keeps_replicas() const { return gossips_ && !mixing_.rotates(); }
   bool running() const { return stage_ != Stage::kIdle; }
   /// Those that this peer publishes to, or still has a round of.
   std::vector<Rank> neighbours() const;
@@ -99,7 +103,7 @@ class Rounds {
     bool asked = false;       // It has asked for a snapshot.
     bool mending = false;     // We have asked for one.
     bool marker_due = false;  // It is about to take our last average.
-    std::size_t degree_sent = 0;
+    Publication sent{};       // Only its `degree` and `upset`.
     std::optional<std::size_t> replica{};
     Inflow inflow{};
   };
@@ -109,7 +113,9 @@ class Rounds {
   bool awaits(const Link& link) const;
   std::size_t degree() const;
   std::size_t replicas() const;
-  float weight_of(const Link& link, const Publication& theirs) const;
+  bool is_mixable(const Link& link, const NeighbourRound& input) const;
+  void send(Link& link, Publication publication, Outbox& outbox) const;
+  bool is_upset() const;
   std::optional<NeighbourRound> take_input(Link& link, Outbox& outbox);
   const Publication* find_resumed() const;
   PaceWord pace_for(std::uint64_t round);
@@ -119,6 +125,7 @@ class Rounds {
 
   const Rank self_;
   const std::size_t size_;
+  const Mixing mixing_;
   const bool gossips_;
   const bool overlap_;
   const bool broadcast_;

@@ -49,6 +49,11 @@ Compression compression_of(const Options& options) {
   if (options.gamma > 0 && compression.algorithm() != Algorithm::kChoco && !idle_gamma) {
     throw InvalidArgument("gamma is set, but only the algorithm choco has one.");
   }
+  compression.corrects_skew = options.skew_correction;
+  if (options.skew_correction &&
+      (compression.algorithm() != Algorithm::kLowPrecision || options.staleness > 0)) {
+    throw InvalidArgument("skew_correction needs the algorithm low_precision, and no staleness.");
+  }
   return compression;
 }
 
@@ -57,7 +62,7 @@ Compression compression_of(const Options& options) {
 Rules::Rules(const Options& options)
     : compression(compression_of(options)),
       interval(interval_of(options.interval.text())),
-      overlap(options.overlap),
+      overlap(options.overlap && !options.skew_correction),
       broadcast(keyword("init", options.init, {"broadcast", "keep"}) == "broadcast"),
       failure_timeout(within("failure_timeout", options.failure_timeout, 0.1, kDay)),
       start_timeout(within("start_timeout", options.start_timeout, 0.1, 7 * kDay)),
@@ -85,6 +90,7 @@ std::vector<std::pair<std::string, std::string>> Rules::shared() const {
       {"gamma", shortest(compression.gamma)},
       {"float_steps", cat(compression.float_steps)},
       {"interval", interval_text()},
+      {"skew_correction", compression.corrects_skew ? "true" : "false"},
       {"overlap", overlap ? "true" : "false"},
       {"staleness", cat(staleness)},
       {"init", broadcast ? "broadcast" : "keep"},

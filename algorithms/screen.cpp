@@ -28,7 +28,8 @@ bool is_sound(const Schedule& schedule, const Publication& it) {
     return interval == 0 || (schedule.is_paced() && Pace::allows(interval));
   };
   if (!is_choice(it.pace.interval) || !is_choice(it.pace.wish)) return false;
-  if (it.kind == Publication::Kind::kDiff)
+  if (it.kind == Publication::Kind::kWhole && it.payload.empty()) return true;
+  if (it.kind == Publication::Kind::kDiff || it.kind == Publication::Kind::kWhole)
     return schedule.is_valid_diff(it.slice(), it.payload, it.ends);
   if (it.kind == Publication::Kind::kAverage) return it.payload.empty();
   return it.payload.size() == 1 && is_valid_flat(schedule.layout(), it.payload[0]);

@@ -3,6 +3,7 @@
 #include <rumor/tensor.h>
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <variant>
@@ -29,6 +30,8 @@ struct RoundTask {
   std::optional<Slice> publish{};
   bool snapshot = false;
   bool alone = false;  ///< Nobody needs the payload.
+  bool whole = false;  ///< There are no replicas: each input's backlog is its weights.
+  float gain = 0;      ///< As in Pass.
 };
 
 /// Gives a flat copy of a replica, once it has taken in its backlog.
@@ -111,6 +114,8 @@ struct TaskResult {
   std::vector<Rank> mismatched{};
   Standing standing{};
   std::optional<std::string> warning{};
+  /// Now and then: how far neighbours' weights are from this peer's, as a share of their size.
+  std::map<Rank, double> gaps{};
 };
 
 }  // namespace rumor

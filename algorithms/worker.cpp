@@ -14,11 +14,13 @@ namespace rumor {
 namespace {
 
 constexpr std::size_t kAuditValues = 4096;
+constexpr std::uint64_t kMixesASample = 8;
 
 }  // namespace
 
 std::size_t Worker::memory_size(const Schedule& schedule) {
   return schedule.state_size() +
+         (schedule.compression().corrects_skew ? schedule.layout().flat_size() : 0) +
          (schedule.algorithm() == Algorithm::kAllreduce ? Reducer::memory_size(schedule) : 0);
 }
 
@@ -92,12 +94,18 @@ void Worker::revert() {
   backend_->roll_back();
 }
 
-TaskResult Worker::perform(const RoundTask& task) {
-  backend_->keep_replicas(task.replicas);
-  TaskResult result;
+std::vector<MixInput> Worker::take_in(const RoundTask& task, TaskResult& result) {
   std::vector<MixInput> inputs;
   inputs.reserve(task.inputs.size());
   for (const NeighbourRound& input : task.inputs) {
+    if (task.whole) {
+      const Publication& sent = input.backlog[0];
+      inputs.push_back(
+          sent.kind == Publication::Kind::kWhole
+              ? MixInput{0, input.weight, &sent.payload, &sent.ends}
+              : MixInput{.weight = input.weight, .flat = sent.payload[0].as<float>().data()});
+      continue;
+    }
     // In step with its neighbours, a peer has just the one diff, and takes it in as it mixes.
     std::span<const Publication> backlog = input.backlog;
     const bool fused = !backlog.empty() && backlog.back().kind == Publication::Kind::kDiff &&
@@ -109,23 +117,47 @@ TaskResult Worker::perform(const RoundTask& task) {
     inputs.back().diff = &backlog.back().payload;
     inputs.back().ends = &backlog.back().ends;
   }
+  return inputs;
+}
 
+void Worker::sample_gaps(const RoundTask& task, const Pass& pass, TaskResult& result) {
+  if (pass.inputs.empty() || (++mixes_ > 1 && mixes_ % kMixesASample != 0)) return;
+  const Gaps gaps = task.whole ? measure_whole_gaps(schedule_, *backend_, pass)
+                               : measure_gaps(schedule_, *backend_, pass.inputs);
+  for (std::size_t i = 0; i < task.inputs.size(); ++i) {
+    result.gaps[task.inputs[i].neighbour] = gaps.relative(i);
+  }
+  if (schedule_.algorithm() == Algorithm::kChoco &&
+      mixes_ % (kMixesASample * schedule_.interval()) == 0) {
+    result.warning = drift_.check(schedule_.compression(), gaps);
+  }
+}
+
+TaskResult Worker::perform(const RoundTask& task) {
+  backend_->keep_replicas(task.replicas);
+  TaskResult result;
+  const std::vector<MixInput> inputs = take_in(task, result);
   if (task.snapshot && !std::exchange(is_captured_, false)) {
     roll_back_if(backend_->find_non_finite());
     backend_->capture();
   }
   const auto mix = inputs.empty() ? std::nullopt : std::optional(task.mix);
-  PassResult pass = run_pass({mix, inputs, task.snapshot ? std::nullopt : task.publish,
-                              audited(task.publish), audited(mix)});
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
+  Pass plan = {mix, inputs, task.snapshot ? std::nullopt : task.publish, audited(task.publish),
+               audited(mix)};
+  plan.whole = task.whole;
+  if (task.gain > 0 && !task.snapshot) {
+    plan.correction = memory_.as<float>().subspan(schedule_.state_size());
+    plan.gain = task.gain;
+  }
+  if (task.whole) sample_gaps(task, plan, result);
+  PassResult pass = run_pass(plan);
+  for (std::size_t i = 0; i < pass.replica_checksums.size(); ++i) {
     const NeighbourRound& input = task.inputs[i];
     if (inputs[i].diff != nullptr && pass.replica_checksums[i] != input.backlog.back().audit) {
       result.mismatched.push_back(input.neighbour);
     }
   }
-  if (schedule_.algorithm() == Algorithm::kChoco) {
-    result.warning = drift_.check(schedule_, *backend_, inputs);
-  }
+  if (!task.whole) sample_gaps(task, plan, result);
   if (!task.publish) return result;
 
   roll_back_if(pass.non_finite);
@@ -216,7 +248,10 @@ PassResult Worker::run_pass(Pass pass) {
   if (!pass.publish) return backend_->run(pass);
   pass = with_turn(pass);
   if (!pass.mix || schedule_.can_fuse(*pass.mix, *pass.publish)) return backend_->run(pass);
-  PassResult mixed = backend_->run({pass.mix, pass.inputs, std::nullopt, {}, pass.replica_window});
+  PassResult mixed = backend_->run({.mix = pass.mix,
+                                    .inputs = pass.inputs,
+                                    .replica_window = pass.replica_window,
+                                    .whole = pass.whole});
   pass.mix.reset();
   pass.inputs = {};
   PassResult result = backend_->run(pass);

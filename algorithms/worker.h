@@ -74,6 +74,8 @@ class Worker {
   TaskResult perform(const ShareTask& task);
   TaskResult perform(const ApplyTask& task);
 
+  std::vector<MixInput> take_in(const RoundTask& task, TaskResult& result);
+  void sample_gaps(const RoundTask& task, const Pass& pass, TaskResult& result);
   Pass with_turn(Pass pass) const;
   PassResult run_pass(Pass pass);
   void stage_gradients(std::span<const TensorView> views, std::vector<bool>& used,
@@ -91,9 +93,10 @@ class Worker {
   std::unique_ptr<Backend> backend_;
   const Rank self_;
   std::vector<TensorView> views_;
-  Bytes memory_;  // The codecs' states, then the reducer's memory.
+  Bytes memory_;  // The codecs' states, then the reducer's memory or the skew correction.
   std::optional<Reducer> reducer_;
   DriftWatch drift_;
+  std::uint64_t mixes_ = 0;
   bool is_captured_ = false;  // p is x already, with the masters' extra bits.
   std::size_t bad_gradients_ = 0;
   std::uint64_t staged_rollbacks_ = 0;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -29,6 +30,27 @@ struct RemoteArguments {
   std::string topology;
   std::string tls;
   bool json = false;
+  bool watch = false;
+  double every = 2;  ///< Seconds.
+};
+
+struct CheckArguments {
+  std::string topology;
+  std::string name;  ///< The peer to stand in for, if any.
+  std::string tls;
+  std::optional<double> wait;
+  bool json = false;
+};
+
+struct ReportArguments {
+  std::vector<std::string> folders;
+  std::string out = "report.html";
+};
+
+struct ViewArguments {
+  TopologyArguments topology;
+  bool json = false;
+  std::optional<std::string> svg;  ///< A file, or empty for the standard output.
 };
 
 struct CertsArguments {
@@ -39,7 +61,9 @@ struct CertsArguments {
 };
 
 int launch(const LaunchArguments& arguments);
-int show_topology(const TopologyArguments& arguments, bool json);
+int show_topology(const ViewArguments& arguments);
+int check_addresses(const CheckArguments& arguments);
+int write_report(const ReportArguments& arguments);
 int list_codecs(bool json);
 int show_status(const RemoteArguments& arguments);
 int stop_run(const RemoteArguments& arguments);

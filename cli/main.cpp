@@ -20,10 +20,15 @@ void add_graph_options(CLI::App& command, TopologyArguments& arguments, CLI::Opt
   add_peers_option(command, arguments);
   command
       .add_option("--graph", arguments.graph,
-                  "ring (the default), torus, random, exponential, complete, or a map such as "
-                  "'{kind: random, degree: 3}'")
+                  "ring (the default), torus, random, exponential, complete, one_peer_exponential, "
+                  "shift_one, or a map such as '{kind: random, degree: 3}' or '{file: my.edges}'")
       ->type_name("GRAPH")
       ->excludes(file);
+}
+
+void add_tls_option(CLI::App& command, std::string& folder) {
+  command.add_option("--tls", folder, "The folder that `rumor certs` made (default: RUMOR_TLS)")
+      ->type_name("DIR");
 }
 
 CLI::App& add_remote_options(CLI::App& command, rumor::cli::RemoteArguments& arguments) {
@@ -31,10 +36,62 @@ CLI::App& add_remote_options(CLI::App& command, rumor::cli::RemoteArguments& arg
       ->type_name("ADDRESS");
   command.add_option("--topology", arguments.topology, "The run's topology file")
       ->type_name("FILE");
-  command
-      .add_option("--tls", arguments.tls, "The folder that `rumor certs` made (default: RUMOR_TLS)")
-      ->type_name("DIR");
+  add_tls_option(command, arguments.tls);
   command.add_flag("--json", arguments.json, "Print JSON");
+  return command;
+}
+
+CLI::App& add_status_options(CLI::App& command, rumor::cli::RemoteArguments& arguments) {
+  CLI::Option* watch =
+      command.add_flag("--watch", arguments.watch, "Refresh until the run ends, or Ctrl-C");
+  command.add_option("--every", arguments.every, "Between refreshes (default: 2)")
+      ->type_name("SECONDS")
+      ->check(CLI::Range(0.1, 86'400.0).description(""))
+      ->needs(watch);
+  return add_remote_options(command, arguments);
+}
+
+CLI::App& add_check_options(CLI::App& command, rumor::cli::CheckArguments& arguments) {
+  command.add_option("file,--topology", arguments.topology, "A topology file")
+      ->type_name("FILE")
+      ->required();
+  command.add_option("--name", arguments.name, "Also listen in this peer's place, for the others")
+      ->type_name("NAME");
+  command.add_option("--wait", arguments.wait, "Keep trying this long (default: 60 with --name)")
+      ->type_name("SECONDS")
+      ->check(CLI::Range(0.0, 86'400.0).description(""));
+  add_tls_option(command, arguments.tls);
+  command.add_flag("--json", arguments.json, "Print JSON");
+  return command;
+}
+
+CLI::App& add_report_options(CLI::App& command, rumor::cli::ReportArguments& arguments) {
+  command.add_option("runs", arguments.folders, "The --out folders of jobs")
+      ->type_name("DIR")
+      ->required();
+  command.add_option("-o,--out", arguments.out, "The page (default: report.html)")
+      ->type_name("FILE");
+  return command;
+}
+
+CLI::App& add_view_options(CLI::App& command, rumor::cli::ViewArguments& arguments) {
+  std::string& file = arguments.topology.file;
+  add_graph_options(command, arguments.topology,
+                    command.add_option("file", file, "A topology file")->type_name("FILE"));
+  CLI::Option* json = command.add_flag("--json", arguments.json, "Print JSON");
+  // In `--svg cluster.yaml`, the word is the topology and must not be overwritten.
+  const auto take = [&arguments, &file](const std::string& word) {
+    const bool is_picture = word.ends_with(".svg");
+    if (!is_picture && !word.empty() && !file.empty()) {
+      throw CLI::ValidationError("--svg", "the file's name must end in .svg");
+    }
+    if (!is_picture && !word.empty()) file = word;
+    arguments.svg = is_picture ? word : "";
+  };
+  command.add_option_function<std::string>("--svg", take, "Draw it, to the output or to FILE.svg")
+      ->type_name("[FILE.svg]")
+      ->expected(0, 1)
+      ->excludes(json);
   return command;
 }
 
@@ -87,21 +144,25 @@ int main(int argc, char** argv) {
   launcher.add_flag("--fresh", launch.fresh, "Remove the job's checkpoints, and start from step 0");
 
   rumor::cli::RemoteArguments remote;
-  const CLI::App& status =
-      add_remote_options(*app.add_subcommand("status", "Show how a run's peers are doing"), remote);
+  const CLI::App& status = add_status_options(
+      *app.add_subcommand("status", "Show how a run's peers and links are doing"), remote);
   const CLI::App& stop = add_remote_options(
       *app.add_subcommand("stop", "Ask a run to stop, so that it can go on later"), remote);
   rumor::cli::CertsArguments certs;
   const CLI::App& certifier =
       add_certs_options(*app.add_subcommand("certs", "Make certificates for mutual TLS"), certs);
 
-  TopologyArguments topology;
-  bool json = false;
-  CLI::App& viewer = *app.add_subcommand("topology", "Check a topology and show its graph");
-  add_graph_options(viewer, topology,
-                    viewer.add_option("file", topology.file, "A topology file")->type_name("FILE"));
-  viewer.add_flag("--json", json, "Print JSON");
+  rumor::cli::CheckArguments check;
+  const CLI::App& checker = add_check_options(
+      *app.add_subcommand("check", "Tell which addresses answer, and accept our credentials"),
+      check);
+  rumor::cli::ReportArguments report;
+  const CLI::App& reporter =
+      add_report_options(*app.add_subcommand("report", "Write an HTML page about runs"), report);
+  rumor::cli::ViewArguments view;
+  add_view_options(*app.add_subcommand("topology", "Check a topology and show its graph"), view);
 
+  bool json = false;
   CLI::App& lister = *app.add_subcommand("codecs", "List the codecs, and the algorithms they suit");
   lister.add_flag("--json", json, "Print JSON");
 
@@ -122,6 +183,8 @@ int main(int argc, char** argv) {
     if (stop.parsed()) return rumor::cli::stop_run(remote);
     if (certifier.parsed()) return rumor::cli::make_certs(certs);
     if (lister.parsed()) return rumor::cli::list_codecs(json);
-    return rumor::cli::show_topology(topology, json);
+    if (checker.parsed()) return rumor::cli::check_addresses(check);
+    if (reporter.parsed()) return rumor::cli::write_report(report);
+    return rumor::cli::show_topology(view);
   });
 }

@@ -10,7 +10,7 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
-#include "core/text.h"
+#include "cli/units.h"
 
 namespace rumor::cli {
 namespace {
@@ -20,15 +20,6 @@ using Json = nlohmann::json;
 constexpr std::size_t kBarWidth = 20;
 // A peer whose log is this much older than another's has most likely died.
 constexpr std::chrono::seconds kStale{3};
-
-std::string fixed(double value, int digits) {
-  return cat(std::fixed, std::setprecision(digits), value);
-}
-
-std::string size_text(double bytes) {
-  if (bytes >= 1e9) return fixed(bytes / 1e9, 2) + " GB";
-  return bytes >= 1e6 ? fixed(bytes / 1e6, 1) + " MB" : fixed(bytes / 1e3, 1) + " kB";
-}
 
 }  // namespace
 

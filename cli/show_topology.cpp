@@ -6,7 +6,11 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
+#include "cli/drawing.h"
 #include "core/text.h"
+#include "runtime/files.h"
+#include "topology/graph_spec.h"
+#include "topology/yaml.h"
 
 namespace rumor::cli {
 namespace {
@@ -16,8 +20,10 @@ void print_json(const Topology& topology, double gap) {
   for (const auto& [a, b] : topology.graph.edges()) {
     edges.push_back(std::vector{topology.names[a], topology.names[b]});
   }
-  const nlohmann::ordered_json json = {
+  nlohmann::ordered_json json = {
       {"peers", topology.names}, {"edges", edges}, {"spectral_gap", gap}};
+  for (const auto& [edge, weight] : topology.graph.weights) json["weights"].push_back(weight);
+  if (topology.graph.rotation != Rotation::kNone) json["period"] = topology.graph.period();
   std::cout << json.dump() << "\n";
 }
 
@@ -26,7 +32,10 @@ void print_text(const Topology& topology, double gap) {
   std::cout << "peers         " << names.size() << "\n"
             << "edges         " << topology.graph.edges().size() << "\n"
             << "spectral gap  " << gap;
-  if (gap < 1 - 1e-9) {
+  if (topology.graph.rotation != Rotation::kNone) {
+    std::cout << " (of the mean of " << topology.graph.period()
+              << " turns, with one neighbour each)";
+  } else if (gap < 1 - 1e-9) {
     std::cout << " (disagreement falls tenfold in " << std::ceil(std::log(0.1) / std::log1p(-gap))
               << " rounds)";
   }
@@ -39,7 +48,10 @@ void print_text(const Topology& topology, double gap) {
                 << ")";
     }
     std::cout << ":";
-    for (const Rank other : topology.graph.neighbours(rank)) std::cout << " " << names[other];
+    for (const Rank other : topology.graph.neighbours(rank)) {
+      std::cout << " " << names[other];
+      if (!topology.graph.weights.empty()) std::cout << "=" << topology.graph.weight(rank, other);
+    }
     std::cout << "\n";
   }
 }
@@ -47,10 +59,13 @@ void print_text(const Topology& topology, double gap) {
 }  // namespace
 
 Topology choose_topology(const TopologyArguments& arguments) {
-  if (arguments.file.empty() && arguments.peers == 0) {
+  if (arguments.file.empty()) {
+    const std::size_t peers = arguments.peers > 0
+                                  ? arguments.peers
+                                  : count_nodes(parse_yaml_value(arguments.graph, "--graph"));
+    if (peers > 0) return make_topology(arguments.graph, peers, "--graph");
     throw InvalidArgument("give the number of peers, as in -n 8, or a topology file.");
   }
-  if (arguments.file.empty()) return make_topology(arguments.graph, arguments.peers, "--graph");
   Topology topology = read_topology(arguments.file);
   if (arguments.peers != 0 && arguments.peers != topology.names.size()) {
     throw InvalidArgument(cat(arguments.file, " lists ", topology.names.size(),
@@ -59,12 +74,17 @@ Topology choose_topology(const TopologyArguments& arguments) {
   return topology;
 }
 
-int show_topology(const TopologyArguments& arguments, bool json) {
-  const Topology topology = choose_topology(arguments);
+int show_topology(const ViewArguments& arguments) {
+  const Topology topology = choose_topology(arguments.topology);
   for (const std::string& notice : topology.notices) std::cerr << "rumor: " << notice << "\n";
+  if (arguments.svg) {
+    const std::string svg = draw_graph(topology.graph, topology.names, "#0072b2");
+    if (arguments.svg->empty()) return std::cout << svg, 0;
+    return replace_file(*arguments.svg, svg), 0;
+  }
   if (topology.names.size() > 1500)
     std::cerr << "rumor: computing the spectral gap takes a while.\n";
-  (json ? print_json : print_text)(topology, spectral_gap(topology.graph));
+  (arguments.json ? print_json : print_text)(topology, spectral_gap(topology.graph));
   return 0;
 }
 

@@ -4,6 +4,7 @@ find_package(hwy CONFIG REQUIRED)
 find_package(yaml-cpp CONFIG REQUIRED)
 find_package(spdlog CONFIG REQUIRED)
 find_package(OpenSSL REQUIRED)
+find_package(prometheus-cpp CONFIG REQUIRED)
 
 # Debian's protobuf has no package file, and its yaml-cpp target has no namespace.
 find_package(Protobuf CONFIG QUIET)

@@ -19,6 +19,7 @@ struct MixInput {
   float weight = 0;
   const Payload* diff = nullptr;  ///< Valid for the mixed round; null if the replica is up to date.
   const PartEnds* ends = nullptr;
+  const float* flat = nullptr;  ///< In a whole pass with no `diff`: the neighbour's weights.
 
   Pieces segment(std::size_t index) const {
     return ends == nullptr ? Pieces(&(*diff)[index], 1) : pieces_of(*diff, *ends, index);
@@ -42,6 +43,16 @@ struct Pass {
   /// For the codecs: the published round's key, and the states of all blocks.
   std::uint64_t key = 0;
   std::span<float> states{};
+
+  // Only the CPU back end does these.
+
+  /// There are no replicas, and a `diff` holds weights:  r = decode(diff);  p = decode(encode(x)).
+  bool whole = false;
+  /// The skew correction c, laid out as a flat copy. Publishing begins with x += leak * c. A pass
+  /// that only mixes ends with c = leak * c + gain * the pull.
+  std::span<float> correction{};
+  float gain = 0;
+  static constexpr float kLeak = 0.99F;
 
   Turn turn() const { return {key, publish.value_or(0).round, states}; }
 };

@@ -35,6 +35,7 @@ class Compression {
   /// Rounds up to this one are sent in float32.
   std::uint64_t float_steps = 0;
   std::uint64_t seed = 0;
+  bool corrects_skew = false;
 
  private:
   struct Exception {

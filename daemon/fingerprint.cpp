@@ -65,6 +65,10 @@ Facts resumable_facts(const Job& job, Facts shared, const Topology& topology, st
        {"gossip.float_steps", cat(compression.float_steps)},
        {"gossip.interval", rules.interval_text()},
        {"gossip.overlap", rules.overlap ? "true" : "false"}});
+  if (compression.corrects_skew) shared["gossip.overlap"] += ", with skew_correction";
+  if (const std::string mixing = topology.graph.describe_mixing(); !mixing.empty()) {
+    shared["graph"] += cat(" and ", std::hex, checksum_of(mixing));
+  }
   return shared;
 }
 

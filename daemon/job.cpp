@@ -9,6 +9,7 @@
 
 #include "algorithms/rules.h"
 #include "core/text.h"
+#include "runtime/metrics.h"
 #include "topology/yaml.h"
 
 namespace rumor::daemon {
@@ -104,9 +105,17 @@ OptimizerSpec read_optimizer(const Setting& setting) {
   return optimizer;
 }
 
-Options read_gossip(const Setting& spec) {
+std::string read_graph_text(Setting graph, const fs::path& job_file) {
+  for (Setting& it : graph.children) {
+    if (it.key == "file") it.scalar = read_path(it, job_file);
+  }
+  return to_yaml_value(graph);
+}
+
+Options read_gossip(const Setting& spec, const fs::path& job_file) {
   spec.allow_keys({"algorithm", "codec", "interval", "overlap", "init", "failure_timeout", "graph",
-                   "start_timeout", "threads", "staleness", "min_peers", "gamma", "float_steps"});
+                   "start_timeout", "threads", "staleness", "min_peers", "gamma", "float_steps",
+                   "skew_correction", "metrics"});
   // The others are checked against the algorithm.
   std::vector<Setting> settings = spec.children;
   std::ranges::stable_partition(settings, [](const Setting& it) { return it.key == "algorithm"; });
@@ -118,7 +127,9 @@ Options read_gossip(const Setting& spec) {
     if (it.key == "overlap") options.overlap = it.boolean();
     if (it.key == "init") options.init = it.text();
     if (it.key == "failure_timeout") options.failure_timeout = it.number(0, 1e9);
-    if (it.key == "graph") options.graph = to_yaml_value(it);
+    if (it.key == "graph") options.graph = read_graph_text(it, job_file);
+    if (it.key == "skew_correction") options.skew_correction = it.boolean();
+    if (it.key == "metrics") options.metrics = it.text();
     if (it.key == "start_timeout") options.start_timeout = it.number(0, 1e9);
     if (it.key == "threads") options.threads = static_cast<int>(it.integer(0, INT_MAX));
     if (it.key == "staleness") options.staleness = static_cast<int>(it.integer(0, INT_MAX));
@@ -128,6 +139,7 @@ Options read_gossip(const Setting& spec) {
     // Checking after each key gives a mistake its line.
     try {
       const Rules checked(options);
+      parse_metrics_address(options.metrics);
     } catch (const InvalidArgument& error) {
       it.refuse(error.what());
     }
@@ -165,7 +177,7 @@ Job read_job(const fs::path& file, const std::vector<std::string>& overrides) {
     });
   }
   root.allow_keys({"model", "data", "optimizer", "batch_size", "steps", "epochs", "seed",
-                   "log_every", "checkpoint_every", "gossip"});
+                   "log_every", "test_every", "checkpoint_every", "gossip"});
 
   Job job;
   job.model = read_model(root.require("model"), file);
@@ -176,8 +188,10 @@ Job read_job(const fs::path& file, const std::vector<std::string>& overrides) {
     if (it.key == "epochs") job.epochs = it.number(0, 1e6);
     if (it.key == "seed") job.seed = it.integer(0, INT64_MAX);
     if (it.key == "log_every") job.log_every = it.integer(1, kMaxSteps);
+    if (it.key == "test_every") job.test_every = it.integer(0, kMaxSteps);
     if (it.key == "checkpoint_every") job.checkpoint_every = it.integer(0, kMaxSteps);
-    if (it.key == "gossip" && it.kind != Setting::Kind::kNothing) job.gossip = read_gossip(it);
+    if (it.key == "gossip" && it.kind != Setting::Kind::kNothing)
+      job.gossip = read_gossip(it, file);
   }
   job.gossip.seed = job.seed;
   const Setting* steps = root.find("steps");

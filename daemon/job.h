@@ -48,6 +48,7 @@ struct Job {
   std::optional<double> epochs;
   std::uint64_t seed = 0;
   std::int64_t log_every = 10;
+  std::int64_t test_every = 0;          ///< With 0, only at the end.
   std::int64_t checkpoint_every = 100;  ///< With 0, only when the job is cut short.
   Options gossip;
 

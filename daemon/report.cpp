@@ -113,6 +113,20 @@ std::pair<at::Tensor, at::Tensor> load_batch(const Dataset& data, const Samples&
   return {inputs, labels};
 }
 
+double test_share(Model& model, const Dataset& data, std::size_t share, std::size_t shares,
+                  const std::function<void()>& between) {
+  const std::size_t count = data.test.labels.size();
+  shares = std::min(shares, count);
+  share %= shares;
+  Row row(kColumns);
+  row[kShare] = static_cast<double>(share);
+  row[kShares] = static_cast<double>(shares);
+  test(model, data, row, between);
+  model.set_training(true);
+  const std::size_t tested = (count - share + shares - 1) / shares;
+  return 100 * row[kCorrect] / static_cast<double>(tested);
+}
+
 void check_can_save(Model& model) {
   for (const auto& [name, tensor] : model.state()) safetensors_type(name, tensor);
 }

@@ -14,6 +14,11 @@ namespace rumor::daemon {
 std::pair<at::Tensor, at::Tensor> load_batch(const Dataset& data, const Samples& samples,
                                              const std::vector<std::size_t>& indices);
 
+/// A model's accuracy in percent, on one of that many shares of the test samples. `between` runs
+/// between two batches.
+double test_share(Model& model, const Dataset& data, std::size_t share, std::size_t shares,
+                  const std::function<void()>& between);
+
 /// Throws InvalidArgument if `Report::write` could not store the model.
 void check_can_save(Model& model);
 

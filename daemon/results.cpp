@@ -55,21 +55,28 @@ void RunLog::start(const Job& job, std::int64_t steps, std::int64_t first_step, 
               {"algorithm", job.gossip.algorithm},
               {"codec", job.gossip.codec},
               {"interval", stats.interval},
+              {"overlap", job.gossip.overlap && !job.gossip.skew_correction},
+              {"skew_correction", job.gossip.skew_correction},
+              {"split", job.data.dirichlet ? cat("dirichlet ", *job.data.dirichlet) : "iid"},
               {"kernel", stats.kernel}}));
 }
 
-void RunLog::step(std::int64_t step, double loss, double rate, std::size_t members,
+void RunLog::step(std::int64_t step, const Stretch& stretch, double rate, std::size_t members,
                   const Stats& stats) {
-  write(dump({{"event", "step"},
-              {"seconds", seconds()},
-              {"step", step},
-              {"members", members},
-              {"loss", loss},
-              {"lr", rate},
-              {"bytes_sent", stats.bytes_sent},
-              {"interval", stats.interval},
-              {"seconds_waiting", stats.seconds_waiting},
-              {"rollbacks", stats.rollbacks}}));
+  Json line = {{"event", "step"},
+               {"seconds", seconds()},
+               {"step", step},
+               {"members", members},
+               {"loss", stretch.losses / stretch.steps},
+               {"accuracy", stretch.accuracies / stretch.steps},
+               {"disagreement", stats.disagreement},
+               {"lr", rate},
+               {"bytes_sent", stats.bytes_sent},
+               {"interval", stats.interval},
+               {"seconds_waiting", stats.seconds_waiting},
+               {"rollbacks", stats.rollbacks}};
+  if (stretch.test_accuracy) line["test_accuracy"] = *stretch.test_accuracy;
+  write(dump(line));
 }
 
 void RunLog::end(std::int64_t step, const Summary& summary, const Stats& stats) {

@@ -37,6 +37,14 @@ struct Summary {
   std::vector<std::string> lost;  ///< The peers of the topology that are not among them.
 };
 
+/// The steps since the last line of the log. Accuracies are in percent.
+struct Stretch {
+  double steps = 0;
+  double losses = 0;
+  double accuracies = 0;
+  std::optional<double> test_accuracy{};
+};
+
 struct SavedTensor {
   std::string name;
   std::string dtype;  ///< As safetensors names it.
@@ -53,7 +61,8 @@ class RunLog {
   /// Starts the clock.
   void start(const Job& job, std::int64_t steps, std::int64_t first_step, std::size_t samples,
              const std::vector<std::string>& neighbours, const Stats& stats);
-  void step(std::int64_t step, double loss, double rate, std::size_t members, const Stats& stats);
+  void step(std::int64_t step, const Stretch& stretch, double rate, std::size_t members,
+            const Stats& stats);
   void end(std::int64_t step, const Summary& summary, const Stats& stats);
   void stop(std::int64_t step);
   void error(const std::string& message);

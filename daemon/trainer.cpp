@@ -124,16 +124,14 @@ class Trainer {
 
   void take_steps() {
     model_->set_training(true);
-    double loss_sum = 0;
-    double losses = 0;
+    Stretch stretch;
     while (step_ < steps_) {
       check_interrupted();
       const std::int64_t before = step_;
       const auto passes = [&](std::int64_t every) {
         return every > 0 && step_ / every > before / every;
       };
-      loss_sum += find_gradient();
-      ++losses;
+      find_gradient(stretch);
       // Under allreduce, a peer that was away has just taken the others' weights and step.
       catch_up();
       if (step_ == steps_) break;
@@ -144,21 +142,30 @@ class Trainer {
       gossip_->step();
       catch_up();
 
-      if (passes(job_.log_every) || step_ == steps_) {
-        log_.step(step_, loss_sum / losses, rate, gossip_->members().size(), gossip_->stats());
-        loss_sum = losses = 0;
+      if (passes(job_.test_every) && step_ < steps_) {
+        stretch.test_accuracy = test_share(*model_, data_, gossip_->rank(), gossip_->size(),
+                                           [this] { check_interrupted(); });
+      }
+      if (passes(job_.log_every) || stretch.test_accuracy || step_ == steps_) {
+        log_.step(step_, std::exchange(stretch, {}), rate, gossip_->members().size(),
+                  gossip_->stats());
       }
       if (passes(job_.checkpoint_every)) save_if_possible();
     }
   }
 
-  double find_gradient() {
+  void find_gradient(Stretch& stretch) {
     const auto [inputs, labels] = load_batch(data_, data_.train, sampler_.next(job_.batch_size));
     optimizer_->zero_grad();
-    const at::Tensor loss = at::cross_entropy_loss(model_->forward(inputs), labels);
+    const at::Tensor logits = model_->forward(inputs);
+    const at::Tensor loss = at::cross_entropy_loss(logits, labels);
     loss.backward();
+    ++stretch.steps;
+    stretch.losses += loss.item<double>();
+    stretch.accuracies += 100 * logits.argmax(1).eq(labels).sum().item<double>() /
+                          static_cast<double>(job_.batch_size);
+    gossip_->report_loss(stretch.losses / stretch.steps);
     gossip_->reduce_gradients();
-    return loss.item<double>();
   }
 
   // A peer that was away skips the steps that the others have taken meanwhile.

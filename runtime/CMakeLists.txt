@@ -16,6 +16,7 @@ rumor_library(runtime
   link.cpp
   log.cpp
   mesh.cpp
+  metrics.cpp
   peer.cpp
   peer_state.cpp
   ports.cpp
@@ -24,17 +25,20 @@ rumor_library(runtime
   sim_links.cpp
   sim_network.cpp
   simulation.cpp
+  stand_in.cpp
   status.cpp
   switchboard.cpp
   token.cpp
   transport.cpp
+  vitals.cpp
   wire.cpp)
 
 find_package(Boost CONFIG REQUIRED)
 rumor_use_headers(rumor_runtime Boost::headers)
 target_link_libraries(rumor_runtime
   PUBLIC rumor::algorithms
-  PRIVATE rumor::cuda rumor::proto gRPC::grpc++ OpenSSL::Crypto spdlog::spdlog Threads::Threads)
+  PRIVATE rumor::cuda rumor::proto gRPC::grpc++ OpenSSL::Crypto prometheus-cpp::pull spdlog::spdlog
+    Threads::Threads)
 
 # In a debug build, and under TSan, Abseil's headers pick other symbols than its packaged library has.
 set_source_files_properties(transport.cpp PROPERTIES COMPILE_OPTIONS -DNDEBUG)

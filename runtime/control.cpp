@@ -48,6 +48,7 @@ class Inquiry : private Mesh::Owner {
     Packet packet;
     packet.header.mutable_request()->set_stop(request_.stop);
     packet.header.mutable_request()->set_topology(request_.topology);
+    packet.header.mutable_request()->set_asker(request_.asker);
     const std::scoped_lock lock(mutex_);
     mesh_->send(link, std::move(packet));
   }

@@ -15,9 +15,22 @@ namespace rumor {
 struct Request {
   bool stop = false;
   bool topology = false;
+  std::string asker{};  ///< The peer that `rumor check` stands in for.
 };
 
+/// Times are in seconds, and those "a step" are as in Vitals. Disagreement is as in Stats.
 struct Status {
+  struct Link {
+    std::string name;
+    bool awaited = false;          ///< A call waits for it now.
+    std::uint64_t bytes_sent = 0;  ///< Payloads, since it opened.
+    std::uint64_t bytes_received = 0;
+    double seconds_waiting = 0;
+    double wait_a_step = 0;
+    std::optional<double> round_trip{};
+    std::optional<double> disagreement{};
+  };
+
   struct Peer {
     std::string name;
     Address address;
@@ -28,12 +41,21 @@ struct Status {
   std::string name;
   bool started = false;
   bool stopping = false;
+  bool stands_in = false;  ///< It is only a StandIn.
   std::uint64_t progress = 0;
   std::uint64_t round = 0;
-  std::vector<std::string> links{};
-  std::vector<std::string> awaited{};  ///< Those that a call waits for.
-  std::vector<Peer> peers{};           ///< Those of the topology by rank, then the newcomers.
+  std::optional<double> loss{};
+  double work_a_step = 0;
+  double wait_a_step = 0;
+  double seconds_waiting = 0;
+  std::uint64_t bytes_sent = 0;
+  std::uint64_t bytes_received = 0;
+  std::uint64_t rollbacks = 0;
+  std::optional<double> disagreement{};
+  std::vector<Link> links{};
+  std::vector<Peer> peers{};  ///< Those of the topology by rank, then the newcomers.
   std::optional<Topology> topology{};
+  std::vector<Status> wards{};  ///< Of the neighbours that only dial, which nobody can ask.
 };
 
 struct Answer {

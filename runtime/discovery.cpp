@@ -4,6 +4,7 @@
 
 #include "core/text.h"
 #include "runtime/launchers.h"
+#include "runtime/metrics.h"
 #include "runtime/token.h"
 
 namespace rumor {
@@ -84,6 +85,27 @@ void choose_listen(const Options& options, Placement& placement) {
   if (!placement.listen && !placement.address.empty()) placement.listen = placement.address;
 }
 
+// So one job file serves peers that share a host.
+std::size_t count_earlier_on_host(const Placement& placement, const std::optional<Launch>& launch) {
+  const std::vector<Address>& all = placement.topology.addresses;
+  if (all.empty()) return launch ? launch->rank : 0;
+  const Rank rank = placement.id();
+  const auto host_of = [](const Address& it) { return it.is_loopback() ? "" : it.host; };
+  return std::ranges::count(std::span(all).first(rank), host_of(all[rank]), host_of);
+}
+
+void choose_metrics(const Options& options, const std::optional<Launch>& launch,
+                    Placement& placement) {
+  placement.metrics = parse_metrics_address(option_or_variable(options.metrics, "RUMOR_METRICS"));
+  if (!placement.metrics) return;
+  const std::size_t port = placement.metrics->port + count_earlier_on_host(placement, launch);
+  if (port > UINT16_MAX) {
+    throw InvalidArgument(cat("metrics: peer ", quote(placement.name), " would need port ", port,
+                              ". Pick a lower one."));
+  }
+  placement.metrics->port = static_cast<std::uint16_t>(port);
+}
+
 void check_protected(const Placement& placement, const std::string& file) {
   if (!placement.credentials.token.empty() || placement.credentials.tls ||
       placement.topology.insecure)
@@ -134,13 +156,11 @@ Placement discover(const Options& options) {
                         : launch         ? place_by_launch(*launch)
                                          : place_alone();
   choose_listen(options, placement);
+  choose_metrics(options, launch, placement);
   placement.credentials = find_credentials(options, placement.topology, placement.name);
   check_protected(placement, file);
   if (!options.graph.empty() && (launch || !file.empty())) {
-    Topology chosen = make_topology(options.graph, placement.topology.names.size(), "option graph");
-    placement.topology.graph = std::move(chosen.graph);
-    placement.topology.notices = std::move(chosen.notices);
-    placement.topology.check_reachable();
+    placement.topology.replace_graph(options.graph, "option graph");
   }
   return placement;
 }

@@ -37,6 +37,8 @@ struct Placement {
   /// Holds the port that this peer has announced there.
   std::shared_ptr<PortReservation> port{};
 
+  std::optional<Address> metrics{};
+
   Rank id() const { return topology.id_of(name); }
 };
 

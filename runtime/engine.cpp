@@ -10,17 +10,18 @@
 namespace rumor {
 namespace {
 
-std::unique_ptr<Backend> make_backend(const Schedule& schedule, std::size_t replicas,
-                                      ThreadPool& threads, int device) {
+std::unique_ptr<Backend> make_backend(const Groundwork& groundwork, const Member& self,
+                                      int device) {
+  const auto& [topology, rules, schedule, threads] = groundwork;
+  const bool rotates = topology.graph.rotation != Rotation::kNone && !rules.reduces();
+  std::size_t replicas = self.contact ? 1 : topology.graph.degree(self.id);
+  if (rotates || rules.reduces()) replicas = 0;
   if (device == kHost) return make_cpu_backend(schedule, replicas, threads);
-  if (has_cuda_kernels(schedule)) return make_cuda_backend(schedule, replicas, device);
+  if (has_cuda_kernels(schedule) && !rotates && !rules.compression.corrects_skew) {
+    return make_cuda_backend(schedule, replicas, device);
+  }
   return make_staged_backend(schedule.layout(), make_cpu_backend(schedule, replicas, threads),
                              device);
-}
-
-std::size_t first_replicas(const Groundwork& groundwork, const Member& self) {
-  if (groundwork.rules.reduces()) return 0;
-  return self.contact ? 1 : groundwork.topology.graph.degree(self.id);
 }
 
 }  // namespace
@@ -34,10 +35,8 @@ std::size_t kernel_threads(const Rules& rules) {
 
 Engine::Engine(const Groundwork& groundwork, const Member& self,
                const std::vector<TensorView>& tensors, Carrier& carrier, const Log& log)
-    : worker_(groundwork.schedule,
-              make_backend(groundwork.schedule, first_replicas(groundwork, self),
-                           groundwork.threads, device_of(tensors)),
-              self.id, groundwork.threads),
+    : worker_(groundwork.schedule, make_backend(groundwork, self, device_of(tensors)), self.id,
+              groundwork.threads),
       node_(groundwork.topology, self, groundwork.rules),
       switchboard_(node_, carrier, log),
       log_(log) {
@@ -56,6 +55,8 @@ Stats Engine::stats() const {
   stats.alignments = node_.alignments();
   stats.bytes_sent = switchboard_.bytes_sent();
   stats.bytes_received = switchboard_.bytes_received();
+  for (const auto& [neighbour, gap] : gaps_)
+    stats.disagreement += gap / static_cast<double>(gaps_.size());
   return stats;
 }
 
@@ -92,6 +93,7 @@ void Engine::finish(Performed performed) {
     log_.warn(cat("tensor ", quote(worker_.last_non_finite()), " held NaN or Inf after step ",
                   stats_.steps, ". All weights are back at their last published values."));
   }
+  if (!performed.result.gaps.empty()) gaps_ = std::move(performed.result.gaps);
   node_.finish(std::move(performed.result));
   stats_.rollbacks = worker_.rollbacks();
   switchboard_.flush();

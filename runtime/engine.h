@@ -34,6 +34,9 @@ class Engine {
 
   const Node& node() const { return node_; }
   Switchboard& switchboard() { return switchboard_; }
+  const Switchboard& switchboard() const { return switchboard_; }
+  /// As in TaskResult, from the last sample.
+  const std::map<Rank, double>& gaps() const { return gaps_; }
   Worker& worker() { return worker_; }
   Stats stats() const;
 
@@ -58,6 +61,7 @@ class Engine {
   Switchboard switchboard_;
   Log log_;
   Stats stats_;
+  std::map<Rank, double> gaps_;
 };
 
 }  // namespace rumor

@@ -4,7 +4,6 @@
 
 #include "algorithms/screen.h"
 #include "core/text.h"
-#include "runtime/status.h"
 #include "runtime/unlocked.h"
 #include "runtime/wire.h"
 
@@ -12,6 +11,7 @@ namespace rumor {
 namespace {
 
 constexpr double kLeastHeadSeconds = 0.01;
+constexpr Seconds kWordPeriod{1};
 
 }  // namespace
 
@@ -47,6 +47,14 @@ void Exchange::disconnect(std::unique_lock<std::mutex>& lock, std::optional<Seco
   mesh.reset();
 }
 
+Status Exchange::status(const Engine& engine) const {
+  Status status = status_of(engine, vitals_);
+  status.bytes_sent += overhead_.sent;
+  status.bytes_received += overhead_.received;
+  status.peers = list_members(engine.node().roster());
+  return status;
+}
+
 bool Exchange::send_ahead(std::unique_lock<std::mutex>& lock) {
   const Rounds& rounds = engine_->node().rounds();
   if (!mesh_ || foreseen_round_ > rounds.clock().round) return false;
@@ -55,11 +63,11 @@ bool Exchange::send_ahead(std::unique_lock<std::mutex>& lock) {
   const bool needs_inputs = schedule_->interval_of(task->mix) == 1;
   std::vector<LinkId> links;
   for (NeighbourRound& input : task->inputs) {
-    const std::optional<LinkId> link = engine_->switchboard().link_to(input.neighbour);
-    if (!link) return false;
-    links.push_back(*link);
+    const auto line = engine_->switchboard().lines().find(input.neighbour);
+    if (line == engine_->switchboard().lines().end()) return false;
+    links.push_back(line->second.link);
     if (!needs_inputs || !input.backlog.empty()) continue;
-    const Publication* head = heads_->head_on(*link);
+    const Publication* head = heads_->head_on(links.back());
     // Where the rest is about to follow, there is nothing to gain.
     if (head == nullptr || head->seconds < kLeastHeadSeconds) return false;
     input.backlog = {*head};
@@ -86,11 +94,11 @@ LinkId Exchange::dial(const std::string& name, const Address& address) {
 // Posting with the lock held keeps messages from the two threads in order.
 void Exchange::send(LinkId link, Message message) {
   for (Packet& packet : heads_->send(link, message)) mesh_->send(link, std::move(packet));
-  if (std::holds_alternative<Leave>(message)) heads_->on_end(link);
+  if (std::holds_alternative<Leave>(message)) forget(link);
 }
 
 void Exchange::cancel(LinkId link) {
-  heads_->on_end(link);
+  forget(link);
   mesh_->cancel(link);
 }
 
@@ -109,37 +117,41 @@ void Exchange::on_open(LinkId link, const Greeting& greeting) {
 }
 
 void Exchange::on_packet(LinkId link, Packet packet, bool guest) {
-  if (!guest) {
-    std::optional<Packet> whole;
-    {
-      const std::scoped_lock lock(mutex_);
-      if (!engine_->switchboard().is_open(link)) return;
-      if (packet.header.has_leave()) heads_->on_end(link);
-      whole = heads_->receive(link, std::move(packet));
-    }
-    if (!whole) return changed_.notify_all();
-    Message message = to_message(std::move(*whole));
-    const std::optional<std::string> verdict = screen(*schedule_, message);
-    return feed([&] { engine_->switchboard().on_message(link, std::move(message), verdict); });
+  if (guest && !packet.header.has_request()) throw BadFrame("a message that is not a request");
+  if (guest) return feed([&] { answer(link, packet.header.request()); });
+  std::optional<Packet> whole;
+  {
+    const std::scoped_lock lock(mutex_);
+    if (!engine_->switchboard().is_open(link)) return;
+    if (packet.header.has_reply()) return keep_word_of_ward(link, packet);
+    if (packet.header.has_leave()) forget(link);
+    whole = heads_->receive(link, std::move(packet));
   }
-  if (!packet.header.has_request()) throw BadFrame("a message that is not a request");
-  const wire::Request& request = packet.header.request();
-  feed([&] {
-    if (request.stop()) engine_->halt();
-    mesh_->send(link, write_status(engine_->node(), request.topology()));
-    mesh_->send(link, to_packet(Leave{}));
-  });
+  if (!whole) return changed_.notify_all();
+  Message message = to_message(std::move(*whole));
+  const std::optional<std::string> verdict = screen(*schedule_, message);
+  feed([&] { engine_->switchboard().on_message(link, std::move(message), verdict); });
 }
 
 void Exchange::on_end(LinkId link, const std::string& name, const LinkEnd& end) {
   feed([&] {
-    heads_->on_end(link);
+    forget(link);
     engine_->switchboard().on_end(link, name, end);
   });
 }
 
 void Exchange::on_tick(Seconds elapsed) {
-  feed([&] { engine_->tick(elapsed.count()); });
+  feed([&] {
+    engine_->tick(elapsed.count());
+    since_word_ += elapsed;
+    const bool tells = engine_->node().roster().self().dial_only && since_word_ >= kWordPeriod;
+    const Packet word = tells ? write_status(status_of(*engine_, vitals_)) : Packet();
+    if (tells) since_word_ = {};
+    for (const auto& [id, line] : engine_->switchboard().lines()) {
+      if (const auto seconds = mesh_->round_trip(line.link)) vitals_.round_trips[id] = *seconds;
+      if (tells) mesh_->send(line.link, word);
+    }
+  });
 }
 
 void Exchange::on_error(const std::string& error) {
@@ -148,6 +160,29 @@ void Exchange::on_error(const std::string& error) {
         cat("peer ", quote(engine_->node().roster().self().name), " failed: ", error);
     engine_->fail(std::make_exception_ptr(PeerFailure(reason)), reason);
   });
+}
+
+void Exchange::answer(LinkId link, const wire::Request& request) {
+  if (request.stop()) engine_->halt();
+  Status reply = status(*engine_);
+  if (request.topology()) reply.topology = engine_->node().roster().topology();
+  for (const auto& [line, ward] : wards_) reply.wards.push_back(ward);
+  mesh_->send(link, write_status(reply));
+  mesh_->send(link, to_packet(Leave{}));
+}
+
+// A neighbour speaks only for itself.
+void Exchange::keep_word_of_ward(LinkId link, const Packet& packet) {
+  Status word = read_status(packet);
+  for (const auto& [id, line] : engine_->switchboard().lines()) {
+    if (line.link == link && line.name != word.name) throw BadFrame("another peer's status");
+  }
+  wards_[link] = std::move(word);
+}
+
+void Exchange::forget(LinkId link) {
+  heads_->on_end(link);
+  wards_.erase(link);
 }
 
 void Exchange::feed(const std::function<void()>& input) {

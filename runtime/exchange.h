@@ -8,6 +8,7 @@
 #include "runtime/engine.h"
 #include "runtime/head_start.h"
 #include "runtime/mesh.h"
+#include "runtime/status.h"
 
 namespace rumor {
 
@@ -25,6 +26,9 @@ class Exchange : public Carrier, private Mesh::Owner {
   void disconnect(std::unique_lock<std::mutex>& lock, std::optional<Seconds> patience,
                   const std::function<bool()>& interrupted);
   const Overhead& overhead() const { return overhead_; }
+  Vitals& vitals() { return vitals_; }
+  /// Without its topology and its wards.
+  Status status(const Engine& engine) const;
   /// For the caller's thread, when it would wait. Sends the head of the next diff if it can, and
   /// returns whether it let go of the lock to try.
   bool send_ahead(std::unique_lock<std::mutex>& lock);
@@ -42,6 +46,9 @@ class Exchange : public Carrier, private Mesh::Owner {
   void on_tick(Seconds elapsed) override;
   void on_error(const std::string& error) override;
 
+  void answer(LinkId link, const wire::Request& request);
+  void keep_word_of_ward(LinkId link, const Packet& packet);
+  void forget(LinkId link);
   void feed(const std::function<void()>& input);
 
   std::mutex& mutex_;
@@ -49,6 +56,9 @@ class Exchange : public Carrier, private Mesh::Owner {
   const Schedule* schedule_ = nullptr;
   Engine* engine_ = nullptr;
   Overhead overhead_;
+  Vitals vitals_;
+  std::map<LinkId, Status> wards_;
+  Seconds since_word_{0};  // Since a peer that only dials sent its status.
   std::optional<HeadStarts> heads_;
   std::uint64_t foreseen_round_ = 0;
   std::unique_ptr<Mesh> mesh_;

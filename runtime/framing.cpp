@@ -46,7 +46,9 @@ std::size_t read_length(PieceReader& frame) {
 }
 
 bool is_diff(const wire::Header& header) {
-  return header.has_publication() && header.publication().kind() == wire::Publication::DIFF;
+  const wire::Publication::Kind kind = header.publication().kind();
+  return header.has_publication() &&
+         (kind == wire::Publication::DIFF || kind == wire::Publication::WHOLE);
 }
 
 }  // namespace
@@ -57,7 +59,7 @@ void FrameWriter::clear() {
   part_ = offset_ = 0;
 }
 
-Payload FrameWriter::next(std::size_t limit, std::size_t wanted) {
+Payload FrameWriter::next(std::size_t limit, std::size_t wanted, Stamp stamp) {
   Packet& packet = queue_.front();
   wire::Header header;
   if (std::exchange(begun_, true)) {
@@ -69,6 +71,8 @@ Payload FrameWriter::next(std::size_t limit, std::size_t wanted) {
   }
   header.set_sequence(sequence_++);
   header.set_frame_bytes(wanted);
+  header.set_clock(stamp.clock);
+  header.set_echo(stamp.echo);
   const std::string head = header.SerializeAsString();
   checksum_.add(bytes_of(head));
 
@@ -129,6 +133,7 @@ std::optional<Packet> FrameReader::read(Pieces pieces) {
     throw BadFrame(cat("frame ", header.sequence(), " where ", sequence_, " was due"));
   }
   ++sequence_;
+  stamp_ = {header.clock(), header.echo()};
   wanted_ = std::clamp<std::size_t>(header.frame_bytes(), kLeastFrameBytes, kFramePayloadBytes);
 
   if (header.has_abort()) return Packet{std::move(header)};

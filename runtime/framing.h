@@ -8,6 +8,7 @@
 #include "core/bytes.h"
 #include "core/checksum.h"
 #include "proto/wire.pb.h"
+#include "runtime/round_trip.h"
 #include "runtime/transport.h"
 
 // Cuts messages of any size into checked frames, and joins them again.
@@ -51,7 +52,7 @@ class FrameWriter {
 
   /// The next frame: its framing, then slices of at most `limit` bytes of payload. It asks for
   /// frames of `wanted` bytes in return. Needs `!empty()`.
-  Payload next(std::size_t limit = kFramePayloadBytes, std::size_t wanted = 0);
+  Payload next(std::size_t limit = kFramePayloadBytes, std::size_t wanted = 0, Stamp stamp = {});
 
  private:
   std::deque<Packet> queue_;
@@ -76,6 +77,8 @@ class FrameReader {
   bool is_midway() const { return partial_.has_value(); }
   /// The size of frame that the other end last asked for.
   std::size_t wanted() const { return wanted_; }
+  /// Of the last frame.
+  Stamp stamp() const { return stamp_; }
 
  private:
   void begin(wire::Header header);
@@ -90,6 +93,7 @@ class FrameReader {
   std::uint64_t sequence_ = 0;
   std::uint64_t overhead_ = 0;
   std::size_t wanted_ = kLeastFrameBytes;
+  Stamp stamp_;
   RunningChecksum checksum_;
 };
 

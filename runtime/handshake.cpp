@@ -29,6 +29,7 @@ Terms::Terms(const Topology& topology, const Rules& rules, const Layout& layout)
   const auto edges = topology.graph.edges();
   std::string edge_list;
   for (const auto& [a, b] : edges) edge_list += std::to_string(a) + "-" + std::to_string(b) + " ";
+  edge_list += topology.graph.describe_mixing();
   values = {
       {"run", topology.run.empty() ? "none" : quote(topology.run)},
       {"list of peers", cat(topology.names.size(), " (", fingerprint(join(topology.names)), ")")},

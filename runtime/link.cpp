@@ -93,6 +93,7 @@ void Link::on_frame(Pieces frame) {
     const std::uint64_t before = reader_.overhead();
     std::optional<Packet> packet = reader_.read(frame);
     overhead_.received += reader_.overhead() - before;
+    if (handshake_.done()) round_trip_.hear(reader_.stamp());
     for (const auto& piece : frame) window_bytes_ += piece.size();
     if (wanted_ < kFramePayloadBytes && window_bytes_ >= 2 * wanted_) {
       wanted_ = std::min(window_bytes_, kFramePayloadBytes);
@@ -159,7 +160,7 @@ void Link::push(Packet packet) {
 
 void Link::pump() {
   if (writing_ || writer_.empty()) return;
-  const Payload frame = writer_.next(reader_.wanted(), wanted_);
+  const Payload frame = writer_.next(reader_.wanted(), wanted_, round_trip_.stamp());
   overhead_.sent += frame[0].size();
   writing_ = true;
   since_sent_ = {};

@@ -51,6 +51,7 @@ class Link {
   bool is_proven() const { return handshake_.authenticated(); }
   /// Whether this end has had the last word, and waits for it to be heard.
   bool is_parting() const { return parting_; }
+  std::optional<double> round_trip() const { return round_trip_.seconds(); }
 
   void send(Packet packet);
   /// Refuses the link; `for_now` if the other end may try again.
@@ -79,6 +80,7 @@ class Link {
   Handshake handshake_;
   FrameWriter writer_;
   FrameReader reader_;
+  RoundTrip round_trip_;
   bool writing_ = false;
   bool ended_ = false;
   bool parting_ = false;

@@ -60,6 +60,12 @@ void Mesh::cancel(LinkId link) {
   with_link(link, [](Link& it) { it.cancel(); });
 }
 
+std::optional<double> Mesh::round_trip(LinkId link) const {
+  RUMOR_ASSERT(loop_.is_current());
+  const auto found = links_.find(link);
+  return found == links_.end() ? std::nullopt : found->second.round_trip();
+}
+
 void Mesh::wait_until_parted(std::optional<Seconds> patience, const std::function<bool()>& done,
                              const std::function<bool()>& interrupted) {
   const auto start = std::chrono::steady_clock::now();

@@ -52,6 +52,8 @@ class Mesh : private Link::Owner {
   void send(LinkId link, Packet packet);
   void abort(LinkId link, const std::string& reason);
   void cancel(LinkId link);
+  /// On the loop only.
+  std::optional<double> round_trip(LinkId link) const;
 
   /// Waits until the last words on all links have been heard and `done` holds, or `patience` is
   /// over, or `interrupted` says so. With no patience, it waits while the other ends live.

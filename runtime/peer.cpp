@@ -29,6 +29,7 @@ int Peer::size() const { return static_cast<int>(names().size()); }
 const std::string& Peer::name() const { return session_->placement().name; }
 const std::vector<std::string>& Peer::names() const { return session_->names(); }
 Stats Peer::stats() const { return session_->stats(); }
+void Peer::report_loss(double loss) { session_->report_loss(loss); }
 
 std::vector<std::string> Peer::neighbours() const {
   return session_->name_all([](const Node& node) { return node.rounds().neighbours(); });

@@ -20,7 +20,8 @@ using ClockWords = std::array<std::uint64_t, 3>;
 std::string raw_name(std::size_t tensor) { return cat("raw/", tensor); }
 
 std::string describe_codecs(const Schedule& schedule) {
-  return cat(name_of(schedule.algorithm()), " ", schedule.compression().spec());
+  return cat(name_of(schedule.algorithm()), " ", schedule.compression().spec(),
+             schedule.compression().corrects_skew ? " with skew_correction" : "");
 }
 
 }  // namespace

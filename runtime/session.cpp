@@ -10,6 +10,7 @@
 #include "core/text.h"
 #include "runtime/exchange.h"
 #include "runtime/joining.h"
+#include "runtime/metrics.h"
 #include "runtime/peer_state.h"
 #include "runtime/rendezvous.h"
 #include "runtime/token.h"
@@ -88,6 +89,13 @@ Peer::Session::Session(const std::vector<TensorView>& tensors, const Options& op
   if (placement_.id() == 0) {
     for (const std::string& notice : placement_.topology.notices) log_.info(notice);
   }
+  if (placement_.metrics) {
+    metrics_ = std::make_unique<MetricsEndpoint>(*placement_.metrics, [this] {
+      const Lock lock(mutex_);
+      return exchange_->status(engine_);
+    });
+    log_.info(cat("serves metrics at http://", placement_.metrics->text(), "/metrics"));
+  }
   Lock lock(mutex_);
   const Turn turn(*this);
   exchange_->connect(placement_, {placement_.topology, rules_, schedule_, threads_}, engine_);
@@ -110,7 +118,7 @@ Stats Peer::Session::stats() const {
   Stats stats = engine_.stats();
   stats.bytes_sent += exchange_->overhead().sent;
   stats.bytes_received += exchange_->overhead().received;
-  stats.seconds_waiting = waited_.count();
+  stats.seconds_waiting = exchange_->vitals().seconds_waiting();
   return stats;
 }
 
@@ -125,10 +133,7 @@ std::vector<std::string> Peer::Session::name_all(
 Outcome Peer::Session::call(Call call) {
   Lock lock = enter();
   const Turn turn(*this);
-  if (auto* step = std::get_if<StepCall>(&call)) {
-    const Seconds worked = now().time_since_epoch() - waited_;
-    step->seconds = (worked - std::exchange(last_step_, worked).value_or(worked)).count();
-  }
+  if (auto* step = std::get_if<StepCall>(&call)) step->seconds = exchange_->vitals().begin_step();
   drive(lock, std::move(call));
   throw_if_ended();
   Outcome outcome = engine_.take_outcome();
@@ -140,6 +145,11 @@ void Peer::Session::halt() {
   const Lock lock = enter();
   engine_.halt();
   changed_.notify_all();
+}
+
+void Peer::Session::report_loss(double loss) {
+  const Lock lock = enter();
+  exchange_->vitals().loss = loss;
 }
 
 std::vector<std::byte> Peer::Session::save() {
@@ -190,7 +200,9 @@ void Peer::Session::use_stream(void* stream) {
 
 void Peer::Session::end(const std::optional<std::string>& reason) {
   if (is_forked()) return;
+  std::unique_ptr<MetricsEndpoint> metrics;
   Lock lock(mutex_);
+  metrics = std::move(metrics_);
   if (reason || caller_) {
     engine_.fail(closed(), cat("peer ", quote(placement_.name),
                                " stopped: ", reason.value_or("it was closed during a call.")));
@@ -267,9 +279,10 @@ void Peer::Session::run_to_idle(Lock& lock) {
 
 void Peer::Session::wait(Lock& lock) {
   const auto start = now();
+  const std::vector<Rank> awaited = engine_.node().awaited();
   changed_.wait_for(lock, kPollInterval);
   const auto end = now();
-  if (started_) waited_ += end - start;
+  if (started_) exchange_->vitals().add_wait(end - start, awaited);
   if (!interrupted_ || end - last_poll_ < kPollInterval) return;
   last_poll_ = end;
   const Unlocked unlocked(lock);

@@ -17,6 +17,7 @@
 namespace rumor {
 
 class Exchange;
+class MetricsEndpoint;
 
 /// Joins an engine to the network and to the user's thread.
 ///
@@ -41,6 +42,7 @@ class Peer::Session {
 
   Outcome call(Call call);
   void halt();
+  void report_loss(double loss);
   std::vector<std::byte> save();
   void restore(std::span<const std::byte> bytes);
   void rebind(const std::vector<TensorView>& tensors);
@@ -82,8 +84,7 @@ class Peer::Session {
   bool started_ = false;
   std::optional<std::thread::id> caller_;
   std::chrono::steady_clock::time_point last_poll_;
-  Seconds waited_{0};
-  std::optional<Seconds> last_step_;  // When it began, on a clock that stands still in waits.
+  std::unique_ptr<MetricsEndpoint> metrics_;  // It takes the mutex, so end it without.
 };
 
 }  // namespace rumor

@@ -33,7 +33,7 @@ void Switchboard::on_open(LinkId link, const Greeting& greeting) {
     return on_end(link, greeting.name, {LinkEnd::Kind::kDeclined, *reason});
   }
   if (const auto old = lines_.extract(id)) carrier_.cancel(old.mapped().link);
-  lines_[id] = {link, greeting.instance, dialer_of(link, id)};
+  lines_[id] = {link, greeting.instance, dialer_of(link, id), greeting.name};
   dials_.erase(link);
   log_.debug(cat("linked to ", quote(greeting.name)));
   node_.on_open(id, greeting);
@@ -45,6 +45,7 @@ void Switchboard::on_message(LinkId link, Message message,
   const std::optional<Rank> from = peer_on(link);
   if (!from) return;
   bytes_received_ += payload_bytes(message);
+  lines_[*from].bytes_received += payload_bytes(message);
   if (verdict) {
     node_.reject({*from, *verdict});
   } else {
@@ -72,6 +73,7 @@ void Switchboard::flush() {
     const auto line = lines_.find(envelope.to);
     if (line == lines_.end()) continue;
     const LinkId link = line->second.link;
+    line->second.bytes_sent += payload_bytes(envelope.message);
     if (std::holds_alternative<Leave>(envelope.message)) lines_.erase(line);
     bytes_sent_ += payload_bytes(envelope.message);
     carrier_.send(link, std::move(envelope.message));
@@ -87,11 +89,6 @@ void Switchboard::flush() {
     if (notice.level == Notice::Level::kInfo) log_.info(notice.text);
     if (notice.level == Notice::Level::kWarning) log_.warn(notice.text);
   }
-}
-
-std::optional<LinkId> Switchboard::link_to(Rank neighbour) const {
-  const auto line = lines_.find(neighbour);
-  return line == lines_.end() ? std::nullopt : std::optional(line->second.link);
 }
 
 Rank Switchboard::dialer_of(LinkId link, Rank other) const {

@@ -26,6 +26,15 @@ class Carrier {
 /// News of a link that has been replaced or dropped is ignored.
 class Switchboard {
  public:
+  struct Line {
+    LinkId link = 0;
+    std::uint64_t instance = 0;
+    Rank dialer = 0;
+    std::string name{};
+    std::uint64_t bytes_sent = 0;
+    std::uint64_t bytes_received = 0;
+  };
+
   /// `node` and `carrier` must outlive this.
   Switchboard(Node& node, Carrier& carrier, Log log)
       : node_(node), carrier_(carrier), log_(std::move(log)) {}
@@ -41,7 +50,8 @@ class Switchboard {
   /// Call after any other input to the node.
   void flush();
 
-  std::optional<LinkId> link_to(Rank neighbour) const;
+  /// The open links, by neighbour.
+  const std::map<Rank, Line>& lines() const { return lines_; }
   bool is_open(LinkId link) const { return peer_on(link).has_value(); }
 
   /// Of payloads.
@@ -49,12 +59,6 @@ class Switchboard {
   std::uint64_t bytes_received() const { return bytes_received_; }
 
  private:
-  struct Line {
-    LinkId link = 0;
-    std::uint64_t instance = 0;
-    Rank dialer = 0;
-  };
-
   Rank id_of(const std::string& name) const { return node_.roster().topology().id_of(name); }
   Rank dialer_of(LinkId link, Rank other) const;
   std::optional<Rank> peer_on(LinkId link) const;

@@ -4,6 +4,7 @@
 #include <grpcpp/create_channel.h>
 #include <grpcpp/generic/async_generic_service.h>
 #include <grpcpp/generic/generic_stub.h>
+#include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/security/credentials.h>
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
@@ -37,6 +38,18 @@ void wake_only_for_whole_frames() {
     unsetenv(kVariable);
     grpc_shutdown();
   });
+}
+
+// gRPC's switch for its health service is one for the process, whose own servers must not get it.
+std::unique_ptr<grpc::Server> start_with_health_service(grpc::ServerBuilder& builder) {
+  static std::mutex mutex;
+  const std::scoped_lock lock(mutex);
+  const bool before = grpc::DefaultHealthCheckServiceEnabled();
+  grpc::EnableDefaultHealthCheckService(true);
+  std::unique_ptr<grpc::Server> server = builder.BuildAndStart();
+  grpc::EnableDefaultHealthCheckService(before);
+  if (server) server->GetHealthCheckService()->SetServingStatus("rumor.wire.Gossip", true);
+  return server;
 }
 
 grpc::Slice share(const Bytes& bytes) {
@@ -283,7 +296,7 @@ Listener::Listener(EventLoop& loop, const Address& address, const std::optional<
   builder.SetMaxReceiveMessageSize(kMaxFrameBytes);
   builder.AddListeningPort(local.text(), server_credentials(tls));
   builder.RegisterCallbackGenericService(&state_->service);
-  state_->server = builder.BuildAndStart();
+  state_->server = start_with_health_service(builder);
   if (!state_->server) throw InvalidArgument(cat("cannot listen on ", local.text(), "."));
 }
 

@@ -63,6 +63,7 @@ void write(const Publication& it, Packet& packet) {
   body.set_audit(it.audit);
   body.set_interval(it.pace.interval);
   body.set_wish(it.pace.wish);
+  body.set_upset(it.upset);
   packet.timed = it.pace.interval > 0;
 }
 
@@ -189,12 +190,13 @@ Message to_message(Packet packet) {
                          it.collectives(),
                          it.progress(),
                          it.degree(),
-                         read_choice(it.kind(), Publication::Kind::kAverage),
+                         read_choice(it.kind(), Publication::Kind::kWhole),
                          it.audit(),
                          std::move(payload),
                          {it.interval(), it.wish()},
                          packet.seconds,
-                         std::move(packet.ends)};
+                         std::move(packet.ends),
+                         it.upset()};
     }
     case wire::Header::kReady: {
       const auto& it = header.ready();

@@ -9,7 +9,6 @@ run_race() {
     quietly python -m venv "$venv"
     # It sees PyTorch and the rest through this file, also when they are in another venv.
     python -c 'import site; print(site.getsitepackages()[0])' >"$(echo "$venv"/lib/python3*/site-packages)/base.pth"
-    quietly "$venv/bin/pip" install 'matplotlib~=3.9'
     "$venv/bin/pip" install --quiet 'hivemind==1.1.12' || say "hivemind does not install here"
     touch "$venv/.installed"
   fi

@@ -23,6 +23,7 @@ rumor_tests(engine_tests
   algorithms/allreduce_test.cpp
   algorithms/collectives_test.cpp
   algorithms/failures_test.cpp
+  algorithms/mixing_test.cpp
   algorithms/pace_test.cpp
   algorithms/rounds_test.cpp
   algorithms/violations_test.cpp
@@ -40,6 +41,7 @@ rumor_tests(engine_tests
   runtime/tls_test.cpp
   runtime/wire_test.cpp
   topology/file_test.cpp
+  topology/graph_file_test.cpp
   topology/graph_test.cpp)
 target_link_libraries(engine_tests PRIVATE chaos_support fuzz_targets)
 

@@ -2,8 +2,13 @@ rumor_library(topology
   address.cpp
   generators.cpp
   graph.cpp
+  graph_draft.cpp
+  graph_file.cpp
+  graph_spec.cpp
+  node_link.cpp
   setting.cpp
   spectral_gap.cpp
+  text_file.cpp
   topology.cpp
   yaml.cpp)
 

@@ -62,6 +62,20 @@ Graph complete_graph(std::size_t size) {
   return {size, edges};
 }
 
+Graph rotating_graph(std::size_t size, Rotation rotation) {
+  Graph graph(size, {});
+  graph.rotation = rotation;
+  std::vector<Edge> edges;
+  for (std::size_t turn = 0; turn < graph.period(); ++turn) {
+    for (Rank rank = 0; rank < size; ++rank) {
+      if (const auto other = graph.target(rank, turn)) edges.emplace_back(rank, *other);
+    }
+  }
+  graph = {size, edges};
+  graph.rotation = rotation;
+  return graph;
+}
+
 Graph random_graph(std::size_t size, std::size_t degree, std::uint64_t seed) {
   RUMOR_ASSERT(degree >= 2 && degree < size);
   std::vector<Edge> edges;

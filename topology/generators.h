@@ -14,6 +14,8 @@ Graph torus_graph(std::size_t rows, std::size_t cols);
 /// Links i with i + 2^k and i - 2^k.
 Graph exponential_graph(std::size_t size);
 Graph complete_graph(std::size_t size);
+/// Has the edges of all its turns.
+Graph rotating_graph(std::size_t size, Rotation rotation);
 
 /// Every peer has `degree` neighbours, but for one with one fewer if size * degree is odd.
 /// Needs 2 <= degree < size. A seed gives the same graph on every machine.

@@ -2,7 +2,11 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
+#include <map>
 #include <optional>
+#include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -19,6 +23,11 @@ struct TreeNode {
   std::optional<Rank> parent;
   std::vector<Rank> children;
 };
+
+/// How a graph varies in time: in each turn, a peer sends along one of its edges.
+enum class Rotation { kNone, kOnePeerExponential, kShiftOne };
+
+std::string_view name_of(Rotation rotation);
 
 /// An undirected graph.
 class Graph {
@@ -42,6 +51,23 @@ class Graph {
   /// The peers that no path joins to rank 0.
   std::vector<Rank> unreachable() const;
 
+  /// False also for numbers that are no ranks.
+  bool has_edge(Rank a, Rank b) const;
+  /// An edge's given weight, or else its Metropolis-Hastings weight.
+  double weight(Rank a, Rank b) const;
+
+  /// The turns of a rotation until it repeats.
+  std::size_t period() const;
+  /// Whom a peer sends to in that turn. Nobody, if it sits the turn out.
+  std::optional<Rank> target(Rank rank, std::uint64_t turn) const;
+
+  /// The rotation or the weights as text, for peers to compare. Empty if there are none.
+  std::string describe_mixing() const;
+
+  Rotation rotation = Rotation::kNone;
+  /// For all edges or none, with the lower rank first.
+  std::map<Edge, double> weights;
+
  private:
   std::vector<std::vector<Rank>> neighbours_;
   std::vector<TreeNode> tree_;
@@ -55,6 +81,7 @@ Real mixing_weight(std::size_t degree, std::size_t other_degree) {
 }
 
 /// 1 minus the second largest eigenvalue magnitude of the mixing matrix; 1 for a single peer.
+/// For a rotation, the matrix is the mean of its turns' and their transposes.
 double spectral_gap(const Graph& graph);
 
 }  // namespace rumor

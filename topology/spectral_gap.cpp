@@ -9,13 +9,21 @@ double spectral_gap(const Graph& graph) {
   const auto size = static_cast<Eigen::Index>(graph.size());
   if (size == 1) return 1;
   Eigen::MatrixXd mixing = Eigen::MatrixXd::Identity(size, size);
-  for (const auto& [a, b] : graph.edges()) {
-    const auto weight = mixing_weight<double>(graph.degree(a), graph.degree(b));
+  const auto add = [&](Rank a, Rank b, double weight) {
     const auto i = static_cast<Eigen::Index>(a);
     const auto j = static_cast<Eigen::Index>(b);
-    mixing(i, j) = mixing(j, i) = weight;
+    mixing(j, i) = mixing(i, j) += weight;
     mixing(i, i) -= weight;
     mixing(j, j) -= weight;
+  };
+  if (graph.rotation == Rotation::kNone) {
+    for (const auto& [a, b] : graph.edges()) add(a, b, graph.weight(a, b));
+  } else {
+    for (std::size_t i = 0; i < graph.period() * graph.size(); ++i) {
+      if (const auto other = graph.target(i % graph.size(), i / graph.size())) {
+        add(i % graph.size(), *other, 0.25 / static_cast<double>(graph.period()));
+      }
+    }
   }
   const Eigen::SelfAdjointEigenSolver<Eigen::MatrixXd> solver(mixing, Eigen::EigenvaluesOnly);
   const auto& ascending = solver.eigenvalues();

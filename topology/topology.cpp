@@ -8,15 +8,13 @@
 #include "core/checksum.h"
 #include "core/text.h"
 #include "topology/generators.h"
+#include "topology/graph_spec.h"
 #include "topology/yaml.h"
 
 namespace rumor {
 namespace {
 
-constexpr std::size_t kDefaultDegree = 4;
 constexpr std::size_t kMaxNameLength = 64;
-
-using Ranks = std::map<std::string, Rank>;
 
 const std::string& read_name(const Setting& setting) {
   const std::string& name = setting.text();
@@ -28,91 +26,6 @@ const std::string& read_name(const Setting& setting) {
   return name;
 }
 
-Graph read_torus(const Setting& spec, Topology& topology) {
-  spec.allow_keys({"kind", "rows", "cols"});
-  const std::size_t size = topology.names.size();
-  const Setting* given_rows = spec.find("rows");
-  const Setting* given_cols = spec.find("cols");
-  std::size_t rows = given_rows ? given_rows->integer(1, kMaxPeers) : squarest_factor(size);
-  const std::size_t cols = given_cols ? given_cols->integer(1, kMaxPeers) : size / rows;
-  if (given_cols && !given_rows) rows = size / cols;
-  if (rows * cols != size) {
-    spec.refuse(cat("a torus of ", rows, " rows and ", cols, " cols has ", rows * cols,
-                    " peers, but there are ", size, "."));
-  }
-  if (rows == 1 && size > 1 && !given_rows && !given_cols) {
-    topology.notices.push_back(cat(size, " is prime, so the torus is a ring."));
-  }
-  return torus_graph(rows, cols);
-}
-
-Graph read_random(const Setting& spec, Topology& topology) {
-  spec.allow_keys({"kind", "degree", "seed"});
-  const std::size_t size = topology.names.size();
-  const Setting* given_degree = spec.find("degree");
-  const Setting* given_seed = spec.find("seed");
-  const std::size_t degree = given_degree ? given_degree->integer(1, kMaxPeers) : kDefaultDegree;
-  const std::uint64_t seed = given_seed ? given_seed->integer(0, INT64_MAX) : 0;
-  if (degree >= size) {
-    topology.notices.push_back(
-        cat("degree ", degree, " needs more than ", size, " peers, so the graph is complete."));
-  }
-  if (degree + 1 >= size) return complete_graph(size);
-  if (degree == 1) spec.refuse(cat("degree 1 cannot connect ", size, " peers. Use 2 or more."));
-  if (size * degree % 2 == 1) {
-    topology.notices.push_back(
-        cat(size, " peers cannot all have degree ", degree, ", so one has ", degree - 1, "."));
-  }
-  return random_graph(size, degree, seed);
-}
-
-Graph read_edges(const Setting& list, const Topology& topology, const Ranks& ranks) {
-  const auto& names = topology.names;
-  const auto read_end = [&](const Setting& end) {
-    const auto found = ranks.find(end.text());
-    if (found == ranks.end()) {
-      end.refuse(cat("an edge names ", quote(end.scalar), ", which is not a peer. ",
-                     suggest(end.scalar, {names.begin(), names.end()})));
-    }
-    return found->second;
-  };
-  std::vector<Edge> edges;
-  for (const Setting& edge : list.list()) {
-    if (edge.kind != Setting::Kind::kList || edge.children.size() != 2) {
-      edge.refuse("an edge must be a pair of names, as in [a, b].");
-    }
-    const Rank first = read_end(edge.children[0]);
-    const Rank second = read_end(edge.children[1]);
-    if (first == second) edge.refuse(cat("an edge joins ", quote(names[first]), " to itself."));
-    edges.emplace_back(first, second);
-  }
-  Graph graph(names.size(), edges);
-  if (const auto apart = graph.unreachable(); !apart.empty()) {
-    list.refuse(cat("the graph is disconnected: no path leads from ", quote(names[0]), " to ",
-                    quote(names[apart[0]]),
-                    apart.size() > 1 ? cat(" or to ", apart.size() - 1, " more") : "",
-                    ". Add an edge between them."));
-  }
-  return graph;
-}
-
-Graph read_graph(const Setting& setting, Topology& topology, const Ranks& ranks) {
-  const Setting spec = setting.with_kind();
-  spec.allow_keys({"kind", "edges", "rows", "cols", "degree", "seed"});
-  if (const Setting* edges = spec.find("edges")) {
-    spec.allow_keys({"edges"});
-    return read_edges(*edges, topology, ranks);
-  }
-  const std::string kind =
-      spec.require("kind").keyword({"ring", "torus", "random", "exponential", "complete"});
-  if (kind == "torus") return read_torus(spec, topology);
-  if (kind == "random") return read_random(spec, topology);
-  spec.allow_keys({"kind"});
-  const std::size_t size = topology.names.size();
-  if (kind == "ring") return ring_graph(size);
-  return kind == "complete" ? complete_graph(size) : exponential_graph(size);
-}
-
 Address read_address(const Setting& setting, const std::string& name) {
   const std::string& text = setting.text();
   try {
@@ -122,12 +35,12 @@ Address read_address(const Setting& setting, const std::string& name) {
   }
 }
 
-Ranks read_peers(const Setting& setting, Topology& topology) {
+void read_peers(const Setting& setting, Topology& topology) {
   const auto& peers = setting.list();
   if (peers.empty() || peers.size() > kMaxPeers) {
     setting.refuse(cat("there are ", peers.size(), " peers. List 1 to ", kMaxPeers, "."));
   }
-  Ranks ranks;
+  std::map<std::string, Rank> ranks;
   std::map<Address, Rank> owners;
   for (const Setting& peer : peers) {
     peer.allow_keys({"name", "address", "listen", "dial_only"});
@@ -157,7 +70,6 @@ Ranks read_peers(const Setting& setting, Topology& topology) {
     topology.names.push_back(name);
     topology.addresses.push_back(address);
   }
-  return ranks;
 }
 
 }  // namespace
@@ -172,6 +84,7 @@ Rank Topology::rank_of(std::string_view name) const {
 }
 
 void Topology::check_reachable() const {
+  if (std::ranges::none_of(addresses, &Address::empty)) return;
   for (const auto& [a, b] : graph.edges()) {
     if (is_dial_only(a) && is_dial_only(b)) {
       throw InvalidArgument(
@@ -206,9 +119,10 @@ Topology read_topology(const std::filesystem::path& file) {
   const Setting root = read_yaml_file(file);
   root.allow_keys({"graph", "peers", "run", "insecure", "tls"});
   Topology topology;
-  const Ranks ranks = read_peers(root.require("peers"), topology);
+  read_peers(root.require("peers"), topology);
+  topology.graph = ring_graph(topology.names.size());
   const Setting* graph = root.find("graph");
-  topology.graph = graph ? read_graph(*graph, topology, ranks) : ring_graph(ranks.size());
+  if (graph != nullptr) read_graph(*graph, {file.parent_path()}, topology);
   if (const Setting* run = root.find("run")) topology.run = read_name(*run);
   if (const Setting* insecure = root.find("insecure")) topology.insecure = insecure->boolean();
   if (const Setting* tls = root.find("tls")) {
@@ -227,15 +141,18 @@ Topology make_topology(const std::string& graph, std::size_t size, const std::st
     throw InvalidArgument(cat("there are ", size, " peers. A run has 1 to ", kMaxPeers, "."));
   }
   Topology topology;
-  Ranks ranks;
-  for (Rank rank = 0; rank < size; ++rank) {
-    topology.names.push_back(cat("peer", rank));
-    ranks[topology.names.back()] = ranks[cat(rank)] = rank;
-  }
-  Setting spec = parse_yaml_value(graph.empty() ? "ring" : graph, place);
-  spec.key = "graph";
-  topology.graph = read_graph(spec, topology, ranks);
+  topology.names.reserve(size);
+  for (Rank rank = 0; rank < size; ++rank) topology.names.push_back(cat("peer", rank));
+  topology.replace_graph(graph, place);
   return topology;
+}
+
+void Topology::replace_graph(const std::string& text, const std::string& place) {
+  Setting spec = parse_yaml_value(text.empty() ? "ring" : text, place);
+  spec.key = "graph";
+  notices.clear();
+  read_graph(spec, {.takes_ranks = true}, *this);
+  check_reachable();
 }
 
 std::string to_yaml(const Topology& topology) {
@@ -256,14 +173,7 @@ std::string to_yaml(const Topology& topology) {
     }
     text += "}\n";
   }
-  const auto edges = topology.graph.edges();
-  // A complete graph's edges, written out, soon pass the limit on a file's size.
-  if (edges.size() == names.size() * (names.size() - 1) / 2) return text + "graph: complete\n";
-  text += "graph:\n  edges:\n";
-  for (const auto& [a, b] : edges) {
-    text += cat("    - [", quote(names[a]), ", ", quote(names[b]), "]\n");
-  }
-  return text;
+  return text + write_graph(topology);
 }
 
 }  // namespace rumor

@@ -35,6 +35,9 @@ struct Topology {
   /// Throws InvalidArgument if an edge joins two peers that only dial.
   void check_reachable() const;
 
+  /// Takes a graph as `make_topology` does.
+  void replace_graph(const std::string& text, const std::string& place);
+
   /// What the protocol knows a peer by: its rank, or for a newcomer a large number from its name.
   Rank id_of(std::string_view name) const;
 };

@@ -6,15 +6,13 @@
 #include <yaml-cpp/mark.h>
 #include <yaml-cpp/parser.h>
 
-#include <cerrno>
-#include <cstring>
-#include <fstream>
 #include <map>
 #include <optional>
 #include <set>
 #include <sstream>
 
 #include "core/text.h"
+#include "topology/text_file.h"
 
 namespace rumor {
 namespace {
@@ -134,14 +132,6 @@ class TreeBuilder final : public YAML::EventHandler {
   std::size_t values_ = 0;
 };
 
-// yaml-cpp does not take a lone CR for the end of a line. Text with a NUL is UTF-16, and stays.
-void mend_line_ends(std::string& text) {
-  if (text.find('\0') != std::string::npos) return;
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    if (text[i] == '\r' && text[i + 1] != '\n') text[i] = '\n';
-  }
-}
-
 // The parser's messages say little about what pasting from a web page leaves behind.
 std::string find_pasted_trouble(const std::string& text) {
   std::size_t number = 0;
@@ -159,11 +149,10 @@ std::string find_pasted_trouble(const std::string& text) {
   return "";
 }
 
-Setting parse(std::string text, const std::string& source, bool has_lines) {
+Setting parse(const std::string& text, const std::string& source, bool has_lines) {
   if (text.size() > kMaxYamlBytes) {
     throw InvalidArgument(cat(source, ": larger than the limit of ", kMaxYamlBytes, " bytes."));
   }
-  mend_line_ends(text);
   TreeBuilder builder(source, has_lines);
   std::istringstream stream(text);
   try {
@@ -180,14 +169,11 @@ Setting parse(std::string text, const std::string& source, bool has_lines) {
 }  // namespace
 
 Setting read_yaml_file(const std::filesystem::path& file) {
-  std::ifstream stream(file, std::ios::binary);
-  std::string text(kMaxYamlBytes + 1, '\0');
-  stream.read(text.data(), static_cast<std::streamsize>(text.size()));
-  if (!stream.is_open() || stream.bad()) {
-    throw InvalidArgument(cat("cannot read ", file.string(), ": ", std::strerror(errno), "."));
-  }
-  text.resize(stream.gcount());
-  return parse(std::move(text), file.string(), true);
+  return parse_yaml_file(read_text_file(file, kMaxYamlBytes), file.string());
+}
+
+Setting parse_yaml_file(const std::string& text, const std::string& file) {
+  return parse(text, file, true);
 }
 
 Setting parse_yaml_value(const std::string& text, const std::string& place) {

@@ -14,6 +14,8 @@ inline constexpr std::size_t kMaxYamlDepth = 16;
 inline constexpr std::size_t kMaxYamlValues = 200'000;  ///< With aliases written out.
 
 Setting read_yaml_file(const std::filesystem::path& file);
+/// The same, from what `read_text_file` gave.
+Setting parse_yaml_file(const std::string& text, const std::string& file);
 
 /// Reads the value of a flag or an argument, such as `{kind: torus, rows: 2}`.
 Setting parse_yaml_value(const std::string& text, const std::string& place);

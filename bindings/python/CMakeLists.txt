@@ -6,8 +6,9 @@ find_package(nanobind CONFIG REQUIRED)
 # The build tree holds a package that can be imported: the extension, its stub, and links to the rest.
 set(package ${PROJECT_BINARY_DIR}/python/rumor)
 file(MAKE_DIRECTORY ${package})
-foreach(source __init__.py __main__.py _arrays.py _codec.py _custom.py _gradients.py _member.py
-    _model.py _options.py _peer.py _simulation.py py.typed torch.py)
+foreach(source __init__.py __main__.py _arrays.py _codec.py _custom.py _gradients.py _graph.py
+    _member.py
+    _model.py _options.py _peer.py _simulation.py _torch_simulation.py py.typed torch.py)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/rumor/${source} ${package}/${source} SYMBOLIC)
 endforeach()
 

@@ -138,6 +138,8 @@ void bind_records(nb::module_& module) {
       .def_rw("gamma", &Options::gamma)
       .def_rw("float_steps", &Options::float_steps)
       .def_rw("seed", &Options::seed)
+      .def_rw("skew_correction", &Options::skew_correction)
+      .def_rw("metrics", &Options::metrics)
       .def(
           "add_codecs",
           [](Options& self, const Makers& makers) { self.extra_codecs = wrap_codecs(makers); },
@@ -158,6 +160,7 @@ void bind_records(nb::module_& module) {
       .def_ro("seconds_waiting", &Stats::seconds_waiting)
       .def_ro("progress", &Stats::progress)
       .def_ro("interval", &Stats::interval)
+      .def_ro("disagreement", &Stats::disagreement)
       .def_ro("alignments", &Stats::alignments);
 }
 
@@ -189,6 +192,7 @@ void bind_peer(nb::module_& module) {
       .def_prop_ro("members", [](BoundPeer& self) { return self.peer->members(); })
       .def(
           "stats", [](BoundPeer& self) { return self.peer->stats(); }, "Totals so far.")
+      .def("report_loss", forward(&Peer::report_loss), "loss"_a, "For status and metrics to show.")
       .def("step", forward(&Peer::step), "Runs one round.")
       .def("reduce_gradients", reduce, "entries"_a, "Makes gradients their mean over the peers.")
       .def("average", forward(&Peer::average), "Takes the mean of all peers.")

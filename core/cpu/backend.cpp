@@ -45,7 +45,7 @@ class CpuBackend final : public Backend {
     });
     for (Sweep& sweep : sweeps_) keep_first(result.non_finite, sweep.take_non_finite());
     result.checksum = checksum(copies_.published, pass.published_window);
-    for (const MixInput& input : pass.inputs) {
+    for (const MixInput& input : pass.whole ? std::span<const MixInput>() : pass.inputs) {
       result.replica_checksums.push_back(
           checksum(copies_.replicas[input.replica], pass.replica_window));
     }

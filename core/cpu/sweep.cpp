@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/cpu/loops.h"
+
 namespace rumor::cpu {
 namespace {
 
@@ -14,7 +16,7 @@ unsigned grid_bits_of(const BlockCodec& codec) {
 }  // namespace
 
 void Sweep::mix(const Segment& segment, std::size_t index, const Pass& pass) {
-  open(segment, index, pass.inputs);
+  open(segment, index, pass, true);
   for (const Block& block : segment.blocks) {
     if (is_on_grid(block)) {
       const GridBlock grid = open_on_grid(block);
@@ -24,18 +26,23 @@ void Sweep::mix(const Segment& segment, std::size_t index, const Pass& pass) {
     }
     update_replicas(block);
     const auto x = copies_->live.open(block, buffers_);
-    cpu::mix(x, Copies::part(copies_->published, block).data(), pulls_, block.ahead);
+    if (pass.correction.empty() || pass.publish) {
+      cpu::mix(x, Copies::part(copies_->published, block).data(), pulls_, block.ahead);
+    } else {
+      mix_and_learn(block, x);
+    }
     copies_->live.write(block, x, buffers_);
   }
 }
 
 std::size_t Sweep::publish(const Segment& segment, std::size_t index, const Pass& pass, bool mixes,
                            std::byte* out) {
-  open(segment, index, mixes ? pass.inputs : std::span<const MixInput>());
+  open(segment, index, pass, mixes);
   SegmentWriter writer(*codec_, segment.blocks.size(), out);
   for (const Block& block : segment.blocks) {
-    const bool finite = is_on_grid(block) && !keeps_ ? publish_block_on_grid(block, writer)
-                                                     : publish_block(block, pass.turn(), writer);
+    const bool finite = pass.whole                     ? publish_whole_block(block, writer)
+                        : is_on_grid(block) && !keeps_ ? publish_block_on_grid(block, writer)
+                                                       : publish_block(block, writer);
     if (!finite) non_finite_ = std::min(block.tensor, non_finite_.value_or(SIZE_MAX));
   }
   return writer.size();
@@ -43,7 +50,7 @@ std::size_t Sweep::publish(const Segment& segment, std::size_t index, const Pass
 
 std::size_t Sweep::foresee(const Segment& segment, std::size_t index, const Pass& pass,
                            std::byte* out) {
-  open(segment, index, pass.inputs);
+  open(segment, index, pass, true);
   SegmentWriter writer(*codec_, segment.blocks.size(), out);
   for (const Block& block : segment.blocks) {
     update_copies(block);
@@ -59,10 +66,11 @@ std::size_t Sweep::foresee(const Segment& segment, std::size_t index, const Pass
   return writer.size();
 }
 
-void Sweep::open(const Segment& segment, std::size_t index, std::span<const MixInput> inputs) {
+void Sweep::open(const Segment& segment, std::size_t index, const Pass& pass, bool mixes) {
+  pass_ = &pass;
   codec_ = segment.codec;
-  grid_bits_ = grid_bits_of(*codec_);
-  inputs_ = inputs;
+  grid_bits_ = pass.whole || !pass.correction.empty() ? 0 : grid_bits_of(*codec_);
+  const auto inputs = inputs_ = mixes ? pass.inputs : std::span<const MixInput>();
   pulls_.resize(inputs.size());
   grid_pulls_.resize(inputs.size());
   readers_.resize(std::max(readers_.size(), inputs.size()));
@@ -91,6 +99,7 @@ GridBlock Sweep::open_on_grid(const Block& block) {
 
 // Brings the next block of each replica up to date, and points `pulls_` at them.
 void Sweep::update_replicas(const Block& block) {
+  if (pass_->whole) return update_copies(block);
   for (std::size_t i = 0; i < inputs_.size(); ++i) {
     const auto replica = Copies::part(copies_->replicas[inputs_[i].replica], block);
     if (inputs_[i].diff != nullptr) readers_[i].add_to(replica, block.ahead);
@@ -98,26 +107,69 @@ void Sweep::update_replicas(const Block& block) {
   }
 }
 
-// The same on copies of them.
+// The same on copies of them, or in a whole pass on zeros.
 void Sweep::update_copies(const Block& block) {
   const auto all = at_least(stand_ins_, inputs_.size() * block.count);
   for (std::size_t i = 0; i < inputs_.size(); ++i) {
     const auto copy = all.subspan(i * block.count, block.count);
-    std::ranges::copy(Copies::part(copies_->replicas[inputs_[i].replica], block), copy.begin());
-    readers_[i].add_to(copy, 0);
+    if (!pass_->whole) {
+      std::ranges::copy(Copies::part(copies_->replicas[inputs_[i].replica], block), copy.begin());
+    } else if (inputs_[i].diff == nullptr) {
+      std::copy_n(inputs_[i].flat + block.flat, block.count, copy.begin());
+    } else {
+      std::ranges::fill(copy, 0.0F);
+    }
+    if (inputs_[i].diff != nullptr) readers_[i].add_to(copy, 0);
     pulls_[i].replica = copy.data();
   }
 }
 
-bool Sweep::publish_block(const Block& block, const Turn& turn, SegmentWriter& writer) {
+std::span<float> Sweep::open_corrected(const Block& block) {
+  const auto x = copies_->live.open(block, buffers_);
+  if (pass_->correction.empty()) return x;
+  const float* correction = &pass_->correction[block.flat];
+  for (std::size_t i = 0; i < x.size(); ++i) x[i] += Pass::kLeak * correction[i];
+  return x;
+}
+
+void Sweep::mix_and_learn(const Block& block, std::span<float> x) {
+  const auto pull = room(block.count);
+  std::ranges::fill(pull, 0.0F);
+  cpu::mix(pull, Copies::part(copies_->published, block).data(), pulls_, block.ahead);
+  const auto correction = pass_->correction.subspan(block.flat, block.count);
+  const float gain = pass_->gain;
+  for (std::size_t i = 0; i < x.size(); ++i) {
+    x[i] += pull[i];
+    correction[i] = Pass::kLeak * correction[i] + gain * pull[i];
+  }
+  // It would undo every rollback.
+  if (!all_finite(correction)) std::ranges::fill(correction, 0.0F);
+}
+
+// A block that is not finite sends the last published weights again.
+bool Sweep::publish_whole_block(const Block& block, SegmentWriter& writer) {
+  update_replicas(block);
+  const auto p = Copies::part(copies_->published, block);
+  const auto x = open_corrected(block);
+  cpu::mix(x, p.data(), pulls_, block.ahead);
+  const bool finite = all_finite(x);
+  if (!finite) std::ranges::copy(p, x.begin());
+  const std::byte* encoded = writer.add_and_remember(x, block, pass_->turn());
+  std::ranges::fill(p, 0.0F);
+  if (encoded != nullptr) codec_->decode_add(encoded, p, block.ahead);
+  copies_->live.write(block, x, buffers_);
+  return finite;
+}
+
+bool Sweep::publish_block(const Block& block, SegmentWriter& writer) {
   update_replicas(block);
   const auto p = Copies::part(copies_->published, block);
   const auto diff = room(block.count);
-  const auto x = copies_->live.open(block, buffers_);
+  const auto x = open_corrected(block);
   const bool finite = mix_and_diff(x, keeps_, p.data(), pulls_, diff.data(), block.ahead);
   if (!finite) {
     writer.skip();
-  } else if (const std::byte* encoded = writer.add_and_remember(diff, block, turn)) {
+  } else if (const std::byte* encoded = writer.add_and_remember(diff, block, pass_->turn())) {
     codec_->decode_add(encoded, p, block.ahead);
   }
   copies_->live.write(block, keeps_ && finite ? x : p, buffers_);

@@ -43,12 +43,15 @@ class Sweep {
   std::optional<std::size_t> take_non_finite() { return std::exchange(non_finite_, std::nullopt); }
 
  private:
-  void open(const Segment& segment, std::size_t index, std::span<const MixInput> inputs);
+  void open(const Segment& segment, std::size_t index, const Pass& pass, bool mixes);
   bool is_on_grid(const Block& block) const;
   GridBlock open_on_grid(const Block& block);
   void update_replicas(const Block& block);
   void update_copies(const Block& block);
-  bool publish_block(const Block& block, const Turn& turn, SegmentWriter& writer);
+  std::span<float> open_corrected(const Block& block);
+  void mix_and_learn(const Block& block, std::span<float> x);
+  bool publish_block(const Block& block, SegmentWriter& writer);
+  bool publish_whole_block(const Block& block, SegmentWriter& writer);
   bool publish_block_on_grid(const Block& block, SegmentWriter& writer);
 
   const Copies* copies_;
@@ -59,6 +62,7 @@ class Sweep {
   std::optional<std::size_t> non_finite_;
 
   // Of the open segment.
+  const Pass* pass_ = nullptr;
   const BlockCodec* codec_ = nullptr;
   unsigned grid_bits_ = 0;
   std::span<const MixInput> inputs_;

@@ -140,6 +140,8 @@ class Trial {
     };
     await("steps and a mean", met, false);
 
+    if (!world.node(world.living()[0]).rounds().keeps_replicas()) return;
+
     std::map<Rank, Bytes> published;
     for (const std::size_t host : world.living()) {
       published[world.node(host).roster().self().id] =

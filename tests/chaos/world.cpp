@@ -27,7 +27,9 @@ void make_some_dial_only(Topology& topology, Random& random) {
 }  // namespace
 
 World::World(std::uint64_t seed) : random_(seed, 1) {
-  const std::array<const char*, 5> graphs = {"ring", "torus", "random", "exponential", "ring"};
+  const std::array graphs = {
+      "ring",    "torus", "random", "exponential", "ring", "shift_one", "one_peer_exponential",
+      "weighted"};
   const std::size_t size = 2 + random_.below(random_.below(16) == 0 ? 63 : 10);
   const std::string graph =
       size < 7 && random_.below(6) == 0 ? "complete" : graphs[random_.below(graphs.size())];
@@ -51,13 +53,22 @@ World::World(std::uint64_t seed) : random_(seed, 1) {
     options_.interval = 1;
     options_.staleness = 0;
   }
-  Topology topology = make_topology(graph, size, "");
+  Topology topology = make_topology(graph == "weighted" ? "ring" : graph, size, "");
+  for (const Edge& edge : graph == "weighted" ? topology.graph.edges() : std::vector<Edge>()) {
+    topology.graph.weights[edge] = edge.first == 1 ? 0.7 : 0.1;
+  }
+  if (topology.graph.rotation != Rotation::kNone) {
+    if (algorithm == 0) options_.algorithm = "allreduce";
+    if (algorithm == 0) options_.interval = 1;
+    options_.staleness = 0;
+  }
+  options_.skew_correction = algorithm == 5 && options_.staleness == 0 && graph != "shift_one";
   const bool nat = random_.below(4) == 0;
   if (nat) make_some_dial_only(topology, random_);
-  setup_ =
-      cat(size, " peers on ", graph, nat ? " with some dial-only" : "", ", ", options_.algorithm,
-          ", ", options_.codec, ", interval ", options_.interval.text(), ", overlap ",
-          options_.overlap, ", init ", options_.init, ", staleness ", options_.staleness);
+  setup_ = cat(size, " peers on ", graph, nat ? " with some dial-only" : "", ", ",
+               options_.algorithm, ", ", options_.codec, ", interval ", options_.interval.text(),
+               ", overlap ", options_.overlap, ", init ", options_.init, ", staleness ",
+               options_.staleness, ", skew_correction ", options_.skew_correction);
 
   std::vector<std::vector<TensorView>> views;
   views.reserve(size);

@@ -14,7 +14,7 @@
 namespace rumor::test {
 namespace {
 
-enum Mode : char { kRaw, kHandshake, kStatus, kStarting, kStarted, kReducing, kModes };
+enum Mode : char { kRaw, kHandshake, kStatus, kStarting, kStarted, kReducing, kRotating, kModes };
 
 constexpr std::size_t kPeers = 3;
 
@@ -71,11 +71,12 @@ std::string seal(const Record& record, std::uint64_t sequence) {
 
 class Peers {
  public:
-  explicit Peers(bool reduces)
+  explicit Peers(bool reduces, bool rotates = false)
       : rules({.algorithm = reduces ? "allreduce" : "low_precision",
                .codec = reduces ? "terngrad:shared=true,block=16" : "minmax8:block=16",
                .failure_timeout = 1,
-               .threads = 1}) {}
+               .threads = 1}),
+        graph(rotates ? "one_peer_exponential" : "ring") {}
 
   void settle() {
     for (int events = 0; events < 300 && network.advance(); ++events) {
@@ -102,14 +103,15 @@ class Peers {
 
   Fleet fleet{kPeers, 20};
   Rules rules;
-  SimNetwork network{fleet.views(), make_topology("ring", kPeers, ""), rules, 0};
+  std::string graph;
+  SimNetwork network{fleet.views(), make_topology(graph, kPeers, ""), rules, 0};
   Identity identity{"token", Terms(network.topology(), rules, network.layout())};
 };
 
 void run_frame(std::span<const std::byte> input) {
   if (input.empty()) return;
   const auto mode = static_cast<Mode>(static_cast<unsigned char>(input[0]) % kModes);
-  Peers peers(mode == kReducing);
+  Peers peers(mode == kReducing, mode == kRotating);
   if (mode >= kStarted) peers.settle();
   // Enough to open the links, and too few to start the run.
   for (int events = 0; mode == kStarting && events < 10; ++events) peers.network.advance();
@@ -165,13 +167,18 @@ std::vector<std::string> frame_seeds() {
   std::vector<std::string> found;
   Peers reducing(true);
   record_run(reducing, {kReducing}, found);
+  Peers rotating(false, true);
+  record_run(rotating, {kRotating}, found);
   Peers peers(false);
   record_run(peers, {kStarting, kStarted}, found);
 
   const Packet hello = Handshake(peers.identity, {"peer1"}, "peer0").take_outgoing()[0];
   found.push_back(char{kHandshake} + write_record(0, hello));
-  found.push_back(char{kStatus} +
-                  write_record(0, write_status(peers.network.engine(0).node(), true)));
+  Status status = status_of(peers.network.engine(0), {});
+  status.wards = {status};
+  status.peers = list_members(peers.network.engine(0).node().roster());
+  status.topology = peers.network.topology();
+  found.push_back(char{kStatus} + write_record(0, write_status(status)));
   const std::string frame = seal({0, hello.header.SerializeAsString(), ""}, 0);
   found.push_back(std::string{kRaw, 5, static_cast<char>(frame.size()), 0} + frame);
   return found;

@@ -57,6 +57,9 @@ TEST(Peer, GivesTheSameBitsAsSimulation) {
   expect_same_as_simulation(7, "random", DType::kFloat32, 70'000, {.codec = "fp32:block=0"});
   expect_same_as_simulation(3, "ring", DType::kFloat32, 9000,
                             {.algorithm = "choco", .codec = "sketch"});
+  expect_same_as_simulation(5, "one_peer_exponential", DType::kFloat32, 70'000,
+                            {.skew_correction = true});
+  expect_same_as_simulation(4, "shift_one", DType::kBFloat16, 9000, {.init = "keep"});
 }
 
 TEST(Peer, ReplicasEqualTheirOwners) {

@@ -150,7 +150,8 @@ TEST(Recovery, StatusAndStopNeedTheToken) {
     EXPECT_THAT(refusal.error, HasSubstr("wrong token"));
     const Status status = ask(contact, {}, {run.options(0).token}, 60s)[0].status.value();
     EXPECT_FALSE(status.stopping);
-    EXPECT_THAT(status.links, ElementsAre("peer0", "peer2"));
+    EXPECT_EQ(status.links.at(0).name, "peer0");
+    EXPECT_EQ(status.links.at(1).name, "peer2");
     ask(contact, {.stop = true}, {run.options(0).token}, 60s);
   });
   std::vector<std::uint64_t> rounds(3);

@@ -95,6 +95,13 @@ struct Options {
   std::uint64_t seed = 0;
   /// Set by the Python package, for the codecs that are registered there.
   std::shared_ptr<const ExtraCodecs> extra_codecs{};
+
+  /// For peers whose data differ: each learns the steady pull of its neighbours, and adds it ahead.
+  /// It turns `overlap` off. All peers must agree on it.
+  bool skew_correction = false;
+  /// Serves Prometheus at this port of loopback, or at `HOST:PORT`. Peers on one host take the
+  /// ports that follow. Empty means `RUMOR_METRICS`, or else not at all.
+  std::string metrics{};
 };
 
 }  // namespace rumor

@@ -69,6 +69,10 @@ class Member:
         """This peer's totals so far."""
         return stats_of(self._native.stats())
 
+    def report_loss(self, loss: SupportsFloat) -> None:
+        """For `rumor status` and the metrics to show. It is not sent anywhere else."""
+        self._native.report_loss(float(loss.item() if hasattr(loss, "item") else loss))
+
     def step(self) -> None:
         """Runs one round: mixes in the neighbours' last diffs, and sends this peer's."""
         self._native.step()

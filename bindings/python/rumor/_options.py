@@ -1,7 +1,6 @@
 """What goes into a peer, and what it reports."""
 
 import difflib
-import json
 import numbers
 import os
 from collections.abc import Mapping
@@ -9,6 +8,7 @@ from typing import Literal, TypedDict, cast
 
 from . import _core
 from ._custom import makers
+from ._graph import NetworkxGraph, graph_text
 
 
 class Options(TypedDict, total=False):
@@ -32,8 +32,12 @@ class Options(TypedDict, total=False):
     """"broadcast" (the default) starts all from the first peer's tensors; "keep" does not."""
     failure_timeout: float
     """The run goes on without a silent neighbour within this many seconds (10)."""
-    graph: str | Mapping[str, object]
-    """As in a topology file, with ranks for names: "torus" or {"edges": [(0, 1), (1, 2)]}."""
+    skew_correction: bool
+    """For peers whose data differ. It turns `overlap` off."""
+    graph: str | Mapping[str, object] | NetworkxGraph
+    """As in a topology file, such as "torus" or {"file": "my.edges"}; or a networkx graph."""
+    metrics: int | str
+    """Serves Prometheus at this port of loopback, or at "ip:port". By default RUMOR_METRICS."""
     start_timeout: float
     """Seconds to wait for the neighbours to start (300)."""
     threads: int
@@ -77,6 +81,7 @@ class Stats(TypedDict):
     progress: int
     alignments: int
     interval: int
+    disagreement: float
 
 
 def native_options(options: Options) -> _core.Options:
@@ -96,9 +101,10 @@ def native_options(options: Options) -> _core.Options:
             value = str(value)
         if key == "gamma" and value is None:
             continue
-        if key == "graph" and isinstance(value, Mapping):
-            # JSON is YAML. NumPy's arrays and integers need a hand to get there.
-            value = json.dumps(dict(value), default=lambda item: item.tolist())
+        if key == "graph":
+            value = graph_text(value)
+        if key == "metrics" and isinstance(value, numbers.Integral):
+            value = str(value)
         try:
             setattr(native, key, value)
         except TypeError:

@@ -10,8 +10,9 @@ from . import _core
 from ._member import Member, part_of
 from ._model import Model, memory_of
 from ._options import Options
+from ._torch_simulation import Simulation, dirichlet_split
 
-__all__ = ["Gossip"]
+__all__ = ["Gossip", "Simulation", "dirichlet_split"]
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 

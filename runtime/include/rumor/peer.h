@@ -42,6 +42,8 @@ class Peer {
   /// Those that are in the run now, this one too.
   std::vector<std::string> members() const;
   Stats stats() const;
+  /// For `rumor status` and the metrics to show. It is not sent anywhere else.
+  void report_loss(double loss);
 
   /// Runs one round. Call it after each optimizer step.
   void step();

@@ -23,6 +23,9 @@ struct Stats {
   /// Under `allreduce`: times that the peers' weights differed, and were made equal.
   std::uint64_t alignments = 0;
   std::uint64_t interval = 1;  ///< That of the last round, which `auto` may change.
+  /// The mean distance from a neighbour's weights, as a share of their size. It is from a sample,
+  /// taken every 8 rounds.
+  double disagreement = 0;
 };
 
 }  // namespace rumor

@@ -58,6 +58,7 @@ class Gossip {
   std::vector<std::string> neighbours() const { return peer_->neighbours(); }
   std::vector<std::string> members() const { return peer_->members(); }
   Stats stats() const { return peer_->stats(); }
+  void report_loss(double loss) { peer_->report_loss(loss); }
 
   void step();
   /// Under `allreduce`, makes the gradients their mean over the peers; else does nothing. That

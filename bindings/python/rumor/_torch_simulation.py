@@ -1,0 +1,147 @@
+"""Many PyTorch models that gossip in one process."""
+
+import copy
+from collections.abc import Sequence
+from typing import Unpack
+
+import numpy as np
+import numpy.typing as npt
+
+import torch
+
+from . import _core
+from ._model import Model
+from ._options import Options, Stats, native_options, stats_of
+
+
+def dirichlet_split(
+    labels: torch.Tensor | npt.ArrayLike, peers: int, alpha: float, seed: int = 0
+) -> list[torch.Tensor]:
+    """The indices of each peer's samples, at least one each.
+
+    Each class is divided in shares drawn from a Dirichlet distribution. The smaller `alpha`, the
+    fewer classes a peer sees.
+    """
+    classes = np.asarray(labels.cpu() if isinstance(labels, torch.Tensor) else labels)
+    if classes.ndim != 1 or not 1 <= peers <= len(classes):
+        raise _core.InvalidArgument(
+            f"labels of shape {list(classes.shape)} cannot be split among {peers} peers. "
+            "Give one label a sample, and at least one sample a peer."
+        )
+    if not 1e-3 <= alpha <= 1e6:
+        raise _core.InvalidArgument(f"alpha is {alpha}, but must be from 0.001 to 1e6.")
+    random = np.random.default_rng(seed)
+    shards: list[list[int]] = [[] for _ in range(peers)]
+    for label in np.unique(classes):
+        samples = random.permutation(np.flatnonzero(classes == label))
+        ends = np.cumsum(random.dirichlet([alpha] * peers))[:-1] * len(samples)
+        for shard, share in zip(shards, np.split(samples, ends.round().astype(int)), strict=True):
+            shard += share.tolist()
+    for shard in shards:
+        if not shard:
+            shard.append(max(shards, key=len).pop())
+    return [torch.from_numpy(random.permutation(shard)) for shard in shards]
+
+
+class Simulation:
+    """A model and an optimizer for each peer, with the same bits as a real run.
+
+        for model, batch in zip(models, batches):
+            loss(model, batch).backward()
+        simulation.step()
+
+    All start from the first model's values unless `init="keep"`.
+    """
+
+    def __init__(
+        self,
+        models: Sequence[torch.nn.Module],
+        optimizers: Sequence[torch.optim.Optimizer],
+        **options: Unpack[Options],
+    ) -> None:
+        if not models or len(models) != len(optimizers):
+            raise _core.InvalidArgument(
+                f"there are {len(models)} models and {len(optimizers)} optimizers. "
+                "Give one of each for every peer."
+            )
+        self._modules = list(models)
+        self._optimizers = list(optimizers)
+        self._models = list(map(Model, models, optimizers))
+        entries = [model.read() for model in self._models]
+        with self._models[0].on_device():
+            native = native_options({**options, "stream": self._models[0].stream()})
+            self._native = _core.Simulation(entries, native)
+        for model in self._models:
+            model.accept()
+            model.mark_written(*_core.Role)
+        self._reduces = options.get("algorithm", "").strip().lower() == "allreduce"
+        self._rollbacks = [0] * len(models)
+
+    def step(self) -> None:
+        """Steps every optimizer, clears its gradients, and runs one round."""
+        self._follow()
+        if self._reduces:
+            self._reduce_gradients()
+        for optimizer in self._optimizers:
+            optimizer.step()
+            optimizer.zero_grad()
+        self._native.step()
+        for rank, model in enumerate(self._models):
+            model.mark_written(_core.Role.WEIGHT)
+            before, self._rollbacks[rank] = self._rollbacks[rank], self.stats(rank)["rollbacks"]
+            if self._rollbacks[rank] != before:
+                model.clear_poisoned_state()
+
+    def average(self) -> None:
+        """Gives every model the same mean of the parameters and float buffers."""
+        self._follow()
+        self._native.average()
+        for model in self._models:
+            model.mark_written(_core.Role.WEIGHT, _core.Role.BUFFER)
+
+    @torch.no_grad()
+    def averaged_model(self) -> torch.nn.Module:
+        """A new model with that mean. The peers keep their own."""
+        mean = copy.deepcopy(self._modules[0])
+        states = [module.state_dict().values() for module in self._modules]
+        for target, *values in zip(mean.state_dict().values(), *states, strict=True):
+            if torch.is_tensor(target) and target.is_floating_point():
+                target.copy_(torch.stack(values).mean(0, dtype=torch.float64))
+        return mean
+
+    @torch.no_grad()
+    def disagreement(self) -> float:
+        """The peers' root-mean-square distance from their mean, as a share of its size."""
+        apart = size = 0.0
+        for name, role in self._models[0].roles.items():
+            if role == _core.Role.WEIGHT:
+                values = torch.stack([model.tensors[name] for model in self._models]).double()
+                apart += (values - values.mean(0)).square().sum().item() / len(values)
+                size += values.mean(0).square().sum().item()
+        return float((apart / (size or apart or 1)) ** 0.5)
+
+    def stats(self, rank: int = 0) -> Stats:
+        """A peer's totals so far. Bytes are those of payloads alone."""
+        return stats_of(self._native.stats(rank))
+
+    def _follow(self) -> None:
+        for rank, model in enumerate(self._models):
+            if model.has_changed():
+                raise _core.InvalidArgument(
+                    f"a tensor of model {rank} was replaced, moved, frozen or unfrozen. "
+                    "Make a new Simulation."
+                )
+        if sum(model.take_loaded() for model in self._models):
+            self._native.resync()
+
+    @torch.no_grad()
+    def _reduce_gradients(self) -> None:
+        gradients = [model.gradients() for model in self._models]
+        entries = [own.entries() for own in gradients]
+        self._native.reduce_gradients(entries)
+        held = [
+            any(role == _core.Role.WEIGHT for _, _, role in weight)
+            for weight in zip(*entries, strict=True)
+        ]
+        for own in gradients:
+            own.hand_back(held)

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace rumor::cli {
+
+/// A measure of all peers over time. All numbers are finite.
+struct Curve {
+  struct Point {
+    double x;
+    double mean;
+    double least;
+    double most;
+  };
+
+  std::string colour;
+  std::vector<Point> points{};
+  std::vector<double> marks{};  ///< Where something went wrong.
+};
+
+/// An SVG element: a line for each curve's mean, in a band from its least to its most.
+/// It is empty if no curve has a point.
+std::string draw_chart(const std::vector<Curve>& curves, const std::string& x_name);
+
+}  // namespace rumor::cli
