@@ -70,7 +70,7 @@ def run_together(link: str, heats: list[Heat]) -> list[Heat]:
             own = {"RANK": str(rank), "RUMOR_PEER": f"peer{rank}", "HOST_ADDRESS": address}
             racer = subprocess.Popen(
                 [*hosts.on(rank), sys.executable, str(HERE / "racer.py"), json.dumps(heats)],
-                env=shared | own,
+                env={**shared, **own},
                 stdout=subprocess.PIPE,
                 text=True,
             )

@@ -95,6 +95,8 @@ int check_addresses(const CheckArguments& arguments) {
   for (Rank rank = 0; rank < verdicts.size(); ++rank) {
     verdicts[rank].peer = {topology.names[rank], topology.addresses[rank]};
     if (topology.is_dial_only(rank)) verdicts[rank].result = "dial_only";
+    // Behind NAT, a machine may not reach its own address. The others' checks test it.
+    if (stand_in && rank == self.id()) verdicts[rank] = {verdicts[rank].peer, "ok", "listens here"};
   }
 
   const double patience = arguments.wait.value_or(self.name.empty() ? 0 : 60);

@@ -32,9 +32,10 @@ std::string text_in(const Entry& entry, const char* key) {
   return found->is_string() ? found->get<std::string>() : found->dump();
 }
 
-// One peer's lines, from its last start at step 0. Times are Unix times.
+// One peer's lines, from its last start at step 0 or its first in the run. Times are Unix times.
 struct PeerLog {
   std::string name;
+  double run_began = 0;
   double began = 0;
   bool from_step_0 = false;
   std::vector<std::string> neighbours{};
@@ -45,6 +46,10 @@ struct PeerLog {
   std::optional<double> test_accuracy{};
   History::Moment now{};
   bool has_ended = true;
+  bool saw_run_end = false;
+
+  // The peers' clocks may differ a little.
+  bool is_of_earlier_run() const { return now.seconds < run_began - (saw_run_end ? 0 : 5); }
 
   void read(const Entry& entry) {
     const std::string kind = text_in(entry, "event");
@@ -56,7 +61,8 @@ struct PeerLog {
     if (kind == "error" && has_ended) now.seconds = before;
     if (kind == "error") note(events, "failed: " + text_in(entry, "message"));
     if (kind == "stop") note(events, "stopped");
-    has_ended = has_ended || kind == "error" || kind == "stop" || kind == "end";
+    saw_run_end = saw_run_end || kind == "stop" || kind == "end";
+    has_ended = has_ended || kind == "error" || saw_run_end;
     if (kind != "end") return;
     test_accuracy = number_in(entry, "test_accuracy");
     samples.push_back({now});
@@ -78,9 +84,9 @@ struct PeerLog {
  private:
   void start(const Entry& entry) {
     const History::Moment moment = {count_in(entry, "unix_time"), count_in(entry, "first_step")};
-    const bool first = settings.empty() || moment.step == 0;
+    const bool first = settings.empty() || moment.step == 0 || is_of_earlier_run();
     if (first) {
-      *this = {name, moment.seconds, moment.step == 0};
+      *this = {name, run_began, moment.seconds, moment.step == 0};
       for (const Entry& it : entry.contains("neighbours") ? entry["neighbours"] : kNone) {
         if (it.is_string()) neighbours.push_back(it.get<std::string>());
       }
@@ -95,7 +101,7 @@ struct PeerLog {
     started_ = moment.seconds;
     sent_before_ += std::exchange(sent_, 0);
     waited_ = rollbacks_ = 0;
-    has_ended = false;
+    has_ended = saw_run_end = false;
     test_accuracy.reset();
   }
 
@@ -104,6 +110,7 @@ struct PeerLog {
     const double waited = count_in(entry, "seconds_waiting");
     const double wait = waited - std::exchange(waited_, waited);
     sent_ = count_in(entry, "bytes_sent");
+    if (entry.contains("interval")) settings["interval"] = text_in(entry, "interval");
     samples.push_back(
         {now,
          {number_in(entry, "loss"), number_in(entry, "accuracy"), number_in(entry, "test_accuracy"),
@@ -121,10 +128,11 @@ struct PeerLog {
   static inline const Entry kNone = Entry::array();
 };
 
-PeerLog read_log(const std::filesystem::path& file, std::vector<std::string>& notices) {
+PeerLog read_log(const std::filesystem::path& file, double run_began,
+                 std::vector<std::string>& notices) {
   std::ifstream stream(file, std::ios::binary);
   if (!stream) throw InvalidArgument(cat("cannot read ", quote(file.string()), "."));
-  PeerLog log{file.stem()};
+  PeerLog log{file.stem(), run_began};
   std::string line(kMaxLineBytes, '\0');
   std::size_t damaged = 0;
   for (std::size_t number = 1; stream.getline(line.data(), kMaxLineBytes); ++number) {
@@ -153,7 +161,7 @@ std::vector<PeerLog> read_logs(const std::filesystem::path& folder,
   std::vector<PeerLog> logs;
   for (const auto& file : std::filesystem::directory_iterator(folder, problem)) {
     if (file.path().extension() != ".jsonl" || !file.is_regular_file()) continue;
-    if (PeerLog log = read_log(file, notices); !log.settings.empty())
+    if (PeerLog log = read_log(file, 0, notices); !log.settings.empty())
       logs.push_back(std::move(log));
   }
   if (logs.empty()) {
@@ -161,16 +169,18 @@ std::vector<PeerLog> read_logs(const std::filesystem::path& folder,
                               problem ? problem.message() : "it has no log of a peer that started",
                               ". Give the --out folder of a job."));
   }
-  // An earlier run with more peers has left logs that this one does not name.
-  const PeerLog& latest = *std::ranges::max_element(
-      logs, {}, [](const PeerLog& it) { return std::pair(it.from_step_0, it.began); });
-  const double began = latest.began;
-  std::set<std::string> named;
-  for (const PeerLog& log : logs) {
-    if (log.now.seconds >= began) named.insert(log.neighbours.begin(), log.neighbours.end());
+  const auto lateness = [](const PeerLog& it) { return std::pair(it.from_step_0, it.began); };
+  const PeerLog latest = std::ranges::max(logs, {}, lateness);
+  for (PeerLog& log : logs) {
+    if (!latest.from_step_0 || log.began >= latest.began) continue;
+    std::vector<std::string> said;
+    log = read_log(folder / (log.name + ".jsonl"), latest.began, said);
+    if (log.is_of_earlier_run()) {
+      notices.push_back(
+          cat("the log of ", quote(log.name), " is of an earlier run, and left out."));
+    }
   }
-  std::erase_if(
-      logs, [&](const PeerLog& it) { return it.now.seconds < began && !named.contains(it.name); });
+  std::erase_if(logs, [](const PeerLog& it) { return it.is_of_earlier_run(); });
   std::ranges::sort(logs, {}, [](const PeerLog& it) { return std::pair(it.name.size(), it.name); });
   return logs;
 }
@@ -199,11 +209,11 @@ History read_history(const std::filesystem::path& folder, std::vector<std::strin
   History history;
   join_up(logs, history);
   const PeerLog& witness = *std::ranges::max_element(
-      logs, {}, [](const PeerLog& it) { return std::pair(it.has_ended, it.samples.size()); });
+      logs, {}, [](const PeerLog& it) { return std::pair(it.saw_run_end, it.now.seconds); });
   history.settings = witness.settings;
   history.test_accuracy = witness.test_accuracy;
   history.events = witness.member_changes;
-  const bool is_over = witness.has_ended;
+  const bool is_over = witness.saw_run_end;
   const double began = std::ranges::min(logs, {}, &PeerLog::began).began;
   for (PeerLog& log : logs) {
     if (is_over && !log.has_ended) log.note(log.events, "was lost");

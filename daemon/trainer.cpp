@@ -222,6 +222,10 @@ class Trainer {
     Summary& summary = report.summary;
     summary.codec = job_.gossip.codec;
     summary.seconds = log_.seconds();
+    if (topology_.graph.rotation != Rotation::kNone && !Rules(job_.gossip).reduces()) {
+      for (PeerTotals& peer : summary.peers)
+        peer.neighbours = std::min<std::uint64_t>(peer.neighbours, 1);
+    }
     if (has_better_results(folder_, start_, summary.peers.size())) {
       messages_.warn(
           "this peer ended apart from most others, and leaves their results as they are");

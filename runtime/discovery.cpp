@@ -85,25 +85,44 @@ void choose_listen(const Options& options, Placement& placement) {
   if (!placement.listen && !placement.address.empty()) placement.listen = placement.address;
 }
 
-// So one job file serves peers that share a host.
+// So one job file serves peers that share a host. One that only dials is known to, if the others
+// are on loopback.
 std::size_t count_earlier_on_host(const Placement& placement, const std::optional<Launch>& launch) {
   const std::vector<Address>& all = placement.topology.addresses;
   if (all.empty()) return launch ? launch->rank : 0;
   const Rank rank = placement.id();
+  if (all[rank].empty() && std::ranges::none_of(all, &Address::is_loopback)) return 0;
   const auto host_of = [](const Address& it) { return it.is_loopback() ? "" : it.host; };
   return std::ranges::count(std::span(all).first(rank), host_of(all[rank]), host_of);
+}
+
+bool can_listen(const Address& address) {
+  try {
+    check_can_listen(address);
+    return true;
+  } catch (const InvalidArgument&) {
+    return false;
+  }
 }
 
 void choose_metrics(const Options& options, const std::optional<Launch>& launch,
                     Placement& placement) {
   placement.metrics = parse_metrics_address(option_or_variable(options.metrics, "RUMOR_METRICS"));
   if (!placement.metrics) return;
-  const std::size_t port = placement.metrics->port + count_earlier_on_host(placement, launch);
+  Address& address = *placement.metrics;
+  const std::size_t port = address.port + count_earlier_on_host(placement, launch);
   if (port > UINT16_MAX) {
     throw InvalidArgument(cat("metrics: peer ", quote(placement.name), " would need port ", port,
                               ". Pick a lower one."));
   }
-  placement.metrics->port = static_cast<std::uint16_t>(port);
+  address.port = static_cast<std::uint16_t>(port);
+  // The topology does not say with whom these share a host.
+  if (!placement.join && !placement.topology.is_dial_only(placement.id())) return;
+  for (Address next = address; next.port != 0 && next.port < port + kMaxPeers; ++next.port) {
+    if (!can_listen(next)) continue;
+    address = next;
+    return;
+  }
 }
 
 void check_protected(const Placement& placement, const std::string& file) {

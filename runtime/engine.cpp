@@ -93,7 +93,12 @@ void Engine::finish(Performed performed) {
     log_.warn(cat("tensor ", quote(worker_.last_non_finite()), " held NaN or Inf after step ",
                   stats_.steps, ". All weights are back at their last published values."));
   }
-  if (!performed.result.gaps.empty()) gaps_ = std::move(performed.result.gaps);
+  if (!performed.result.gaps.empty()) {
+    // In a rotation, a sample is of one neighbour.
+    std::erase_if(gaps_,
+                  [this](const auto& it) { return !switchboard_.lines().contains(it.first); });
+    for (const auto& [neighbour, gap] : performed.result.gaps) gaps_[neighbour] = gap;
+  }
   node_.finish(std::move(performed.result));
   stats_.rollbacks = worker_.rollbacks();
   switchboard_.flush();

@@ -65,6 +65,11 @@ void Simulation::reduce_gradients(const std::vector<std::vector<TensorView>>& gr
 void Simulation::average() { call_all(*network_, CollectiveCall{Purpose::kAverage}); }
 void Simulation::resync() { call_all(*network_, ResyncCall{}); }
 
+void Simulation::resync(int rank) {
+  network_->begin(checked_rank(rank, size()), ResyncCall{});
+  network_->settle();
+}
+
 std::vector<Array> Simulation::replica(int rank, int neighbour) {
   const std::vector<int> choices = neighbours(rank);
   if (std::ranges::find(choices, neighbour) == choices.end()) {

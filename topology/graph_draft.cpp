@@ -63,17 +63,19 @@ void GraphDraft::add_ranks(std::size_t count, const std::string& place) {
 void GraphDraft::add_edge(std::size_t from, std::size_t to, std::optional<double> weight,
                           const std::string& place) {
   const auto [first, added] = entries_.emplace(Edge(from, to), Entry{weight, place});
-  if (added || first->second.weight == weight) return;
-  refuse_at(place, "the edge from ", quote(labels_[from]), " to ", quote(labels_[to]),
-            " has another weight at ", first->second.place, ". Keep one.");
+  if (added || first->second.weight == weight || clash_) return;
+  clash_ = cat(place, ": the edge from ", quote(labels_[from]), " to ", quote(labels_[to]),
+               " has another weight at ", first->second.place, ". Keep one.");
 }
 
 void GraphDraft::drop_weights() {
   for (auto& [edge, entry] : entries_) entry.weight.reset();
+  clash_.reset();
 }
 
 Graph GraphDraft::settle(const std::vector<std::string>& names,
                          std::vector<std::string>& notices) const {
+  if (clash_) throw InvalidArgument(*clash_);
   const std::vector<Rank> ranks = match(names, notices);
   std::vector<Edge> edges;
   std::map<Edge, double> weights;
@@ -109,7 +111,7 @@ std::vector<Rank> GraphDraft::match(const std::vector<std::string>& names,
   for (std::size_t node = 0; node < size(); ++node) {
     const Rank rank = std::ranges::find(names, labels_[node]) - names.begin();
     const std::optional<std::int64_t> number = parse_integer(labels_[node]);
-    if (number && std::cmp_less(*number, names.size()) && cat(std::abs(*number)) == labels_[node]) {
+    if (number && *number >= 0 && *number < std::ssize(names) && cat(*number) == labels_[node]) {
       by_number.push_back(*number);
     }
     if (rank < names.size()) by_name.push_back(rank);

@@ -48,6 +48,8 @@ class GraphDraft {
   std::vector<std::string> places_;
   std::map<std::string, std::size_t> numbers_;
   std::map<Edge, Entry> entries_;
+  std::optional<std::string>
+      clash_;  // Of two weights for one edge. It counts unless they are dropped.
   bool ranked_ = false;
   bool directed_ = false;
 };

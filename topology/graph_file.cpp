@@ -116,7 +116,8 @@ std::optional<double> read_edge_data(std::string_view word, const GraphLine& lin
     const std::string_view item = trim(rest).substr(0, word_length(trim(rest), ":"));
     rest = trim(trim(rest).substr(std::min(item.size() + 1, trim(rest).size())));
     const std::string_view value = rest.substr(0, word_length(rest, ","));
-    if (lowercase(unquoted(trim(item))) == "weight") return read_weight(trim(value), line);
+    if (lowercase(unquoted(trim(item))) == "weight" && trim(value) != "None")
+      return read_weight(trim(value), line);
     rest.remove_prefix(std::min(value.size() + 1, rest.size()));
   }
   return std::nullopt;

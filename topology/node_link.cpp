@@ -40,6 +40,7 @@ GraphDraft read_node_link(const Setting& root) {
     };
     const std::size_t source = read_end("source");
     const Setting* weight = edge.find("weight");
+    if (weight != nullptr && weight->kind == Setting::Kind::kNothing) weight = nullptr;
     draft.add_edge(source, read_end("target"),
                    weight != nullptr ? std::optional(weight->number(-1e300, 1e300)) : std::nullopt,
                    edge.place);

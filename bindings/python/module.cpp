@@ -238,7 +238,10 @@ void bind_simulation(nb::module_& module) {
       .def("step", forward(&Simulation::step), "Runs one round on every peer.")
       .def("reduce_gradients", reduce, "peers"_a, "Makes each peer's gradients the mean of all.")
       .def("average", forward(&Simulation::average), "Gives every peer the mean.")
-      .def("resync", forward(&Simulation::resync), "Has the next round publish exactly.")
+      .def("resync", forward(nb::overload_cast<>(&Simulation::resync)),
+           "Has the next round publish exactly.")
+      .def("resync", forward(nb::overload_cast<int>(&Simulation::resync)), "rank"_a,
+           "The same for one peer.")
       .def("replica", forward(&Simulation::replica), "rank"_a, "neighbour"_a,
            "A peer's replica of a neighbour.");
 }

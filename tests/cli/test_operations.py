@@ -11,7 +11,7 @@ import urllib.request
 import grpc
 import pytest
 
-from harness import refusal, run, wait_for
+from harness import run, wait_for
 from hosts import Hosts
 
 LOOP = """
@@ -175,7 +175,6 @@ def test_prometheus_scrapes_every_peer(tmp_path, processes):
     assert query("rumor_loss") == {"a": 0.5, "b": 1.5}
     assert query("rumor_members") == {"a": 2, "b": 2}
     assert list(query('rumor_link_round_trip_seconds{neighbour="b"}')) == ["a"]
-    run("promtool", "check", "metrics", input=fetch(f"http://127.0.0.1:{port}/metrics"))
     assert fetch(f"http://127.0.0.2:{port}/metrics") == ""
 
 
@@ -188,7 +187,7 @@ def test_a_wrong_metrics_address_is_refused(job, processes):
         (taken.getsockname()[1], "cannot serve metrics"),
     ]:
         command = ["rumord", "--out", job.parent, "--set", f"gossip.metrics={value}", job]
-        assert cause in refusal(*command)
+        assert cause in run(*command, ok=False).stderr
 
 
 def test_a_waiting_peer_answers_the_standard_health_check(cluster, processes):

@@ -43,7 +43,8 @@ def test_two_runs_stand_side_by_side_in_a_page_that_needs_nothing_else(job, tmp_
     (tmp_path / "path.edges").write_text("0 1 0.4\n1 2 0.4\n")
     first = launch(job, tmp_path / "a", peers=3, gossip__graph="{file: path.edges}", test_every=10)
     recipe = ["--graph", "one_peer_exponential"]
-    second = launch(job, tmp_path / "b", *recipe, gossip__skew_correction="true")
+    second = launch(job, tmp_path / "b", *recipe, peers=3, gossip__skew_correction="true")
+    assert [peer["degree"] for peer in second["peers"]] == [1, 1, 1]
     assert [peer["degree"] for peer in first["peers"]] == [1, 2, 1]
     lines = events_of(tmp_path / "a", "peer1")
     assert ["test_accuracy" in it for it in lines] == [True, True, False]
@@ -53,7 +54,7 @@ def test_two_runs_stand_side_by_side_in_a_page_that_needs_nothing_else(job, tmp_
     page = report(tmp_path, "a", "b", ROOT / "tests/fixtures/results-v1")
     assert {f"{it['test_accuracy']:.2f}%" for it in (first, second)} <= set(page.texts)
     titles = {"Loss", "Accuracy", "Test accuracy", "Disagreement", "Traffic", "Members"}
-    assert titles | {"3 peers, 2 edges", "2 peers, 1 edges", "None."} <= set(page.texts)
+    assert titles | {"3 peers, 2 edges", "3 peers, 3 edges", "None."} <= set(page.texts)
     assert len([tag for tag, _ in page.tags if tag == "polyline"]) == 2 * 7 * 3
     assert not [tag for tag, it in page.tags if tag == "script" or {"src", "href"} & set(it)]
 
@@ -81,6 +82,17 @@ def test_failures_are_listed_and_names_stay_text(tmp_path):
     } <= set(page.texts)
     assert "earlier" not in page.texts
     assert not {"script", "img", "b"} & {tag for tag, _ in page.tags}
+
+
+def test_a_run_under_way_has_lost_only_who_failed_and_nothing_of_an_earlier_run(tmp_path):
+    old = [{"first_step": 0, "unix_time": 1}, {"event": "end", "seconds": 9, "test_accuracy": 11}]
+    write_log(tmp_path, "a", ["b", "c"], *old, {"first_step": 0}, step(10), step(20))
+    write_log(tmp_path, "b", ["a"], {"first_step": 0}, {"event": "error", "message": "no"})
+    write_log(tmp_path, "c", ["a"], *old)
+    write_log(tmp_path, "new", ["a"], *old, {"first_step": 5, "unix_time": 105})
+    texts = set(report(tmp_path, ".").texts)
+    assert {"not finished", "20.0 s", "b failed: no", "new joined"} <= texts
+    assert not {"a was lost", "11.00%"} & texts
 
 
 def test_report_refuses_what_it_cannot_read_and_overwrites_only_its_own(tmp_path):

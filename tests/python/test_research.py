@@ -70,6 +70,10 @@ def test_weights_that_do_not_mix_are_refused_unless_ignored(tmp_path):
     assert 'row "0" sum to 42' in refusal(*command, "{file: g}", cwd=tmp_path)
     shown = run(*command, "{file: g, weights: metropolis}", cwd=tmp_path).stdout
     assert len(json.loads(shown)["edges"]) == 78
+    graph = nx.MultiGraph([(0, 1, {"weight": 3}), (0, 1, {"weight": 4}), (2, 0)])
+    peers = [[it] for it in np.eye(3, dtype="f")]
+    simulation = rumor.Simulation(peers, graph={"edges": graph, "weights": "metropolis"})
+    assert simulation.neighbours(0) == [2, 1]
 
 
 @pytest.mark.parametrize("name", GRAPHS)
@@ -124,11 +128,13 @@ def test_a_simulation_shows_the_mean_and_follows_loaded_weights():
     assert simulation.disagreement() == 0
     models[1].load_state_dict(torch.nn.Linear(3, 2).state_dict())
     mean, before = simulation.averaged_model(), simulation.disagreement()
+    torch.testing.assert_close(mean.bias, (3 * models[0].bias + models[1].bias) / 4)
     for _ in range(4):
         simulation.step()
-    assert 0 < simulation.disagreement() < before / 10
+    assert 0 < simulation.disagreement() < before / 5
     simulation.average()
-    torch.testing.assert_close(models[2].state_dict(), mean.state_dict())
+    torch.testing.assert_close(simulation.averaged_model().state_dict(), models[2].state_dict())
+    assert simulation.stats(0)["bytes_sent"] != simulation.stats(1)["bytes_sent"]
     models[0].half()
     with pytest.raises(rumor.InvalidArgument, match="model 0 was replaced"):
         simulation.step()

@@ -46,5 +46,7 @@ def graph_text(graph: object) -> object:
     if isinstance(graph, NetworkxGraph):
         graph = _node_link(graph)
     if isinstance(graph, Mapping):
+        if isinstance(edges := graph.get("edges"), NetworkxGraph):
+            graph = {**graph, **_node_link(edges)}
         return json.dumps(dict(graph), default=_plain, ensure_ascii=False)
     return graph

@@ -131,8 +131,8 @@ class Simulation:
                     f"a tensor of model {rank} was replaced, moved, frozen or unfrozen. "
                     "Make a new Simulation."
                 )
-        if sum(model.take_loaded() for model in self._models):
-            self._native.resync()
+            if model.take_loaded():
+                self._native.resync(rank)
 
     @torch.no_grad()
     def _reduce_gradients(self) -> None:

@@ -36,6 +36,7 @@ class Simulation {
   void reduce_gradients(const std::vector<std::vector<TensorView>>& gradients);
   void average();
   void resync();
+  void resync(int rank);
   std::vector<Array> replica(int rank, int neighbour);
 
  private:
