@@ -124,7 +124,8 @@ void Worker::sample_gaps(const RoundTask& task, const Pass& pass, TaskResult& re
   if (pass.inputs.empty()) return;
   // In a rotation, an even stride could meet the same neighbour every time.
   const std::uint64_t due = task.whole ? mixes_ / kMixesASample % kMixesASample : 0;
-  if (++mixes_ > 1 && mixes_ % kMixesASample != due) return;
+  ++mixes_;
+  if (mixes_ > 1 && mixes_ % kMixesASample != due) return;
   const Gaps gaps = task.whole ? measure_whole_gaps(schedule_, *backend_, pass)
                                : measure_gaps(schedule_, *backend_, pass.inputs);
   for (std::size_t i = 0; i < task.inputs.size(); ++i) {

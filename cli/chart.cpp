@@ -84,8 +84,8 @@ std::string draw_curve(const Curve& curve, const Axis& x, const Axis& y) {
 
 std::string draw_chart(const std::vector<Curve>& curves, const std::string& x_name) {
   double end = 0;
-  double least = INFINITY;
-  double most = -INFINITY;
+  double least = HUGE_VAL;
+  double most = -HUGE_VAL;
   for (const Curve& curve : curves) {
     for (const Curve::Point& it : curve.points) {
       end = std::max(end, it.x);

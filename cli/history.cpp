@@ -136,14 +136,15 @@ PeerLog read_log(const std::filesystem::path& file, double run_began,
   std::string line(kMaxLineBytes, '\0');
   std::size_t damaged = 0;
   for (std::size_t number = 1; stream.getline(line.data(), kMaxLineBytes); ++number) {
-    const Entry entry = Entry::parse(line.c_str(), nullptr, false);
+    const std::string_view text(line.data(), stream.gcount() - (stream.eof() ? 0 : 1));
+    const Entry entry = Entry::parse(text, nullptr, false);
     if (count_in(entry, "format") > kKnownFormat) {
       throw InvalidArgument(cat(file.string(), ":", number, ": this is format ",
                                 text_in(entry, "format"), ", of a later Rumor. Upgrade this one."));
     }
     if (entry.is_object()) log.read(entry);
     // A last line with no end is still being written.
-    if (!entry.is_object() && !stream.eof() && !trim(line.c_str()).empty()) ++damaged;
+    if (!entry.is_object() && !stream.eof() && !trim(text).empty()) ++damaged;
   }
   if (!stream.eof()) {
     throw InvalidArgument(cat(file.string(), ": a line has more than ", kMaxLineBytes, " bytes."));

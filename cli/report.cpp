@@ -69,7 +69,7 @@ Curve curve_of(const Shown& run, History::Measure measure, Abscissa x, double st
   }
   Curve curve{run.colour};
   for (const auto& [stretch, peers] : sums) {
-    Curve::Point point = {0, 0, INFINITY, -INFINITY};
+    Curve::Point point = {0, 0, HUGE_VAL, -HUGE_VAL};
     const auto count = static_cast<double>(peers.size());
     for (const auto& [peer, sum] : peers) {
       const double y = sum.y / sum.count;

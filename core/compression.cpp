@@ -4,6 +4,7 @@
 #include <rumor/error.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include "core/text.h"
 
@@ -68,15 +69,15 @@ std::vector<std::size_t> Compression::assign(const Layout& layout) const {
   std::vector<std::size_t> chosen(weights.size());
   if (weights.empty()) return chosen;
   const TensorInfo& last = layout[weights.back()];
-  for (auto rule = exceptions_.rbegin(); rule != exceptions_.rend(); ++rule) {
-    bool used = rule->kind != Exception::Kind::kName;
+  for (const Exception& rule : std::views::reverse(exceptions_)) {
+    bool used = rule.kind != Exception::Kind::kName;
     for (std::size_t i = 0; i < weights.size(); ++i) {
-      if (!rule->fits(layout[weights[i]], last)) continue;
-      chosen[i] = rule->codec;
+      if (!rule.fits(layout[weights[i]], last)) continue;
+      chosen[i] = rule.codec;
       used = true;
     }
     if (used) continue;
-    throw InvalidArgument(cat("codec: no weight is named ", quote(rule->pattern),
+    throw InvalidArgument(cat("codec: no weight is named ", quote(rule.pattern),
                               ". Names are like ", quote(last.name),
                               ", and * stands for any text."));
   }

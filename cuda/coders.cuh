@@ -33,7 +33,7 @@ __device__ __forceinline__ std::uint32_t word_of(float it) {
 /// Adding -0 changes no bit of any value.
 __device__ __forceinline__ Floats nothing() {
   Floats values;
-  RUMOR_FOR_LANES(i) values.at[i] = -0.0F;
+  for (float& value : values.at) value = -0.0F;
   return values;
 }
 
@@ -216,7 +216,7 @@ struct Coder<Kernel::kSketch> {
         if (i < it.place.count) sums.at[i] += row.signed_value(index, cells[row.cell(index)]);
       }
     }
-    RUMOR_FOR_LANES(i) sums.at[i] /= static_cast<float>(it.kernel.rows);
+    for (float& sum : sums.at) sum /= static_cast<float>(it.kernel.rows);
     return sums;
   }
 
@@ -276,7 +276,7 @@ struct Coder<Kernel::kTopK> {
     RUMOR_FOR_LANES(i) sizes.at[i] = i < it.place.count ? magnitude_bits(draft.values.at[i]) : 0;
     const auto own_reaching = [&](std::uint32_t cut) {
       std::uint32_t count = 0;
-      RUMOR_FOR_LANES(i) count += sizes.at[i] >= cut ? 1 : 0;
+      for (const auto size : sizes.at) count += size >= cut ? 1 : 0;
       return count;
     };
     const auto wanted = static_cast<std::uint32_t>(kept_values(it.kernel.ratio, it.count));

@@ -89,7 +89,7 @@ class StatusCollector final : public prometheus::Collectable {
 std::optional<Address> parse_metrics_address(const std::string& text) {
   if (trim(text).empty()) return std::nullopt;
   try {
-    const Address address =
+    Address address =
         Address::parse(parse_integer(trim(text)) ? cat("127.0.0.1:", trim(text)) : text);
     if (address.is_loopback() && !address.is_literal()) return Address{"127.0.0.1", address.port};
     if (address.is_literal()) return address;

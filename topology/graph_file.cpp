@@ -192,6 +192,9 @@ bool is_json(std::string_view text) {
 GraphDraft read_graph_file(const std::filesystem::path& file, std::size_t peers) {
   const std::string name = file.string();
   const std::string text = read_text_file(file, kMaxGraphFileBytes);
+  if (text.find('\0') != std::string::npos) {
+    throw InvalidArgument(cat(name, ": this is UTF-16, or not text. Save it as UTF-8."));
+  }
   if (is_json(text)) return read_node_link(parse_yaml_file(text, name));
   const std::vector<GraphLine> lines = read_lines(text, name);
   if (lines.empty()) throw InvalidArgument(cat(name, ": there is no edge in it."));

@@ -69,7 +69,7 @@ std::vector<Values> after_rounds(const Options& options, int rounds, std::size_t
   Fleet fleet(3, count);
   Simulation simulation(fleet.views(), "ring", options);
   for (int round = 0; round < rounds; ++round) {
-    for (std::size_t rank = 0; rank < 3; ++rank) fleet.peers[rank].nudge(3 * round + rank);
+    for (std::size_t rank = 0; rank < 3; ++rank) fleet.peers[rank].nudge(rank + 3UL * round);
     simulation.step();
   }
   return fleet.get();

@@ -37,11 +37,6 @@ TEST_F(GraphFile, EveryFormatGivesTheSamePath) {
     EXPECT_THAT(graph.edges(), ElementsAre(Edge(0, 2), Edge(1, 2))) << text;
     EXPECT_TRUE(graph.weights.empty());
   }
-  using namespace std::string_literals;
-  EXPECT_EQ(read("\xFF\xFE"
-                 "a\0 \0b\0\r\0\n\0b\0 \0c\0"s)
-                .graph.degree(1),
-            2);
 }
 
 TEST_F(GraphFile, EveryFormatGivesTheSameWeightsAndTheyAreWrittenBack) {
@@ -80,7 +75,7 @@ TEST_F(GraphFile, EachMistakeHasItsLineAndCause) {
       {"New York Boston {}", "g:1: \"New York Boston {}\" is no edge"},
       {"0 1\n(1, 2 {}", "g:2: a bracket or a quote is not closed"},
       {"# nothing", "there is no edge in it"},
-      {std::string("0 1\n\0", 5), "g:2: this is not text"},
+      {std::string("0 1\n\0", 5), "Save it as UTF-8"},
       {R"({"nodes": [{"id": 0}], "edges": [{"source": 0, "target": 1}]})", "not in nodes"},
       {std::string(kMaxGraphFileBytes + 1, '0'), "larger than the limit"},
       {"{\"nodes\": " + std::string(5000, '['), "nested more than 16 levels"},
