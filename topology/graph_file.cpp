@@ -85,6 +85,8 @@ std::vector<GraphLine> read_lines(std::string_view text, const std::string& file
 
 // Also a fraction, and NumPy's np.float64(0.5).
 std::optional<double> parse_weight(std::string_view word) {
+  if (word.size() > 2 && word[0] == '"' && word.back() == '"')
+    word = word.substr(1, word.size() - 2);
   if (lowercase(word).starts_with("np.") && word.ends_with(')')) {
     word = word.substr(0, word.size() - 1).substr(word.find('(') + 1);
   }
@@ -127,10 +129,10 @@ std::optional<double> read_edge_data(std::string_view word, const GraphLine& lin
 // fraction in its first two, and three edges among three nodes name one that is not 0 or 1.
 bool is_matrix(const std::vector<GraphLine>& lines, std::size_t peers) {
   const std::vector<std::string_view>& first = lines[0].words;
-  if (!std::ranges::all_of(first, [](auto word) { return parse_weight(word).has_value(); })) {
-    return false;
-  }
-  if (first.size() > 3) return true;
+  const std::size_t numbers =
+      std::ranges::count_if(first, [](auto word) { return parse_weight(word).has_value(); });
+  if (first.size() > 3) return numbers + 1 >= first.size() && first.back()[0] != '{';
+  if (numbers < first.size()) return false;
   bool fraction = false;
   bool small = true;
   for (const GraphLine& line : lines) {

@@ -44,7 +44,7 @@ TEST_F(GraphFile, EveryFormatGivesTheSameWeightsAndTheyAreWrittenBack) {
            "0 2 0.25\n1 2 0.5",
            "a c {'Weight': np.float64(0.25)}\nb c {'x': {'weight': 9}, 'weight': 0.5}\nb b 0.5",
            "0.75 0 0.25\n0 0.5 0.5\n0.25 0.5 0.25",
-           "3/4, 0, 1/4\n0, 1/2, 1/2\n1/4, 1/2, 1/4",
+           "3/4, \"0\", 1/4\n0, 1/2, 1/2\n1/4, 1/2, 1/4",
            "[[0.75 0.\n  0.25]\n [0.   0.5  0.5 ]\n [0.25 0.5  0.25]]",
            "[[0.75, 0, 0.25], [0, 0.5, 0.5], [0.25, 0.5, 0.25]]",
        }) {
@@ -68,6 +68,7 @@ TEST_F(GraphFile, EachMistakeHasItsLineAndCause) {
       {"0 1 0.1\n1 2 0.1\n0 1 0.2", "g:3: the edge from \"0\" to \"1\" has another weight"},
       {"0 1 nan\n1 2 0.1", "g:1: the weight \"nan\" is not a number"},
       {".5 .5 0\n.5 .5\n0 0 1", "g:2: this row has 2 numbers, but the matrix has 3 rows"},
+      {"NaN 0 0 0\n0 1 0 0\n0 0 1 0\n0 0 0 1", "g:1: the weight \"NaN\" is not a number"},
       {"a b\nb d", "g:2: node \"d\" is not a peer"},
       {"0 1\n1 2\n2 3", "g:3: the graph has 4 nodes, but there are 3 peers"},
       {"3\n0 1\n1 3", "g:3: node \"3\" is not one of 0 to 2"},
