@@ -29,14 +29,26 @@ constexpr const char* kMethod = "/rumor.wire.Gossip/Link";
 // CPU. gRPC reads them from the environment alone, once. So this has no effect if the user has set
 // the variable, or the program has used gRPC before.
 void wake_only_for_whole_frames() {
+  constexpr const char* kVariable = "GRPC_EXPERIMENTS";
+  if (std::getenv(kVariable) != nullptr) return;
+  setenv(kVariable, "tcp_rcv_lowat,tcp_frame_size_tuning", 0);
+  grpc_init();
+  unsetenv(kVariable);
+  grpc_shutdown();
+}
+
+// gRPC reads into memory from malloc. glibc gives free memory back, to be faulted in again in the
+// next round, beyond twice the largest block that the process has freed.
+void keep_read_buffers() {
+  void* volatile block = std::malloc(std::size_t{16} << 20);
+  std::free(block);
+}
+
+void prepare_grpc() {
   static std::once_flag once;
   std::call_once(once, [] {
-    constexpr const char* kVariable = "GRPC_EXPERIMENTS";
-    if (std::getenv(kVariable) != nullptr) return;
-    setenv(kVariable, "tcp_rcv_lowat,tcp_frame_size_tuning", 0);
-    grpc_init();
-    unsetenv(kVariable);
-    grpc_shutdown();
+    wake_only_for_whole_frames();
+    keep_read_buffers();
   });
 }
 
@@ -261,7 +273,7 @@ class Service final : public grpc::CallbackGenericService {
 
 std::shared_ptr<Stream> dial(EventLoop& loop, const Address& address,
                              const std::optional<TlsFiles>& tls) {
-  wake_only_for_whole_frames();
+  prepare_grpc();
   return std::make_shared<ClientCall>(
       loop, address.host == "localhost" ? Address{"127.0.0.1", address.port} : address, tls);
 }
@@ -290,7 +302,7 @@ Listener::Listener(EventLoop& loop, const Address& address, const std::optional<
   if (!address.is_literal()) local.host = address.is_loopback() ? "127.0.0.1" : "0.0.0.0";
   check_can_listen(local);
 
-  wake_only_for_whole_frames();
+  prepare_grpc();
   grpc::ServerBuilder builder;
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   builder.SetMaxReceiveMessageSize(kMaxFrameBytes);
