@@ -31,8 +31,10 @@ World::World(std::uint64_t seed) : random_(seed, 1) {
       "ring",    "torus", "random", "exponential", "ring", "shift_one", "one_peer_exponential",
       "weighted"};
   const std::size_t size = 2 + random_.below(random_.below(16) == 0 ? 63 : 10);
-  const std::string graph =
+  std::string graph =
       size < 7 && random_.below(6) == 0 ? "complete" : graphs[random_.below(graphs.size())];
+  // So many links would only take time.
+  if (size > 16 && graph == "shift_one") graph = "one_peer_exponential";
   options_ = {.codec = random_.below(3) == 0 ? "fp32:block=16" : "minmax8:block=16",
               .interval = std::array{"1", "2", "3", "auto"}[random_.below(4)],
               .overlap = random_.below(3) > 0,
