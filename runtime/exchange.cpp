@@ -24,7 +24,8 @@ void Exchange::connect(const Placement& placement, const Groundwork& groundwork,
                          Terms(placement.topology, groundwork.rules, schedule_->layout())},
                         placement.credentials.tls,
                         payload_limits(*schedule_),
-                        Seconds(groundwork.rules.failure_timeout)};
+                        Seconds(groundwork.rules.failure_timeout),
+                        std::ranges::all_of(placement.topology.addresses, &Address::is_loopback)};
   mesh_ = std::make_unique<Mesh>(std::move(settings), placement.listen,
                                  engine.node().roster().self().links.size(), overhead_,
                                  static_cast<Mesh::Owner&>(*this));

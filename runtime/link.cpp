@@ -14,9 +14,10 @@ constexpr double kHeartbeatShare = 0.1;
 
 // For a link that brings that many bytes within a heartbeat. The longest frames are only for the
 // fastest links: if one suddenly slows down, a frame must still come before the timeout.
-std::size_t frame_bytes_for(std::size_t bytes) {
-  return std::clamp(std::max(std::min(bytes, BytesPool::kSlabBytes), bytes / 64), kLeastFrameBytes,
-                    kFramePayloadBytes);
+std::size_t frame_bytes_for(std::size_t bytes, const LinkSettings& settings) {
+  return std::clamp(
+      std::max(std::min(bytes, BytesPool::kSlabBytes), bytes / (settings.local ? 1 : 64)),
+      kLeastFrameBytes, kFramePayloadBytes);
 }
 
 }  // namespace
@@ -73,7 +74,7 @@ void Link::tick(Seconds elapsed) {
   if (window_ >= beat) {
     // Only a window that began and ended inside messages shows that the link can carry no more.
     if (std::exchange(was_midway_, reader_.is_midway()) && was_midway_) {
-      wanted_ = std::min(wanted_, frame_bytes_for(window_bytes_));
+      wanted_ = std::min(wanted_, frame_bytes_for(window_bytes_, settings_));
     }
     window_ = {};
     window_bytes_ = 0;
@@ -102,8 +103,8 @@ void Link::on_frame(Pieces frame) {
     overhead_.received += reader_.overhead() - before;
     if (handshake_.done()) round_trip_.hear(reader_.stamp());
     for (const auto& piece : frame) window_bytes_ += piece.size();
-    if (window_bytes_ >= 2 * wanted_ && frame_bytes_for(window_bytes_) > wanted_) {
-      wanted_ = frame_bytes_for(window_bytes_);
+    if (window_bytes_ >= 2 * wanted_ && frame_bytes_for(window_bytes_, settings_) > wanted_) {
+      wanted_ = frame_bytes_for(window_bytes_, settings_);
       heartbeat();
     }
     if (packet) on_packet(std::move(*packet));

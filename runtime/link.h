@@ -18,6 +18,7 @@ struct LinkSettings {
   std::optional<TlsFiles> tls;
   PayloadLimits limits;
   Seconds failure_timeout;
+  bool local = false;  ///< All peers are on this machine, so no link will suddenly slow down.
 };
 
 /// One stream to another peer: its handshake, frames and heartbeats. It lives on the event loop.

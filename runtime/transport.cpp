@@ -40,7 +40,7 @@ void wake_only_for_whole_frames() {
 // gRPC reads into memory from malloc. glibc gives free memory back, to be faulted in again in the
 // next round, beyond twice the largest block that the process has freed.
 void keep_read_buffers() {
-  void* volatile block = std::malloc(std::size_t{16} << 20);
+  void* volatile block = std::malloc(std::size_t{8} << 20);
   std::free(block);
 }
 
