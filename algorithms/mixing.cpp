@@ -30,7 +30,7 @@ Mixing::Mixing(Rank self, const Graph& graph, const Rules& rules)
     : self_(self),
       graph_(graph),
       interval_(rules.interval),
-      rotates_(graph.rotation != Rotation::kNone && !rules.reduces()),
+      rotates_(gossips_in_rotation(graph, rules)),
       gain_(rules.compression.corrects_skew ? static_cast<float>(stable_gain(graph)) : 0) {
   const auto refuse_if = [&](bool wrong, const char* what) {
     if (wrong) throw InvalidArgument(cat("the graph ", name_of(graph.rotation), what));

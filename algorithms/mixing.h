@@ -7,13 +7,18 @@
 
 namespace rumor {
 
+/// Whether whole weights go to one neighbour a round. `allreduce` ignores a graph's rotation.
+inline bool gossips_in_rotation(const Graph& graph, const Rules& rules) {
+  return graph.rotation != Rotation::kNone && !rules.reduces();
+}
+
 /// What the graph means for one peer's rounds: whom it sends to, and how hard each neighbour pulls.
 class Mixing {
  public:
   /// `graph` must outlive this. Throws InvalidArgument if the rules do not suit it.
   Mixing(Rank self, const Graph& graph, const Rules& rules);
 
-  /// Whether whole weights go to one neighbour a round, and no replicas are kept.
+  /// As `gossips_in_rotation`. No replicas are then kept.
   bool rotates() const { return rotates_; }
   /// A link that the graph does not have, as to a newcomer, is used in every round.
   bool sends_to(Rank neighbour, Slice slice) const;

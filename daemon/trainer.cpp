@@ -5,6 +5,7 @@
 
 #include <iomanip>
 
+#include "algorithms/mixing.h"
 #include "core/text.h"
 #include "daemon/checkpoints.h"
 #include "daemon/data/split.h"
@@ -222,7 +223,7 @@ class Trainer {
     Summary& summary = report.summary;
     summary.codec = job_.gossip.codec;
     summary.seconds = log_.seconds();
-    if (topology_.graph.rotation != Rotation::kNone && !Rules(job_.gossip).reduces()) {
+    if (gossips_in_rotation(topology_.graph, Rules(job_.gossip))) {
       for (PeerTotals& peer : summary.peers)
         peer.neighbours = std::min<std::uint64_t>(peer.neighbours, 1);
     }

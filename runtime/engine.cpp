@@ -13,7 +13,7 @@ namespace {
 std::unique_ptr<Backend> make_backend(const Groundwork& groundwork, const Member& self,
                                       int device) {
   const auto& [topology, rules, schedule, threads] = groundwork;
-  const bool rotates = topology.graph.rotation != Rotation::kNone && !rules.reduces();
+  const bool rotates = gossips_in_rotation(topology.graph, rules);
   std::size_t replicas = self.contact ? 1 : topology.graph.degree(self.id);
   if (rotates || rules.reduces()) replicas = 0;
   if (device == kHost) return make_cpu_backend(schedule, replicas, threads);

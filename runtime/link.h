@@ -87,7 +87,7 @@ class Link {
   bool parting_ = false;
   Seconds since_heard_{0};
   Seconds since_sent_{0};
-  // We ask for frames of as many bytes as the link has brought within one heartbeat.
+  // The frames that we ask for grow with the bytes that the link has brought within one heartbeat.
   std::size_t wanted_ = kLeastFrameBytes;
   std::size_t window_bytes_ = 0;
   Seconds window_{0};
