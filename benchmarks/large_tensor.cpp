@@ -9,7 +9,7 @@
 #include <iostream>
 #include <vector>
 
-#include "core/text.h"
+#include "core/util/text.h"
 
 namespace {
 

@@ -9,10 +9,10 @@
 #include <iostream>
 #include <thread>
 
-#include "core/invariant.h"
-#include "runtime/mesh.h"
-#include "runtime/ports.h"
-#include "runtime/wire.h"
+#include "core/util/invariant.h"
+#include "runtime/grpc/connection_manager.h"
+#include "runtime/discovery/ports.h"
+#include "runtime/grpc/wire.h"
 
 namespace rumor {
 namespace {

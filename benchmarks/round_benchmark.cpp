@@ -7,7 +7,7 @@
 
 #include <array>
 
-#include "core/cpu/backend.h"
+#include "core/backend/cpu/backend.h"
 
 namespace {
 

@@ -4,8 +4,8 @@
 
 #include "cli/commands.h"
 #include "cli/show_topology.h"
-#include "core/text.h"
-#include "runtime/certificates.h"
+#include "core/util/text.h"
+#include "runtime/security/certificates.h"
 
 namespace rumor::cli {
 

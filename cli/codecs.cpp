@@ -3,8 +3,8 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/commands.h"
-#include "core/codecs/registry.h"
-#include "core/text.h"
+#include "core/codec/builtin/registry.h"
+#include "core/util/text.h"
 
 namespace rumor::cli {
 namespace {

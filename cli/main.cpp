@@ -3,7 +3,7 @@
 #include <string_view>
 
 #include "cli/commands.h"
-#include "runtime/command.h"
+#include "runtime/util/command.h"
 #include "topology/graph.h"
 
 namespace {

@@ -6,9 +6,9 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
-#include "cli/drawing.h"
-#include "core/text.h"
-#include "runtime/files.h"
+#include "cli/report/drawing.h"
+#include "core/util/text.h"
+#include "runtime/util/files.h"
 #include "topology/graph_spec.h"
 #include "topology/yaml.h"
 

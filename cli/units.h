@@ -3,7 +3,7 @@
 #include <iomanip>
 #include <string>
 
-#include "core/text.h"
+#include "core/util/text.h"
 
 // Numbers for people.
 namespace rumor::cli {

@@ -1,29 +1,11 @@
-file(GLOB codecs CONFIGURE_DEPENDS codecs/*.cpp)
-set(simd cpu/dense_loops.cpp cpu/grid_round.cpp cpu/kernels.cpp cpu/sparse_loops.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+rumor_library(core ${sources})
 
-rumor_library(core
-  ${codecs}
-  ${simd}
-  bytes.cpp
-  checksum.cpp
-  codec.cpp
-  codec_spec.cpp
-  compression.cpp
-  cpu/backend.cpp
-  cpu/live_weights.cpp
-  cpu/strided.cpp
-  cpu/sweep.cpp
-  dtype.cpp
-  invariant.cpp
-  layout.cpp
-  pieces.cpp
-  schedule.cpp
-  segment.cpp
-  text.cpp
-  thread_pool.cpp)
+set(simd dense_loops.cpp minmax_round.cpp kernels.cpp sparse_loops.cpp)
+list(TRANSFORM simd PREPEND backend/cpu/)
 
 # Highway compiles a file by including it once a target.
-set_source_files_properties(${simd} checksum.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(${simd} buffer/checksum.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 rumor_unite(rumor_core)
 
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)

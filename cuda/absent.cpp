@@ -2,7 +2,7 @@
 
 #include <rumor/error.h>
 
-#include "core/text.h"
+#include "core/util/text.h"
 #include "cuda/backend.h"
 
 namespace rumor {

@@ -4,8 +4,8 @@
 #include <span>
 #include <vector>
 
-#include "core/backend.h"
-#include "core/schedule.h"
+#include "core/backend/backend.h"
+#include "core/backend/schedule.h"
 
 // Everything here throws Error if CUDA reports one, or if this build or machine has no CUDA.
 namespace rumor {

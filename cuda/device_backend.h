@@ -2,9 +2,9 @@
 
 #include <vector>
 
-#include "core/backend.h"
-#include "core/cpu/strided.h"
-#include "core/layout.h"
+#include "core/backend/backend.h"
+#include "core/backend/cpu/strided.h"
+#include "core/tensor/layout.h"
 #include "cuda/channel.h"
 #include "cuda/kernels.h"
 

@@ -4,7 +4,7 @@
 #include <cfloat>
 #include <cmath>
 
-#include "core/window_checksum.h"
+#include "core/backend/window_checksum.h"
 #include "cuda/coders.cuh"
 #include "cuda/device.h"
 

@@ -6,7 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "core/codecs/formulas.h"
+#include "core/codec/builtin/formulas.h"
 
 // What the kernels take, and the calls that launch them. All pointers are to device memory.
 namespace rumor::cuda {

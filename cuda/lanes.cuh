@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/half.h"
+#include "core/tensor/half.h"
 #include "cuda/kernels.h"
 
 // One thread's eight values: how they are loaded and stored. Every loop over them is

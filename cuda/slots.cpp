@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "core/codecs/packing.h"
-#include "core/codecs/sparse.h"
+#include "core/codec/builtin/packing.h"
+#include "core/codec/builtin/sparse.h"
 
 namespace rumor::cuda {
 

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "core/schedule.h"
+#include "core/backend/schedule.h"
 #include "cuda/channel.h"
 #include "cuda/kernels.h"
 

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <array>
 
-#include "core/bytes.h"
-#include "core/text.h"
-#include "runtime/archive.h"
-#include "runtime/files.h"
+#include "core/buffer/bytes.h"
+#include "core/util/text.h"
+#include "runtime/checkpoint/archive.h"
+#include "runtime/util/files.h"
 
 namespace rumor::daemon {
 namespace {

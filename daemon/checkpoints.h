@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "daemon/fingerprint.h"
-#include "runtime/log.h"
+#include "runtime/util/log.h"
 
 namespace rumor::daemon {
 

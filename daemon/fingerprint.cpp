@@ -2,10 +2,10 @@
 
 #include <iomanip>
 
-#include "algorithms/rules.h"
-#include "core/checksum.h"
-#include "core/text.h"
-#include "runtime/files.h"
+#include "algorithms/validated_options.h"
+#include "core/buffer/checksum.h"
+#include "core/util/text.h"
+#include "runtime/util/files.h"
 
 namespace rumor::daemon {
 namespace {

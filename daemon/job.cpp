@@ -7,9 +7,9 @@
 #include <cmath>
 #include <numbers>
 
-#include "algorithms/rules.h"
-#include "core/text.h"
-#include "runtime/metrics.h"
+#include "algorithms/validated_options.h"
+#include "core/util/text.h"
+#include "runtime/admin/metrics.h"
 #include "topology/yaml.h"
 
 namespace rumor::daemon {

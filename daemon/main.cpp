@@ -3,7 +3,7 @@
 #include <iostream>
 
 #include "daemon/trainer.h"
-#include "runtime/command.h"
+#include "runtime/util/command.h"
 
 int main(int argc, char** argv) {
   std::string job_file;

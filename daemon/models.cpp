@@ -6,7 +6,7 @@
 #include <torch/nn/modules/conv.h>
 #include <torch/nn/modules/linear.h>
 
-#include "core/text.h"
+#include "core/util/text.h"
 
 namespace rumor::daemon {
 namespace {

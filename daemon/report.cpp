@@ -8,8 +8,8 @@
 #include <map>
 #include <set>
 
-#include "core/checksum.h"
-#include "core/text.h"
+#include "core/buffer/checksum.h"
+#include "core/util/text.h"
 
 namespace rumor::daemon {
 namespace {

@@ -9,9 +9,9 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
-#include "core/text.h"
-#include "runtime/files.h"
-#include "runtime/log.h"
+#include "core/util/text.h"
+#include "runtime/util/files.h"
+#include "runtime/util/log.h"
 
 namespace rumor::daemon {
 namespace {

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "daemon/data/dataset.h"
-#include "runtime/descriptor.h"
+#include "runtime/util/descriptor.h"
 
 // The files that a run leaves. docs/results.md describes them.
 namespace rumor::daemon {

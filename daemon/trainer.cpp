@@ -5,14 +5,14 @@
 
 #include <iomanip>
 
-#include "algorithms/mixing.h"
-#include "core/text.h"
+#include "algorithms/gossip/mixing.h"
+#include "core/util/text.h"
 #include "daemon/checkpoints.h"
 #include "daemon/data/split.h"
 #include "daemon/optimizers.h"
 #include "daemon/report.h"
-#include "runtime/archive.h"
-#include "runtime/joining.h"
+#include "runtime/checkpoint/archive.h"
+#include "runtime/discovery/joining.h"
 
 namespace rumor::daemon {
 namespace {

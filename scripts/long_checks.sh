@@ -26,5 +26,5 @@ run_fuzzers() {
 
 run_long_test() {
   exclusively fetch_dataset
-  python -m pytest --capture=no --quiet "tests/long/test_$1.py"
+  python -m pytest --capture=no --quiet "tests/end_to_end/long/test_$1.py"
 }

@@ -19,30 +19,9 @@ target_link_libraries(chaos_support PUBLIC test_support rumor::proto)
 add_executable(chaos EXCLUDE_FROM_ALL chaos/main.cpp)
 target_link_libraries(chaos PRIVATE chaos_support)
 
-rumor_tests(engine_tests
-  algorithms/allreduce_test.cpp
-  algorithms/collectives_test.cpp
-  algorithms/failures_test.cpp
-  algorithms/mixing_test.cpp
-  algorithms/pace_test.cpp
-  algorithms/rounds_test.cpp
-  algorithms/violations_test.cpp
-  chaos/chaos_test.cpp
-  codecs/compression_test.cpp
-  codecs/every_codec_test.cpp
-  codecs/minmax_test.cpp
-  core/backend_test.cpp
-  core/tensor_test.cpp
-  fuzz/mutation_test.cpp
-  runtime/head_start_test.cpp
-  runtime/launchers_test.cpp
-  runtime/peer_test.cpp
-  runtime/recovery_test.cpp
-  runtime/tls_test.cpp
-  runtime/wire_test.cpp
-  topology/file_test.cpp
-  topology/graph_file_test.cpp
-  topology/graph_test.cpp)
+file(GLOB_RECURSE engine_sources CONFIGURE_DEPENDS
+  algorithms/*.cpp core/*.cpp runtime/*.cpp topology/*.cpp)
+rumor_tests(engine_tests ${engine_sources} chaos/chaos_test.cpp fuzz/mutation_test.cpp)
 target_link_libraries(engine_tests PRIVATE chaos_support fuzz_targets)
 
 add_subdirectory(fuzz)
@@ -51,7 +30,7 @@ rumor_optimize_lightly(fuzz_targets)
 add_subdirectory(cuda)
 
 if(RUMOR_TORCH)
-  rumor_tests(torch_tests daemon/job_test.cpp torch/gossip_test.cpp)
+  rumor_tests(torch_tests daemon/job_test.cpp bindings/torch/gossip_test.cpp)
   target_link_libraries(torch_tests PRIVATE rumor::torch rumord_files)
   rumor_unite(torch_tests)
 

@@ -3,7 +3,7 @@
 #include <arpa/inet.h>
 #include <rumor/error.h>
 
-#include "core/text.h"
+#include "core/util/text.h"
 
 namespace rumor {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <numeric>
 
-#include "core/invariant.h"
-#include "core/random.h"
+#include "core/util/invariant.h"
+#include "core/util/random.h"
 
 namespace rumor {
 namespace {

@@ -3,7 +3,7 @@
 #include <bit>
 #include <functional>
 
-#include "core/text.h"
+#include "core/util/text.h"
 
 namespace rumor {
 

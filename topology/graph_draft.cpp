@@ -6,7 +6,7 @@
 #include <numeric>
 #include <variant>
 
-#include "core/text.h"
+#include "core/util/text.h"
 
 namespace rumor {
 namespace {

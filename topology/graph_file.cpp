@@ -5,7 +5,7 @@
 #include <cmath>
 #include <span>
 
-#include "core/text.h"
+#include "core/util/text.h"
 #include "topology/text_file.h"
 #include "topology/yaml.h"
 

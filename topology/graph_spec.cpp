@@ -1,6 +1,6 @@
 #include "topology/graph_spec.h"
 
-#include "core/text.h"
+#include "core/util/text.h"
 #include "topology/generators.h"
 #include "topology/graph_file.h"
 

@@ -1,4 +1,4 @@
-#include "core/text.h"
+#include "core/util/text.h"
 #include "topology/graph_file.h"
 
 namespace rumor {

@@ -6,7 +6,7 @@
 #include <cstring>
 #include <fstream>
 
-#include "core/text.h"
+#include "core/util/text.h"
 
 namespace rumor {
 std::string read_text_file(const std::filesystem::path& file, std::size_t limit) {

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <map>
 
-#include "core/checksum.h"
-#include "core/text.h"
+#include "core/buffer/checksum.h"
+#include "core/util/text.h"
 #include "topology/generators.h"
 #include "topology/graph_spec.h"
 #include "topology/yaml.h"

@@ -11,7 +11,7 @@
 #include <set>
 #include <sstream>
 
-#include "core/text.h"
+#include "core/util/text.h"
 #include "topology/text_file.h"
 
 namespace rumor {

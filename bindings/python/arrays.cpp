@@ -4,8 +4,8 @@
 
 #include <memory>
 
-#include "core/dtype.h"
-#include "core/text.h"
+#include "core/tensor/dtype.h"
+#include "core/util/text.h"
 
 namespace rumor::python {
 namespace {

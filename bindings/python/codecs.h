@@ -5,7 +5,7 @@
 
 #include <memory>
 
-#include "core/codec.h"
+#include "core/codec/codec.h"
 
 namespace rumor::python {
 

@@ -7,8 +7,8 @@
 
 #include "bindings/python/codecs.h"
 #include "bindings/python/gil.h"
-#include "core/codecs/packing.h"
-#include "core/text.h"
+#include "core/codec/builtin/packing.h"
+#include "core/util/text.h"
 
 namespace rumor::python {
 namespace {

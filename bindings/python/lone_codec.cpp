@@ -9,10 +9,10 @@
 
 #include "bindings/python/codecs.h"
 #include "bindings/python/gil.h"
-#include "core/bytes.h"
-#include "core/checksum.h"
-#include "core/codecs/registry.h"
-#include "core/text.h"
+#include "core/buffer/bytes.h"
+#include "core/buffer/checksum.h"
+#include "core/codec/builtin/registry.h"
+#include "core/util/text.h"
 
 namespace rumor::python {
 namespace {

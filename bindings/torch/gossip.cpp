@@ -11,13 +11,13 @@
 
 #include "bindings/torch/backward_hooks.h"
 #include "bindings/torch/optimizer_state.h"
-#include "core/bytes.h"
-#include "core/codec_spec.h"
-#include "core/dtype.h"
-#include "core/layout.h"
-#include "core/text.h"
-#include "runtime/archive.h"
-#include "runtime/log.h"
+#include "core/buffer/bytes.h"
+#include "core/codec/codec_spec.h"
+#include "core/tensor/dtype.h"
+#include "core/tensor/layout.h"
+#include "core/util/text.h"
+#include "runtime/checkpoint/archive.h"
+#include "runtime/util/log.h"
 
 namespace rumor {
 namespace {

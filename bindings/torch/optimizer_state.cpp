@@ -11,7 +11,7 @@
 #include <optional>
 #include <sstream>
 
-#include "core/text.h"
+#include "core/util/text.h"
 
 namespace rumor {
 namespace {

@@ -1,6 +1,6 @@
 // The binary version of CIFAR-10 and CIFAR-100: records of one size, with no header.
 
-#include "core/text.h"
+#include "core/util/text.h"
 #include "daemon/data/data_file.h"
 
 namespace rumor::daemon {

@@ -9,8 +9,8 @@
 #include <cmath>
 #include <cstring>
 
-#include "core/half.h"
-#include "core/text.h"
+#include "core/tensor/half.h"
+#include "core/util/text.h"
 
 namespace rumor::daemon {
 namespace {

@@ -8,7 +8,7 @@
 #include <numeric>
 #include <utility>
 
-#include "core/text.h"
+#include "core/util/text.h"
 
 namespace rumor::daemon {
 namespace {

@@ -3,9 +3,9 @@
 
 #include <algorithm>
 
-#include "core/cpu/strided.h"
-#include "core/layout.h"
-#include "core/text.h"
+#include "core/backend/cpu/strided.h"
+#include "core/tensor/layout.h"
+#include "core/util/text.h"
 #include "daemon/data/data_file.h"
 
 namespace rumor::daemon {

@@ -8,7 +8,7 @@
 #include <numbers>
 #include <numeric>
 
-#include "core/text.h"
+#include "core/util/text.h"
 
 namespace rumor::daemon {
 namespace {

@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "core/random.h"
+#include "core/util/random.h"
 
 namespace rumor::daemon {
 

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "algorithms/live_graph.h"
-#include "core/checksum.h"
-#include "core/text.h"
+#include "algorithms/membership/live_graph.h"
+#include "core/buffer/checksum.h"
+#include "core/util/text.h"
 #include "tests/chaos/faults.h"
 
 namespace rumor::test {

@@ -6,8 +6,8 @@
 #include <cmath>
 #include <iostream>
 
-#include "core/text.h"
-#include "runtime/wire.h"
+#include "core/util/text.h"
+#include "runtime/grpc/wire.h"
 
 namespace rumor::test {
 namespace {

@@ -3,7 +3,7 @@
 #include <cstdlib>
 #include <iostream>
 
-#include "core/text.h"
+#include "core/util/text.h"
 #include "tests/chaos/chaos.h"
 
 int main(int argc, char** argv) {

@@ -4,7 +4,7 @@
 #include <array>
 #include <cmath>
 
-#include "core/text.h"
+#include "core/util/text.h"
 
 namespace rumor::test {
 namespace {

@@ -7,7 +7,7 @@
 #include <set>
 #include <stdexcept>
 
-#include "runtime/sim_network.h"
+#include "runtime/sim/sim_network.h"
 #include "tests/support/fleet.h"
 
 namespace rumor::test {

@@ -6,7 +6,7 @@
 #include <cfloat>
 #include <cmath>
 
-#include "core/text.h"
+#include "core/util/text.h"
 #include "tests/conformance/run.h"
 
 namespace rumor::conformance {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "core/random.h"
-#include "core/text.h"
+#include "core/util/random.h"
+#include "core/util/text.h"
 #include "tests/conformance/target.h"
 
 namespace rumor::conformance {

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/cpu/strided.h"
-#include "core/half.h"
-#include "core/window_checksum.h"
+#include "core/backend/cpu/strided.h"
+#include "core/tensor/half.h"
+#include "core/backend/window_checksum.h"
 #include "tests/conformance/target.h"
 
 namespace rumor::conformance {

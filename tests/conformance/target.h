@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "core/backend.h"
-#include "core/schedule.h"
+#include "core/backend/backend.h"
+#include "core/backend/schedule.h"
 
 // One suite that every back end must pass. It uses no test framework and none of the engine's
 // libraries, so that gpu-check builds it with nvcc and CMake alone.

@@ -4,7 +4,7 @@
 
 #include <numeric>
 
-#include "core/text.h"
+#include "core/util/text.h"
 #include "daemon/data/dataset.h"
 #include "daemon/data/split.h"
 #include "tests/support/fleet.h"

@@ -4,9 +4,9 @@
 
 #include <array>
 
-#include "core/checksum.h"
-#include "core/cpu/backend.h"
-#include "runtime/peer_state.h"
+#include "core/buffer/checksum.h"
+#include "core/backend/cpu/backend.h"
+#include "runtime/checkpoint/peer_state.h"
 #include "tests/fuzz/target.h"
 #include "tests/support/fleet.h"
 

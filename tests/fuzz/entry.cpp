@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <cstdlib>
 
-#include "core/text.h"
-#include "runtime/files.h"
+#include "core/util/text.h"
+#include "runtime/util/files.h"
 #include "tests/fuzz/target.h"
 
 // NOLINTBEGIN(readability-identifier-naming, readability-non-const-parameter): libFuzzer's names.

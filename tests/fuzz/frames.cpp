@@ -3,11 +3,11 @@
 
 #include <algorithm>
 
-#include "runtime/handshake.h"
-#include "runtime/head_start.h"
-#include "runtime/sim_network.h"
-#include "runtime/status.h"
-#include "runtime/wire.h"
+#include "runtime/grpc/handshake.h"
+#include "runtime/grpc/speculative_send.h"
+#include "runtime/sim/sim_network.h"
+#include "runtime/admin/status.h"
+#include "runtime/grpc/wire.h"
 #include "tests/fuzz/target.h"
 #include "tests/support/fleet.h"
 

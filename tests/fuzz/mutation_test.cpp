@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include "core/random.h"
+#include "core/util/random.h"
 #include "tests/fuzz/target.h"
 
 namespace rumor::test {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/invariant.h"
-#include "core/schedule.h"
+#include "core/util/invariant.h"
+#include "core/backend/schedule.h"
 #include "tests/fuzz/target.h"
 #include "tests/support/codecs.h"
 

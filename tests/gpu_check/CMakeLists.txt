@@ -7,9 +7,10 @@ get_filename_component(root ../.. ABSOLUTE)
 include(${root}/cuda/Sources.cmake)
 find_package(CUDAToolkit REQUIRED)
 
-set(plain_core bytes codec codec_spec compression cpu/strided dtype invariant layout pieces schedule segment text)
+set(plain_core backend/cpu/strided backend/schedule buffer/bytes buffer/pieces codec/codec
+  codec/codec_spec codec/compression codec/segment tensor/dtype tensor/layout util/invariant util/text)
 list(TRANSFORM plain_core REPLACE "(.+)" "${root}/core/\\1.cpp")
-file(GLOB codecs CONFIGURE_DEPENDS ${root}/core/codecs/*.cpp)
+file(GLOB codecs CONFIGURE_DEPENDS ${root}/core/codec/builtin/*.cpp)
 
 add_executable(gpu_check
   ${codecs}

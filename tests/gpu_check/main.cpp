@@ -8,8 +8,8 @@
 #include <iostream>
 #include <string_view>
 
-#include "core/random.h"
-#include "core/text.h"
+#include "core/util/random.h"
+#include "core/util/text.h"
 #include "cuda/backend.h"
 #include "cuda/slots.h"
 #include "tests/conformance/target.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "core/cpu/loops.h"
+#include "core/backend/cpu/loops.h"
 
 namespace rumor {
 namespace {

@@ -5,8 +5,8 @@
 #include <cfloat>
 #include <cmath>
 
-#include "core/codecs/registry.h"
-#include "core/random.h"
+#include "core/codec/builtin/registry.h"
+#include "core/util/random.h"
 
 namespace rumor::test {
 namespace {

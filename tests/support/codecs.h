@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "core/codec.h"
+#include "core/codec/codec.h"
 #include "tests/support/fleet.h"
 
 namespace rumor::test {

@@ -6,8 +6,8 @@
 #include <bit>
 #include <cmath>
 
-#include "core/dtype.h"
-#include "core/random.h"
+#include "core/tensor/dtype.h"
+#include "core/util/random.h"
 
 namespace rumor::test {
 namespace {

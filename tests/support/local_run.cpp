@@ -2,8 +2,8 @@
 
 #include <thread>
 
-#include "runtime/files.h"
-#include "runtime/token.h"
+#include "runtime/util/files.h"
+#include "runtime/security/token.h"
 
 namespace rumor::test {
 

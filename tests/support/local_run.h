@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/ports.h"
+#include "runtime/discovery/ports.h"
 #include "topology/topology.h"
 
 namespace rumor::test {

@@ -1,6 +1,6 @@
 #include <gmock/gmock.h>
 
-#include "core/text.h"
+#include "core/util/text.h"
 #include "tests/support/fleet.h"
 #include "tests/support/local_run.h"
 #include "topology/yaml.h"

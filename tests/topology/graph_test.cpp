@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "core/text.h"
+#include "core/util/text.h"
 #include "topology/generators.h"
 #include "topology/topology.h"
 

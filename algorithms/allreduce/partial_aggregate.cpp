@@ -1,0 +1,230 @@
+#include "algorithms/allreduce/partial_aggregate.h"
+
+#include <algorithm>
+#include <cfloat>
+#include <optional>
+
+#include "core/backend/cpu/loops.h"
+#include "topology/graph.h"
+
+namespace rumor {
+namespace {
+
+using Combine = CodecTraits::Combine;
+
+// A share starts with a word: its peers in 15 bits, whether it is exact, and its bytes.
+constexpr std::size_t kShareHeader = sizeof(std::uint64_t);
+constexpr std::size_t kLinearHeader = sizeof(std::uint32_t);
+
+void write_header(std::byte* out, std::size_t peers, bool exact, std::size_t bytes) {
+  store<std::uint64_t>(out, std::min(peers, kMaxPeers) | (exact ? 0x8000U : 0U) | bytes << 16);
+}
+
+std::optional<Share> take_share(std::span<const std::byte>& rest) {
+  if (rest.size() < kShareHeader) return std::nullopt;
+  const auto word = load<std::uint64_t>(rest.data());
+  if (word >> 16 > rest.size() - kShareHeader) return std::nullopt;
+  const Share share = {word & 0x7fff, (word & 0x8000) != 0, rest.subspan(kShareHeader, word >> 16)};
+  rest = rest.subspan(kShareHeader + share.bytes.size());
+  return share;
+}
+
+std::size_t peers_of(std::span<const Share> shares) {
+  std::size_t peers = 0;
+  for (const Share& share : shares) peers += share.peers;
+  return peers;
+}
+
+// A part with one share, whose blocks `fill(writer)` adds. Nothing if that returns false.
+template <typename Fill>
+std::optional<Bytes> write_share(const BlockCodec& codec, const Segment& segment, std::size_t peers,
+                                 bool exact, const Fill& fill) {
+  const Bytes part(kShareHeader + max_segment_bytes(codec, segment.blocks));
+  SegmentWriter writer(codec, segment.blocks.size(), part.data() + kShareHeader);
+  if (!fill(writer)) return std::nullopt;
+  write_header(part.data(), peers, exact, writer.size());
+  return part.slice(0, kShareHeader + writer.size());
+}
+
+// Fails if the headers of a block differ, as they do only if a peer has gone wrong.
+std::optional<Bytes> average_linear(const Segment& segment, std::span<const Share> shares) {
+  std::vector<SegmentReader> readers;
+  readers.reserve(shares.size());
+  for (const Share& share : shares) {
+    readers.emplace_back(*segment.codec, segment.blocks.size(), share.bytes.data());
+  }
+  const std::size_t peers = peers_of(shares);
+  std::vector<double> sums;
+  const auto add_block = [&](const Block& block, SegmentWriter& writer) {
+    std::span<const std::byte> first;
+    for (std::size_t j = 0; j < shares.size(); ++j) {
+      const auto bytes = readers[j].take(block.count, std::to_address(shares[j].bytes.end()));
+      if (bytes.empty()) continue;
+      if (first.empty()) {
+        first = bytes;
+        sums.assign((bytes.size() - kLinearHeader) / sizeof(float), 0);
+      }
+      if (!std::ranges::equal(first.first(kLinearHeader), bytes.first(kLinearHeader))) return false;
+      const auto weight = static_cast<double>(shares[j].peers);
+      for (std::size_t i = 0; i < sums.size(); ++i) {
+        sums[i] += weight * load<float>(&bytes[kLinearHeader + i * sizeof(float)]);
+      }
+    }
+    if (first.empty()) return writer.skip(), true;
+    std::byte* out = std::copy_n(first.data(), kLinearHeader, writer.reserve(first.size()));
+    for (std::size_t i = 0; i < sums.size(); ++i) {
+      store(out + i * sizeof(float), static_cast<float>(sums[i] / static_cast<double>(peers)));
+    }
+    return true;
+  };
+  return write_share(*segment.codec, segment, peers, false, [&](SegmentWriter& writer) {
+    return std::ranges::all_of(segment.blocks,
+                               [&](const Block& block) { return add_block(block, writer); });
+  });
+}
+
+}  // namespace
+
+std::size_t Agreed::size(const Schedule& schedule) {
+  std::size_t floats = 0;
+  for (const Segment& segment : schedule.segments(0)) {
+    for (const Block& block : segment.blocks) {
+      floats += segment.codec->proposal_size(block.count, block.rows);
+    }
+  }
+  return floats;
+}
+
+Agreed::Agreed(const Schedule& schedule, Bytes floats) : floats_(std::move(floats)) {
+  if (floats_.empty()) return;
+  starts_.resize(schedule.layout().tensors().size());
+  steps_ = lengths_ = starts_;
+  std::size_t start = 0;
+  for (const Segment& segment : schedule.segments(0)) {
+    for (const Block& block : segment.blocks) {
+      const std::size_t size = segment.codec->proposal_size(block.count, block.rows);
+      if (block.offset == 0) {
+        starts_[block.tensor] = start;
+        steps_[block.tensor] = size;
+        lengths_[block.tensor] = block.count;
+      }
+      start += size;
+    }
+  }
+}
+
+std::span<float> Agreed::of(const BlockCodec& codec, const Block& block) const {
+  if (floats_.empty()) return {};
+  const std::size_t number = block.offset / lengths_[block.tensor];
+  return floats_.as<float>().subspan(starts_[block.tensor] + number * steps_[block.tensor],
+                                     codec.proposal_size(block.count, block.rows));
+}
+
+Bytes pack_shares(std::span<const Share> shares) {
+  std::size_t size = 0;
+  for (const Share& share : shares) size += kShareHeader + share.bytes.size();
+  Bytes part(size);
+  std::byte* out = part.data();
+  for (const Share& share : shares) {
+    write_header(out, share.peers, share.exact, share.bytes.size());
+    out = std::ranges::copy(share.bytes, out + kShareHeader).out;
+  }
+  return part;
+}
+
+void unpack_shares(const Bytes& part, std::vector<Share>& shares) {
+  for (std::span<const std::byte> rest = part.as(); !rest.empty();) {
+    shares.push_back(*take_share(rest));
+  }
+}
+
+bool are_valid_shares(const Schedule& schedule, const Payload& payload) {
+  const auto segments = schedule.segments(0);
+  if (payload.size() != 1 + segments.size() ||
+      payload[0].size() != presence_bytes(schedule.layout().weights().size())) {
+    return false;
+  }
+  for (std::size_t i = 0; i < segments.size(); ++i) {
+    std::size_t peers = 0;
+    for (std::span<const std::byte> rest = payload[1 + i].as(); !rest.empty();) {
+      const std::optional<Share> share = take_share(rest);
+      if (!share || share->peers == 0) return false;
+      peers += share->peers;
+      const BlockCodec& codec = share->exact ? schedule.exact() : *segments[i].codec;
+      if (peers > kMaxPeers || !is_valid_segment(codec, segments[i].blocks, share->bytes)) {
+        return false;
+      }
+    }
+  }
+  return true;
+}
+
+bool are_valid_proposals(const Schedule& schedule, const Payload& payload) {
+  return payload.size() == 1 && payload[0].size() == Agreed::size(schedule) * sizeof(float) &&
+         cpu::all_finite(payload[0].as<float>());
+}
+
+MeanReader::MeanReader(const Schedule& schedule, const Segment& segment,
+                       std::span<const Share> shares, const Agreed& agreed)
+    : segment_(segment), shares_(shares), agreed_(agreed), peers_(peers_of(shares)) {
+  readers_.reserve(shares.size());
+  for (const Share& share : shares) {
+    readers_.emplace_back(share.exact ? schedule.exact() : *segment.codec, segment.blocks.size(),
+                          share.bytes.data());
+  }
+}
+
+const std::byte* MeanReader::read(const Block& block, std::span<float> mean) {
+  const std::span<const float> agreed = agreed_.of(*segment_.codec, block);
+  std::ranges::fill(mean, 0.0F);
+  if (shares_.size() == 1) {
+    const std::byte* bytes = readers_[0].add_agreed(agreed, mean);
+    return shares_[0].exact ? nullptr : bytes;
+  }
+  const Combine combine = segment_.codec->traits().combine;
+  const auto is_gathered = [](const Share& share) { return share.peers == 1 && !share.exact; };
+  if (combine != Combine::kRecode && std::ranges::all_of(shares_, is_gathered)) {
+    for (SegmentReader& reader : readers_) reader.add_agreed(agreed, mean);
+    const auto peers = static_cast<float>(peers_);
+    for (float& sum : mean) sum = std::max(-FLT_MAX, std::min(sum / peers, FLT_MAX));
+    return nullptr;
+  }
+  // In float64, nothing overflows, and equal values give exactly that value.
+  sums_.assign(mean.size(), 0);
+  for (std::size_t j = 0; j < readers_.size(); ++j) {
+    if (readers_[j].add_agreed(agreed, mean) == nullptr) continue;
+    const auto weight = static_cast<double>(shares_[j].peers);
+    for (std::size_t i = 0; i < mean.size(); ++i) sums_[i] += weight * std::exchange(mean[i], 0.0F);
+  }
+  const auto peers = static_cast<double>(peers_);
+  for (std::size_t i = 0; i < mean.size(); ++i) mean[i] = static_cast<float>(sums_[i] / peers);
+  return nullptr;
+}
+
+Bytes merge_shares(const Schedule& schedule, const Segment& segment, std::span<const Share> shares,
+                   const Agreed& agreed) {
+  if (shares.size() <= 1) return pack_shares(shares);
+  const Combine combine = segment.codec->traits().combine;
+  const bool coded = std::ranges::none_of(shares, &Share::exact);
+  if (coded && combine == Combine::kLinear) {
+    if (std::optional<Bytes> mean = average_linear(segment, shares)) return *mean;
+  } else if (coded && combine != Combine::kRecode) {
+    std::size_t size = 0;
+    for (const Share& share : shares) size += kShareHeader + share.bytes.size();
+    if (size <= max_segment_bytes(schedule.exact(), segment.blocks)) return pack_shares(shares);
+  }
+  const bool exact = !coded || combine != Combine::kRecode;
+  MeanReader reader(schedule, segment, shares, agreed);
+  std::vector<float> mean;
+  return *write_share(exact ? schedule.exact() : *segment.codec, segment, reader.peers(), exact,
+                      [&](SegmentWriter& writer) {
+                        for (const Block& block : segment.blocks) {
+                          mean.resize(block.count);
+                          reader.read(block, mean);
+                          writer.add(mean, {});
+                        }
+                        return true;
+                      });
+}
+
+}  // namespace rumor

@@ -1,0 +1,243 @@
+#include "algorithms/allreduce/reducer.h"
+
+#include <algorithm>
+
+namespace rumor {
+namespace {
+
+using Memory = CodecTraits::Memory;
+
+bool keeps(const Schedule& schedule, Memory one, Memory other) {
+  return std::ranges::any_of(schedule.segments(0), [=](const Segment& segment) {
+    return segment.codec->traits().memory == one || segment.codec->traits().memory == other;
+  });
+}
+
+std::size_t error_size(const Schedule& schedule) {
+  return keeps(schedule, Memory::kResidual, Memory::kDgc) ? schedule.layout().flat_size() : 0;
+}
+
+}  // namespace
+
+std::size_t Reducer::memory_size(const Schedule& schedule) {
+  return error_size(schedule) +
+         (keeps(schedule, Memory::kMomentum, Memory::kDgc) ? schedule.layout().flat_size() : 0);
+}
+
+Reducer::Reducer(const Schedule& schedule, Rank self, std::span<float> states,
+                 std::span<float> memory, ThreadPool& threads)
+    : schedule_(schedule),
+      self_(self),
+      threads_(threads),
+      states_(states),
+      errors_(memory.first(error_size(schedule))),
+      momenta_(memory.subspan(errors_.size())),
+      weight_numbers_(schedule.layout().tensors().size()),
+      proposal_size_(Agreed::size(schedule)),
+      gradient_(zeroed_floats(schedule.layout().flat_size())),
+      agreed_(schedule, {}) {
+  for (std::size_t number = 0; const std::size_t tensor : schedule.layout().weights()) {
+    weight_numbers_[tensor] = number++;
+  }
+}
+
+bool Reducer::offer(std::vector<bool> used, std::uint64_t round) {
+  used_ = std::move(used);
+  return proposal_size_ > 0 && round > schedule_.compression().float_steps;
+}
+
+Payload Reducer::combine(const ShareTask& task) {
+  round_ = task.round;
+  const Compression& compression = schedule_.compression();
+  const auto steers = [](const Codec& codec) { return codec.traits().steers(); };
+  exact_ = round_ <= compression.float_steps ||
+           (task.alone && std::ranges::none_of(compression.codecs(), steers));
+  agreed_ = Agreed(schedule_, task.agreed.empty() ? Bytes() : task.agreed[0]);
+  if (task.proposing) return combine_proposals(task);
+
+  const auto segments = schedule_.segments(0);
+  Payload payload(1 + segments.size());
+  payload[0] = Bytes(presence_bytes(schedule_.layout().weights().size()));
+  std::ranges::fill(payload[0].as(), std::byte{0});
+  const bool gives = task.caller && !used_.empty();
+  for (std::size_t number = 0; gives && number < used_.size(); ++number) {
+    if (used_[number]) mark_present(payload[0].data(), number);
+  }
+  for (const PartialMean& child : task.shares) {
+    std::ranges::transform(payload[0].as(), child.payload[0].as(), payload[0].data(),
+                           std::bit_or());
+  }
+  own_.assign(segments.size(), {});
+  threads_.for_each(segments.size(), [&](std::size_t index, std::size_t /*thread*/) {
+    std::vector<Share> shares;
+    if (gives) {
+      own_[index] = encode(segments[index]);
+      shares.push_back({1, exact_, own_[index].as()});
+    }
+    for (const PartialMean& child : task.shares) unpack_shares(child.payload[1 + index], shares);
+    payload[1 + index] = merge_shares(schedule_, segments[index], shares, agreed_);
+  });
+  return payload;
+}
+
+std::vector<bool> Reducer::apply(const Payload& result) {
+  const auto segments = schedule_.segments(0);
+  threads_.for_each(segments.size(), [&](std::size_t index, std::size_t /*thread*/) {
+    apply(segments[index], own_[index], result[1 + index]);
+  });
+  own_.clear();
+  std::vector<bool> has_mean(schedule_.layout().weights().size());
+  for (std::size_t number = 0; number < has_mean.size(); ++number) {
+    has_mean[number] = is_present(result[0].data(), number);
+  }
+  return has_mean;
+}
+
+bool Reducer::is_used(const Block& block) const {
+  return !used_.empty() && used_[weight_numbers_[block.tensor]];
+}
+
+Site Reducer::site_of(const Segment& segment, const Block& block) const {
+  const bool shared = segment.codec->traits().combine == CodecTraits::Combine::kLinear;
+  const Turn turn = {round_key(schedule_.compression().seed, shared ? 0 : self_, round_), round_,
+                     states_};
+  Site site = turn.site_of(*segment.codec, block);
+  site.agreed = agreed_.of(*segment.codec, block);
+  return site;
+}
+
+// What the codec is given: the gradient, with the memory worked in.
+std::span<const float> Reducer::input(const Segment& segment, const Block& block,
+                                      std::vector<float>& room) const {
+  const CodecTraits& traits = segment.codec->traits();
+  const std::span<const float> g = gradient_.as<float>().subspan(block.flat, block.count);
+  const float gain = segment.codec->gain(block.count);
+  if (exact_ || (traits.memory == Memory::kNone && gain == 1)) return g;
+  room.resize(g.size());
+  const float beta = traits.momentum;
+  const auto fill = [&](const auto& value_at) {
+    for (std::size_t i = 0; i < g.size(); ++i) room[i] = limited(value_at(g[i], block.flat + i));
+  };
+  if (traits.memory == Memory::kNone) {
+    fill([gain](float value, std::size_t /*at*/) { return gain * value; });
+  } else if (traits.memory == Memory::kResidual) {
+    fill([e = errors_](float value, std::size_t at) { return e[at] + value; });
+  } else if (traits.memory == Memory::kMomentum) {
+    fill([=, u = momenta_](float value, std::size_t at) {
+      return beta * u[at] + (1 - beta) * value;
+    });
+  } else {
+    fill([=, e = errors_, u = momenta_](float value, std::size_t at) {
+      return e[at] + (beta * u[at] + value);
+    });
+  }
+  return room;
+}
+
+// The mean need only be near one: it is the same on all peers, whatever it is.
+Payload Reducer::combine_proposals(const ShareTask& task) {
+  const Bytes floats = zeroed_floats(proposal_size_);
+  const Agreed own(schedule_, floats);
+  std::vector<Agreed> children;
+  double peers = task.caller ? 1 : 0;
+  for (const PartialMean& child : task.shares) {
+    children.emplace_back(schedule_, child.payload[0]);
+    peers += static_cast<double>(child.peers);
+  }
+  const auto segments = schedule_.segments(0);
+  threads_.for_each(segments.size(), [&](std::size_t index, std::size_t /*thread*/) {
+    const BlockCodec& codec = *segments[index].codec;
+    std::vector<float> room;
+    for (const Block& block : segments[index].blocks) {
+      const std::span<float> proposal = own.of(codec, block);
+      if (proposal.empty()) continue;
+      if (task.caller && is_used(block)) {
+        codec.propose(input(segments[index], block, room), site_of(segments[index], block),
+                      proposal);
+      }
+      for (std::size_t i = 0; i < proposal.size(); ++i) {
+        double sum = proposal[i];
+        float most = proposal[i];
+        for (std::size_t j = 0; j < children.size(); ++j) {
+          const float theirs = children[j].of(codec, block)[i];
+          sum += static_cast<double>(task.shares[j].peers) * theirs;
+          most = std::max(most, theirs);
+        }
+        const auto mean = static_cast<float>(sum / std::max(peers, 1.0));
+        proposal[i] = codec.traits().agrees_on_maximum ? most : mean;
+      }
+    }
+  });
+  return {floats};
+}
+
+Bytes Reducer::encode(const Segment& segment) const {
+  const BlockCodec& codec = exact_ ? schedule_.exact() : *segment.codec;
+  const Bytes bytes(max_segment_bytes(codec, segment.blocks));
+  SegmentWriter writer(codec, segment.blocks.size(), bytes.data());
+  std::vector<float> room;
+  for (const Block& block : segment.blocks) {
+    if (is_used(block)) {
+      writer.add(input(segment, block, room), site_of(segment, block));
+    } else {
+      writer.skip();
+    }
+  }
+  return bytes.slice(0, writer.size());
+}
+
+void Reducer::apply(const Segment& segment, const Bytes& own, const Bytes& result) {
+  std::vector<Share> shares;
+  unpack_shares(result, shares);
+  if (shares.empty()) {
+    for (const Block& block : segment.blocks)
+      std::fill_n(&gradient()[block.flat], block.count, 0.0F);
+    return;
+  }
+  const BlockCodec& codec = *segment.codec;
+  MeanReader reader(schedule_, segment, shares, agreed_);
+  std::optional<SegmentReader> own_reader;
+  if (!own.empty() && !exact_ && codec.traits().memory != Memory::kNone) {
+    own_reader.emplace(codec, segment.blocks.size(), own.data());
+  }
+  std::vector<float> sent;
+  for (const Block& block : segment.blocks) {
+    if (own_reader) {
+      sent.assign(block.count, 0);
+      own_reader->add_agreed(agreed_.of(codec, block), sent);
+      if (is_used(block)) remember(segment, block, sent);
+    }
+    const std::span<float> mean = gradient().subspan(block.flat, block.count);
+    if (const std::byte* bytes = reader.read(block, mean)) {
+      codec.remember(bytes, block.count, Turn{.states = states_}.state_of(codec, block));
+    }
+    if (exact_ || codec.traits().combine != CodecTraits::Combine::kVote) continue;
+    // A tie may be off zero by its rounding.
+    const float tie = 0.5F / static_cast<float>(reader.peers());
+    for (float& value : mean) value = (value > tie ? 1.0F : 0.0F) - (value < -tie ? 1.0F : 0.0F);
+  }
+}
+
+void Reducer::remember(const Segment& segment, const Block& block, std::span<const float> sent) {
+  const CodecTraits& traits = segment.codec->traits();
+  const float beta = traits.momentum;
+  const float* g = gradient().data() + block.flat;
+  if (traits.memory == Memory::kResidual) {
+    float* e = &errors_[block.flat];
+    for (std::size_t i = 0; i < sent.size(); ++i) e[i] = limited(limited(e[i] + g[i]) - sent[i]);
+    return;
+  }
+  float* u = &momenta_[block.flat];
+  if (traits.memory == Memory::kMomentum) {
+    for (std::size_t i = 0; i < sent.size(); ++i) u[i] = limited(beta * u[i] + (1 - beta) * g[i]);
+    return;
+  }
+  float* e = &errors_[block.flat];
+  for (std::size_t i = 0; i < sent.size(); ++i) {
+    const float velocity = beta * u[i] + g[i];
+    u[i] = sent[i] != 0 ? 0 : limited(velocity);
+    e[i] = sent[i] != 0 ? 0 : limited(e[i] + velocity);
+  }
+}
+
+}  // namespace rumor

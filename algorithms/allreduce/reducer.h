@@ -1,0 +1,63 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "algorithms/allreduce/partial_aggregate.h"
+#include "algorithms/node/tasks.h"
+#include "core/util/thread_pool.h"
+
+namespace rumor {
+
+/// The arithmetic of `allreduce`, on a flat copy of the gradient in host memory.
+///
+/// A collective may start anew at any point, so only `apply` changes the memory.
+class Reducer {
+ public:
+  /// The floats that the codecs' errors and momenta take.
+  static std::size_t memory_size(const Schedule& schedule);
+
+  /// The arguments must outlive this. `states` are the codecs'.
+  Reducer(const Schedule& schedule, Rank self, std::span<float> states, std::span<float> memory,
+          ThreadPool& threads);
+
+  /// Fill it before `offer`. After `apply` it holds the mean.
+  std::span<float> gradient() { return gradient_.as<float>(); }
+  /// Takes part with the weight tensors that are `used`; with none at all if that is empty.
+  /// Returns whether the peers have to agree on proposals in that round.
+  bool offer(std::vector<bool> used, std::uint64_t round);
+
+  /// The payload for the parent, or at the root for all.
+  Payload combine(const ShareTask& task);
+  /// Takes the result of the last `combine`. Returns which weight tensors have a mean.
+  std::vector<bool> apply(const Payload& result);
+
+ private:
+  bool is_used(const Block& block) const;
+  Site site_of(const Segment& segment, const Block& block) const;
+  std::span<const float> input(const Segment& segment, const Block& block,
+                               std::vector<float>& room) const;
+  Payload combine_proposals(const ShareTask& task);
+  Bytes encode(const Segment& segment) const;
+  void apply(const Segment& segment, const Bytes& own, const Bytes& result);
+  void remember(const Segment& segment, const Block& block, std::span<const float> sent);
+
+  const Schedule& schedule_;
+  const Rank self_;
+  ThreadPool& threads_;
+  const std::span<float> states_;
+  std::span<float> errors_;
+  std::span<float> momenta_;
+  std::vector<std::size_t> weight_numbers_;  // By tensor.
+  const std::size_t proposal_size_;
+  Bytes gradient_;
+  std::vector<bool> used_;
+
+  // Of the last `combine`.
+  std::uint64_t round_ = 0;
+  bool exact_ = false;
+  Agreed agreed_;
+  Payload own_;
+};
+
+}  // namespace rumor

@@ -1,0 +1,196 @@
+#include "algorithms/collectives/collectives.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/util/invariant.h"
+
+namespace rumor {
+namespace {
+
+// A result comes from one of the last few attempts, if it comes at all.
+constexpr std::size_t kRememberedAttempts = 4096;
+
+void merge(Standing& total, const Standing& part) {
+  total.apart = total.apart || part.apart || total.progress != part.progress ||
+                total.round != part.round || total.changes != part.changes ||
+                (total.digest && part.digest && total.digest != part.digest);
+  total.progress = std::max(total.progress, part.progress);
+  total.round = std::max(total.round, part.round);
+  total.changes = total.changes || part.changes;
+  total.unchecked =
+      total.unchecked || part.unchecked || total.digest.has_value() != part.digest.has_value();
+  if (!total.digest) total.digest = part.digest;
+}
+
+void merge(Ready& total, const Ready& part) {
+  if (part.purpose < total.purpose)
+    total = part;
+  else if (part.purpose == total.purpose) {
+    total.callers += part.callers;
+    total.clash = total.clash || part.clash;
+    merge(total.standing, part.standing);
+    if (total.purpose == Purpose::kGather) {
+      total.values.insert(total.values.end(), part.values.begin(), part.values.end());
+    } else if (total.values.size() == part.values.size()) {
+      std::ranges::transform(total.values, part.values, total.values.begin(), std::plus());
+    } else {
+      total.clash = true;
+    }
+  }
+}
+
+}  // namespace
+
+std::vector<Rank> Collectives::awaited() const {
+  std::vector<Rank> ids;
+  if (stage_ == Stage::kGather || stage_ == Stage::kContribute) {
+    std::ranges::copy_if(view_.tree.children, std::back_inserter(ids), [this](Rank id) {
+      const auto child = children_.find(id);
+      if (child == children_.end()) return true;
+      const auto& [ready, partial] = child->second;
+      return gathering() ? !ready || ready->attempt != attempt_ : !partial;
+    });
+  }
+  if (active() && ids.empty() && view_.tree.parent) ids.push_back(*view_.tree.parent);
+  return ids;
+}
+
+void Collectives::begin(Purpose purpose, std::vector<double> values, Standing standing) {
+  RUMOR_ASSERT(!active());
+  stage_ = Stage::kGather;
+  wanted_ = purpose;
+  values_ = std::move(values);
+  standing_ = standing;
+  joined_.clear();
+  shared_in_.reset();
+}
+
+// A peer that came for another purpose than the last result's waits on, under the next number.
+void Collectives::follow() {
+  const Attempt current = {results_.count(), view_.id};
+  if (std::exchange(attempt_, current) == current) return;
+  reported_round_.reset();
+  for (auto& [rank, child] : children_) child.partial.reset();
+  if (active()) stage_ = Stage::kGather;
+}
+
+void Collectives::report(std::uint64_t round, Outbox& outbox) {
+  const TreeNode& tree = view_.tree;
+  const auto waits = [&](Rank child) {
+    const auto& ready = children_[child].ready;
+    return ready && ready->attempt == attempt_ && ready->round == round;
+  };
+  if (!gathering() || reported_round_ == round || !std::ranges::all_of(tree.children, waits))
+    return;
+
+  Ready total{attempt_, round, wanted_, 1, false, values_, standing_};
+  for (const Rank child : tree.children) merge(total, *children_[child].ready);
+  if (!std::exchange(reported_round_, round)) joined_.push_back(attempt_);
+  if (joined_.size() > kRememberedAttempts) joined_.pop_front();
+  if (tree.parent) {
+    outbox.push_back({*tree.parent, std::move(total)});
+  } else if (moves_tensors(total.purpose)) {
+    const bool aligns = total.purpose == Purpose::kReduce && total.standing.apart;
+    total.standing.proposes = total.standing.proposes && !aligns;
+    decide({attempt_, aligns ? Purpose::kAlign : total.purpose, total.standing}, outbox);
+  } else {
+    if (total.purpose == Purpose::kMean) {
+      for (double& sum : total.values) sum /= static_cast<double>(total.callers);
+    }
+    receive(Result{attempt_, total.purpose, total.clash, std::move(total.values)}, outbox);
+  }
+}
+
+std::optional<Task> Collectives::next_task() {
+  const TreeNode& tree = view_.tree;
+  const auto has_partial = [this](Rank child) { return children_[child].partial.has_value(); };
+  if (stage_ != Stage::kContribute || !std::ranges::all_of(tree.children, has_partial)) {
+    return std::nullopt;
+  }
+  std::vector<PartialMean> shares;
+  subtree_peers_ = 0;
+  for (const Rank child : tree.children) {
+    PartialMean share = *std::exchange(children_[child].partial, std::nullopt);
+    subtree_peers_ += share.peers;
+    if (share.peers > 0) shares.push_back(std::move(share));
+  }
+  // The root must give a mean, even if a peer has misled it about who is furthest on.
+  const bool counts = takes_part() || (!tree.parent && shares.empty() && !is_reducing());
+  subtree_peers_ += counts ? 1 : 0;
+  stage_ = Stage::kCombine;
+  if (!is_reducing()) return ContributeTask{std::move(shares), !tree.parent, counts};
+  shared_in_ = decision_.standing.proposes ? std::nullopt : std::optional(attempt_);
+  return ShareTask{std::move(shares),
+                   decision_.standing.round + 1,
+                   counts,
+                   !tree.parent && tree.children.empty(),
+                   decision_.standing.proposes,
+                   decision_.payload};
+}
+
+void Collectives::finish(TaskResult result, Outbox& outbox) {
+  if (stage_ != Stage::kCombine) return;
+  stage_ = Stage::kAwaitMean;
+  if (const auto parent = view_.tree.parent) {
+    outbox.push_back({*parent, PartialMean{attempt_, subtree_peers_, decision_.cargo(),
+                                           subtree_peers_ > 0 ? result.payload : Payload()}});
+  } else if (decision_.cargo() == Cargo::kProposals) {
+    Decision second = {attempt_, Purpose::kReduce, decision_.standing, std::move(result.payload)};
+    second.standing.proposes = false;
+    decide(std::move(second), outbox);
+  } else {
+    receive(Result{.attempt = attempt_,
+                   .purpose = decision_.purpose,
+                   .payload = std::move(result.payload),
+                   .standing = decision_.standing},
+            outbox);
+  }
+}
+
+void Collectives::receive(Rank from, Decision decision, Outbox& outbox) {
+  if (decision.attempt != attempt_) return;
+  const bool due = decision.payload.empty()
+                       ? gathering() && reported_round_ && decision.purpose <= wanted_
+                       : stage_ == Stage::kAwaitMean && decision_.cargo() == Cargo::kProposals;
+  if (from != view_.tree.parent || !due) throw Violation{from, "decided a collective out of turn"};
+  decide(std::move(decision), outbox);
+}
+
+void Collectives::receive(Rank from, PartialMean partial) {
+  if (partial.attempt != attempt_) return;
+  if (stage_ != Stage::kContribute || partial.cargo != decision_.cargo()) {
+    throw Violation{from, "sent a partial mean out of turn"};
+  }
+  children_[from].partial = std::move(partial);
+}
+
+void Collectives::receive(Result result, Outbox& outbox) {
+  if (!results_.hold(result, outbox)) return;
+  const Purpose purpose = result.purpose == Purpose::kAlign ? Purpose::kReduce : result.purpose;
+  // The worker knows only what it sent in its last attempt.
+  const bool joined = result.purpose == Purpose::kReduce
+                          ? shared_in_ == result.attempt
+                          : std::ranges::count(joined_, result.attempt) > 0;
+  if (active() && purpose == wanted_ && joined) {
+    result.clash =
+        result.clash || (wanted_ == Purpose::kMean && result.values.size() != values_.size());
+    result_ = std::move(result);
+    stage_ = Stage::kIdle;
+  }
+  follow();
+}
+
+// Under `allreduce`, a peer that is behind has only old weights to give.
+bool Collectives::takes_part() const {
+  if (decision_.purpose <= Purpose::kReduce && wanted_ != Purpose::kReduce) return false;
+  return standing_.progress >= decision_.standing.progress;
+}
+
+void Collectives::decide(Decision decision, Outbox& outbox) {
+  for (const Rank child : view_.tree.children) outbox.push_back({child, decision});
+  decision_ = std::move(decision);
+  stage_ = Stage::kContribute;
+}
+
+}  // namespace rumor

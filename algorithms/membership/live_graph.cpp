@@ -1,0 +1,95 @@
+#include "algorithms/membership/live_graph.h"
+
+#include <algorithm>
+
+namespace rumor {
+namespace {
+
+// All that `next` leads to from `queue`, through ids that `admit` takes, in breadth-first order.
+template <typename Next, typename Admit>
+std::vector<Rank> flood(const std::vector<Rank>& starts, const Next& next, const Admit& admit) {
+  std::vector<Rank> found;
+  std::set<Rank> seen;
+  const auto visit = [&](const std::vector<Rank>& ids) {
+    for (const Rank id : ids) {
+      if (seen.insert(id).second && admit(id)) found.push_back(id);
+    }
+  };
+  visit(starts);
+  // The list grows meanwhile.
+  std::size_t done = 0;
+  while (done < found.size()) visit(next(found[done++]));
+  return found;
+}
+
+}  // namespace
+
+LiveGraph::LiveGraph(const Roster& roster) : roster_(roster) {
+  std::set<Rank> grouped;
+  for (const Rank id : roster.ids()) {
+    if (roster.is_present(id) || grouped.contains(id)) continue;
+    std::set<Rank> rim;
+    const auto group = flood(
+        {id}, [&](Rank it) { return roster.planned(it); },
+        [&](Rank it) {
+          if (roster.is_present(it)) rim.insert(it);
+          return !roster.is_present(it);
+        });
+    grouped.insert(group.begin(), group.end());
+    bridge(rim);
+  }
+}
+
+// Two peers that only dial cannot link. So the path runs through those that listen, and each of the
+// others hangs from one of them, or else from any present peer that listens.
+void LiveGraph::bridge(const std::set<Rank>& rim) {
+  const auto listens = [this](Rank id) { return !roster_.is_dial_only(id); };
+  std::vector<Rank> path;
+  std::ranges::copy_if(rim, std::back_inserter(path), listens);
+  for (std::size_t i = 1; i < path.size(); ++i) add(path[i - 1], path[i]);
+  if (path.empty() && rim.size() > 1) {
+    const std::vector<Rank> present = roster_.present();
+    const auto host = std::ranges::find_if(present, listens);
+    if (host != present.end()) path.push_back(*host);
+  }
+  std::size_t turn = 0;
+  for (const Rank id : rim) {
+    if (!listens(id) && !path.empty()) add(id, path[turn++ % path.size()]);
+  }
+}
+
+void LiveGraph::add(Rank a, Rank b) {
+  bridges_.emplace(a, b);
+  bridges_.emplace(b, a);
+}
+
+std::vector<Rank> LiveGraph::wanted(Rank id) const {
+  std::vector<Rank> ids = roster_.planned(id);
+  const auto [first, last] = bridges_.equal_range(id);
+  for (auto it = first; it != last; ++it) ids.push_back(it->second);
+  std::erase_if(ids, [&](Rank other) { return other == id || !roster_.is_present(other); });
+  std::ranges::sort(ids);
+  ids.erase(std::unique(ids.begin(), ids.end()), ids.end());
+  return ids;
+}
+
+bool LiveGraph::joins(Rank from, Rank to) const {
+  const auto next = [this](Rank id) {
+    std::vector<Rank> ids = wanted(id);
+    std::erase_if(ids, [&](Rank it) { return !roster_.lists(id, it) || !roster_.lists(it, id); });
+    return ids;
+  };
+  const std::vector<Rank> found = flood({from}, next, [](Rank /*id*/) { return true; });
+  return std::ranges::find(found, to) != found.end();
+}
+
+std::vector<Rank> absent_behind(const Roster& roster, const std::vector<Rank>& nearest) {
+  const auto next = [&](Rank id) {
+    std::vector<Rank> ids = roster.planned(id);
+    ids.insert(ids.end(), roster.links(id).begin(), roster.links(id).end());
+    return ids;
+  };
+  return flood(nearest, next, [&](Rank id) { return !roster.is_present(id); });
+}
+
+}  // namespace rumor

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <set>
+#include <vector>
+
+#include "algorithms/membership/member_list.h"
+
+namespace rumor {
+
+/// The edges that the present peers should have, as a pure function of the member list: the planned
+/// ones among them, and a path through those around each connected group of absent peers.
+class LiveGraph {
+ public:
+  /// `roster` must outlive this, and not change.
+  explicit LiveGraph(const Roster& roster);
+
+  /// Sorted.
+  std::vector<Rank> wanted(Rank id) const;
+  /// Whether edges that are both live and wanted lead from one peer to the other.
+  bool joins(Rank from, Rank to) const;
+
+ private:
+  void bridge(const std::set<Rank>& rim);
+  void add(Rank a, Rank b);
+
+  const Roster& roster_;
+  std::multimap<Rank, Rank> bridges_;
+};
+
+/// The absent peers that lie behind these, nearest first: a search goes on through absent peers,
+/// along their planned edges and their last known links.
+std::vector<Rank> absent_behind(const Roster& roster, const std::vector<Rank>& nearest);
+
+}  // namespace rumor

@@ -1,0 +1,174 @@
+#include "algorithms/membership/overlay_repair.h"
+
+#include <algorithm>
+
+#include "algorithms/membership/live_graph.h"
+
+namespace rumor {
+namespace {
+
+// As shares of the failure timeout. A link is lost after 0.8 of it, so a search of the peers right
+// behind that link is over by the timeout.
+constexpr double kSearchShare = 0.2;
+constexpr double kRedialShare = 0.1;
+
+constexpr double kLongestPause = 1;
+constexpr double kRebuffPause = 0.02;
+constexpr int kMaxRebuffs = 4;
+constexpr std::size_t kMaxSearchDials = 64;
+constexpr int kMaxStrikes = 3;
+// In failure timeouts.
+constexpr int kLongestShunning = 30;
+constexpr double kMemoryOfStrikes = 60;
+
+}  // namespace
+
+void Healer::Target::forget_search() {
+  sought_since.reset();
+  missed = false;
+  rebuffs = 0;
+}
+
+// Its record must come before it is present, and the search waits for that.
+void Healer::on_open(Rank id) {
+  Target& it = target(id);
+  it.linked = true;
+  it.dialing = false;
+  it.forget_search();
+}
+
+void Healer::on_close(Rank id, bool silent) {
+  Target& it = target(id);
+  it.linked = false;
+  it.forget_search();
+  it.missed = silent;
+  if (silent) it.sought_since = now_;
+  lost_.insert(id);
+}
+
+// A peer that answers and then hangs up may be dialing us at the same moment.
+void Healer::on_failed_dial(Rank id, bool answered) {
+  if (!targets_.contains(id)) return;
+  Target& it = target(id);
+  it.dialing = false;
+  if (!it.sought_since || it.missed || it.linked) return;
+  if (answered && ++it.rebuffs < kMaxRebuffs) return;
+  it.missed = true;
+  ++misses_;
+}
+
+bool Healer::strike(Rank id) {
+  Target& it = target(id);
+  if (now_ - it.last_strike > kMemoryOfStrikes * timeout_) it.strikes = 0;
+  it.last_strike = now_;
+  ++it.strikes;
+  return shuns(id);
+}
+
+bool Healer::shuns(Rank id) const {
+  const auto it = targets_.find(id);
+  if (it == targets_.end() || it->second.strikes < kMaxStrikes) return false;
+  return now_ < it->second.last_strike + timeout_ * std::min(it->second.strikes, kLongestShunning);
+}
+
+bool Healer::is_dialer_for(Rank id) const {
+  return !roster_.is_dial_only(id) && (roster_.self().dial_only || roster_.self().id > id);
+}
+
+void Healer::reach(const std::vector<Rank>& ids, std::vector<Rank>& dials) {
+  for (const Rank id : ids) dial(id, std::clamp(now_ / 10, kRebuffPause / 2, kLongestPause), dials);
+}
+
+void Healer::probe(const std::vector<Rank>& ids, std::vector<Rank>& dials) {
+  if (ids.empty() || !is_probe_due()) return;
+  const double pause = std::min(kRedialShare * timeout_, kLongestPause);
+  next_probe_ = now_ + pause;
+  // The nearest are the likeliest to be needed, and one of the others takes its turn.
+  const std::vector<Rank> nearest = roster_.planned(roster_.self().id);
+  const Rank turn = ids[probes_++ % ids.size()];
+  for (const Rank id : ids) {
+    const bool due = id == turn || std::ranges::find(nearest, id) != nearest.end();
+    if (due && !roster_.has_finished(id) && !roster_.is_dial_only(id)) dial(id, pause, dials);
+  }
+}
+
+void Healer::survey() {
+  const Member& self = roster_.self();
+  std::erase_if(lost_, [this](Rank id) { return roster_.is_present(id); });
+  std::vector<Rank> nearest(lost_.begin(), lost_.end());
+  for (const Rank id : roster_.planned(self.id)) nearest.push_back(id);
+  nearest.insert(nearest.end(), self.links.begin(), self.links.end());
+  absent_ = absent_behind(roster_, nearest);
+  wanted_.reset();
+  surplus_.clear();
+}
+
+void Healer::plan_links() {
+  const Member& self = roster_.self();
+  const LiveGraph graph(roster_);
+  wanted_ = graph.wanted(self.id);
+  for (const Rank id : self.links) {
+    if (id < self.id && !std::ranges::binary_search(*wanted_, id) && graph.joins(self.id, id)) {
+      surplus_.push_back(id);
+    }
+  }
+}
+
+bool Healer::search(bool awake, std::vector<Rank>& dials) {
+  // What we know of a present peer grows old.
+  for (auto& [id, it] : targets_) {
+    if (it.sought_since && now_ - *it.sought_since > timeout_ && roster_.is_present(id)) {
+      it.forget_search();
+    }
+  }
+  // Each miss widens the search, so that a large partition takes few steps.
+  std::size_t sought = 0;
+  for (const Rank id : absent_) {
+    Target& it = target(id);
+    if (it.missed || roster_.has_left(id) || shuns(id)) continue;
+    if (it.sought_since && now_ - *it.sought_since >= kSearchShare * timeout_) {
+      it.missed = true;
+      ++misses_;
+      continue;
+    }
+    if (++sought > std::min(1 + misses_, kMaxSearchDials) || !awake) break;
+    if (!it.sought_since) {
+      it.sought_since = now_;
+      it.next_dial = it.last_dial + kRebuffPause;
+    }
+    // One that only dials is given the time to.
+    if (!roster_.is_dial_only(id)) dial(id, kRebuffPause, dials);
+  }
+  if (sought == 0) misses_ = 0;
+  return sought > 0;
+}
+
+void Healer::heal(std::vector<Rank>& dials) {
+  probe(absent_, dials);
+  if (!roster_.is_settled()) return;
+  if (!wanted_) plan_links();
+  for (const Rank id : *wanted_) {
+    if (is_dialer_for(id)) dial(id, std::min(kRedialShare * timeout_, kLongestPause), dials);
+  }
+}
+
+// A newer record shows that its peer has lived since we looked for it.
+Healer::Target& Healer::target(Rank id) {
+  Target& it = targets_[id];
+  const Member* record = roster_.record(id);
+  if (record != nullptr && std::exchange(it.version, record->version) != record->version) {
+    it.forget_search();
+  }
+  return it;
+}
+
+void Healer::dial(Rank id, double pause, std::vector<Rank>& dials) {
+  Target& it = target(id);
+  if (it.linked || it.dialing || now_ < it.next_dial || shuns(id)) return;
+  it.dialing = true;
+  it.last_dial = now_;
+  it.next_dial = now_ + pause;
+  dials.push_back(id);
+}
+
+}  // namespace rumor

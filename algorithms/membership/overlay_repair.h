@@ -1,0 +1,86 @@
+#pragma once
+
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "algorithms/membership/member_list.h"
+
+namespace rumor {
+
+/// Decides whom to dial, and which links to drop.
+///
+/// A peer that has lost touch with others first searches: it dials each of them once, nearest
+/// first. When nobody searches any more, peers open the edges of the LiveGraph and drop those that
+/// are not needed. Absent peers are still dialed now and then, so that a partition can merge.
+class Healer {
+ public:
+  /// `timeout` is the failure timeout, and scales all waits.
+  Healer(const Roster& roster, double timeout) : roster_(roster), timeout_(timeout) {}
+
+  double now() const { return now_; }
+  void tick(double seconds) { now_ += seconds; }
+
+  void on_open(Rank id);
+  /// `silent` if it has been silent for the timeout, which shows as much as a failed dial.
+  void on_close(Rank id, bool silent);
+  /// `answered` if that peer was there.
+  void on_failed_dial(Rank id, bool answered);
+
+  /// Counts a violation. Returns whether there have been so many that the peer is shunned.
+  bool strike(Rank id);
+  bool shuns(Rank id) const;
+
+  /// Whether, of two peers that should link, this is the one that dials.
+  bool is_dialer_for(Rank id) const;
+  /// At the start: dials these until they answer.
+  void reach(const std::vector<Rank>& ids, std::vector<Rank>& dials);
+  bool is_probe_due() const { return now_ >= next_probe_; }
+  /// Dials the next of these, if it is time to.
+  void probe(const std::vector<Rank>& ids, std::vector<Rank>& dials);
+
+  /// Call when the roster has changed.
+  void survey();
+  /// Returns whether this peer is searching. It dials only if `awake`.
+  bool search(bool awake, std::vector<Rank>& dials);
+  void heal(std::vector<Rank>& dials);
+  /// The links that this peer should drop, as of the last `heal`.
+  const std::vector<Rank>& surplus() const { return surplus_; }
+
+ private:
+  struct Target {
+    bool linked = false;
+    bool dialing = false;
+    double last_dial = -1;
+    double next_dial = 0;
+    // Of the search for it.
+    std::uint64_t version = 0;
+    std::optional<double> sought_since{};
+    bool missed = false;
+    int rebuffs = 0;
+    // Of its violations.
+    int strikes = 0;
+    double last_strike = 0;
+
+    void forget_search();
+  };
+
+  Target& target(Rank id);
+  void plan_links();
+  void dial(Rank id, double pause, std::vector<Rank>& dials);
+
+  const Roster& roster_;
+  double timeout_;
+  double now_ = 0;
+  std::map<Rank, Target> targets_;
+  std::set<Rank> lost_;  // The other ends of links that have closed.
+  std::vector<Rank> absent_;
+  std::optional<std::vector<Rank>> wanted_;  // Worked out once the list has settled.
+  std::vector<Rank> surplus_;
+  std::size_t misses_ = 0;  // In this search.
+  double next_probe_ = 0;
+  std::size_t probes_ = 0;
+};
+
+}  // namespace rumor

@@ -1,0 +1,232 @@
+#include "cli/launch/supervisor.h"
+
+#include <rumor/error.h>
+
+#include <csignal>
+#include <thread>
+
+#include "core/util/text.h"
+#include "core/util/thread_pool.h"
+#include "runtime/util/command.h"
+
+namespace rumor::cli {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto kTick = 50ms;
+constexpr auto kPollPause = 250ms;
+constexpr auto kBriefGrace = 1200ms;
+// Together they stay within the time that `catch_stop_signals` allows after SIGTERM.
+constexpr auto kHaltGrace = 10s;
+constexpr auto kCheckpointGrace = 11s;
+constexpr auto kFirstPause = 100ms;
+constexpr auto kQuickLife = 60s;
+constexpr int kMaxQuickFailures = 5;
+constexpr std::string_view kDaemonError = "rumord: error: ";
+
+bool is_up(const std::optional<Status>& status) { return status && status->started; }
+
+}  // namespace
+
+Supervisor::Supervisor(const RunFolder& run, Plan plan)
+    : run_(run),
+      names_(run.topology().names),
+      plan_(std::move(plan)),
+      children_(names_.size()),
+      peers_(names_.size()) {}
+
+std::optional<Supervisor::Failure> Supervisor::run() {
+  for (Rank rank = 0; rank < names_.size() && stop_signal() == 0; ++rank) start(rank);
+  const auto is_due = [](const Peer& peer) { return peer.restart_at.has_value(); };
+  while ((children_.any_running() || std::ranges::any_of(peers_, is_due)) && !ending_ &&
+         stop_signal() == 0) {
+    watch();
+    restart_those_due();
+    poll();
+  }
+  if (stop_signal() != 0) {
+    stop_at_signal();
+    say_other_errors();
+    throw Interrupted("interrupted.");
+  }
+  if (failed_.empty()) return std::nullopt;
+  // The peer that caused the failure may still be printing why.
+  if (!plan_.daemons) wait(3s);
+  // One mistake stops every peer with much the same words, so only the first one's are shown.
+  const Peer& first = peers_[failed_[0]];
+  if (!succeeded_) said_.insert(first.error);
+  Failure failure = {first.error.empty() ? list_failures() : first.error, first.status};
+  if (first.error.empty() && !succeeded_) say_other_errors();
+  children_.stop(SIGTERM, kBriefGrace);
+  return failure;
+}
+
+bool Supervisor::say_other_errors() {
+  const std::size_t before = said_.size();
+  for (const Rank rank : failed_) {
+    const std::string& error = peers_[rank].error;
+    if (error.empty() || !said_.insert(error).second) continue;
+    plan_.say(cat("rumor: peer ", quote(names_[rank]), " failed: ", error));
+  }
+  return said_.size() > before;
+}
+
+void Supervisor::start(Rank rank) {
+  std::map<std::string, std::string> variables = {
+      {"RUMOR_TOPOLOGY", std::filesystem::absolute(run_.topology_file())},
+      {"RUMOR_PEER", names_[rank]},
+      {"RUMOR_TOKEN", run_.token()},
+      {"RUMOR_JOIN", ""}};
+  // libtorch, BLAS and Rumor's kernels would each take every core, in every peer.
+  if (environment_variable("OMP_NUM_THREADS").empty()) {
+    variables["OMP_NUM_THREADS"] = cat(std::max<std::size_t>(available_cores() / names_.size(), 1));
+  }
+  Peer& peer = peers_[rank];
+  children_.start(rank, peer.restarted ? plan_.command : plan_.first_command, variables,
+                  plan_.daemons);
+  peer.started = Clock::now();
+  peer.error.clear();
+  std::erase(failed_, rank);
+}
+
+void Supervisor::watch() {
+  std::this_thread::sleep_for(kTick);
+  const std::vector<Rank> ended = children_.reap();
+  read_output();
+  started_ = plan_.tick() || started_;
+  for (const Rank rank : ended) succeeded_ = succeeded_ || !children_[rank].failed();
+  for (const Rank rank : ended) {
+    if (children_[rank].failed() && !peers_[rank].dismissed) on_failure(rank);
+  }
+}
+
+void Supervisor::read_output() {
+  for (const auto& [rank, line] : children_.take_lines()) {
+    std::string& error = peers_[rank].error;
+    if (!error.empty()) {
+      error += "\n" + line;
+    } else if (line.starts_with(kDaemonError)) {
+      error = line.substr(kDaemonError.size());
+    } else if (stop_signal() == 0 || !line.starts_with("rumord: ")) {
+      plan_.say(line);
+    }
+  }
+}
+
+void Supervisor::on_failure(Rank rank) {
+  failed_.push_back(rank);
+  Peer& peer = peers_[rank];
+  const Children::Child& child = children_[rank];
+  peer.ending = child.ending();
+  peer.status = child.exit_status();
+  ending_ = ending_ || !has_started();
+  if (ending_) return;
+  // Being killed is no fault of a peer's, unless the run gets nowhere meanwhile.
+  const bool killed = peer.status == 128 + SIGKILL || peer.status == 128 + SIGTERM;
+  const bool own_fault = !killed || !was_outlived(rank);
+  peer.quick_failures =
+      own_fault && Clock::now() < peer.started + kQuickLife ? peer.quick_failures + 1 : 0;
+  const bool hopeless =
+      peer.quick_failures > kMaxQuickFailures || child.exit_status() == kExitBadInput;
+  const bool again = plan_.restart && !hopeless && !succeeded_;
+  if (again) peer.restart_at = Clock::now() + kFirstPause * (1 << peer.quick_failures);
+  if (!again && !children_.any_running()) return;
+  said_.insert(peer.error);
+  plan_.say(cat("rumor: peer ", quote(names_[rank]), " ", child.ending(),
+                again ? ", and starts again" : ", and the others go on",
+                peer.error.empty() ? "." : ": ", peer.error));
+}
+
+bool Supervisor::was_outlived(Rank rank) const {
+  for (Rank other = 0; other < peers_.size(); ++other) {
+    const bool older = !peers_[other].restarted || peers_[other].started < peers_[rank].started;
+    if (children_[other].running() && older) return true;
+  }
+  return false;
+}
+
+// Peers that have closed their gossip answer no more, so the start must be seen while it lasts.
+void Supervisor::poll() {
+  if (Clock::now() < next_poll_ || ending_) return;
+  if (!plan_.daemons) has_started(1);
+  if (succeeded_ && plan_.restart) dismiss_if_too_late();
+  next_poll_ = Clock::now() + kPollPause;
+}
+
+void Supervisor::restart_those_due() {
+  for (Rank rank = 0; rank < peers_.size(); ++rank) {
+    Peer& peer = peers_[rank];
+    if (!peer.restart_at || (!succeeded_ && Clock::now() < *peer.restart_at)) continue;
+    peer.restart_at.reset();
+    peer.restarted = true;
+    if (!succeeded_) start(rank);
+  }
+}
+
+// Once a peer has succeeded the run is ending, and a restarted one may find nobody to join.
+void Supervisor::dismiss_if_too_late() {
+  for (Rank rank = 0; rank < peers_.size(); ++rank) {
+    if (children_[rank].running() && !peers_[rank].restarted) return;
+  }
+  const auto statuses = ask_running({});
+  if (std::ranges::any_of(statuses, is_up)) return;
+  for (Rank rank = 0; rank < peers_.size(); ++rank) {
+    if (!statuses[rank] || std::exchange(peers_[rank].dismissed, true)) continue;
+    children_.signal(rank, SIGKILL);
+    failed_.push_back(rank);
+  }
+}
+
+void Supervisor::wait(std::chrono::milliseconds time) {
+  ending_ = true;
+  for (const auto end = Clock::now() + time; children_.any_running() && Clock::now() < end;)
+    watch();
+}
+
+// Daemons that are asked first all stop after the same round, and so can go on bit for bit.
+void Supervisor::stop_at_signal() {
+  if (stop_signal() != SIGTERM) return children_.stop(stop_signal(), kBriefGrace);
+  if (plan_.daemons && std::ranges::any_of(ask_running({.stop = true}), is_up)) wait(kHaltGrace);
+  for (Rank rank = 0; rank < peers_.size(); ++rank) children_.signal(rank, SIGTERM);
+  wait(kCheckpointGrace);
+}
+
+std::vector<std::optional<Status>> Supervisor::ask_running(const Request& request,
+                                                           std::size_t most) {
+  std::vector<Rank> ranks;
+  std::vector<Contact> contacts;
+  for (Rank rank = 0; rank < names_.size() && ranks.size() < most; ++rank) {
+    if (!children_[rank].running() || run_.topology().is_dial_only(rank)) continue;
+    ranks.push_back(rank);
+    contacts.push_back({names_[rank], run_.topology().addresses[rank]});
+  }
+  std::vector<std::optional<Status>> statuses(names_.size());
+  if (ranks.empty()) return statuses;
+  const auto interrupted = [] { return stop_signal() != 0 && stop_signal() != SIGTERM; };
+  std::vector<Answer> answers = ask(contacts, request, run_.credentials(), 2s, interrupted);
+  for (std::size_t i = 0; i < ranks.size(); ++i) statuses[ranks[i]] = std::move(answers[i].status);
+  return statuses;
+}
+
+bool Supervisor::has_started(std::size_t peers_to_ask) {
+  started_ = started_ || std::ranges::any_of(ask_running({}, peers_to_ask), is_up);
+  return started_;
+}
+
+// Names all that have failed so far. A peer that causes a failure is often not the first to exit.
+std::string Supervisor::list_failures() const {
+  std::map<std::string, std::vector<std::string>> by_ending;
+  for (Rank rank = 0; rank < names_.size(); ++rank) {
+    if (std::ranges::count(failed_, rank) > 0)
+      by_ending[peers_[rank].ending].push_back(quote(names_[rank]));
+  }
+  std::vector<std::string> sentences;
+  sentences.reserve(by_ending.size());
+  for (const auto& [ending, who] : by_ending) {
+    sentences.push_back(cat(who.size() == 1 ? "peer " : "peers ", join(who), " ", ending));
+  }
+  return join(sentences, "; ") + ".";
+}
+
+}  // namespace rumor::cli

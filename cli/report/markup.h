@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "core/util/text.h"
+
+namespace rumor::cli {
+
+/// Text from outside, for HTML or SVG: in an element, or in an attribute with either quotes.
+inline std::string escaped(std::string_view text) {
+  std::string safe;
+  for (const char letter : printable(text, 1000)) {
+    const bool special = std::string_view("&<>\"'").find(letter) != std::string_view::npos;
+    safe += special ? cat("&#", static_cast<int>(letter), ";") : std::string(1, letter);
+  }
+  return safe;
+}
+
+}  // namespace rumor::cli

@@ -1,0 +1,163 @@
+// rumor status and rumor stop.
+
+#include <rumor/error.h>
+#include <unistd.h>
+
+#include <iostream>
+#include <nlohmann/json.hpp>
+
+#include "cli/status/diagnosis.h"
+#include "cli/table.h"
+#include "cli/units.h"
+#include "runtime/util/command.h"
+
+namespace rumor::cli {
+namespace {
+
+using Record = nlohmann::ordered_json;
+
+Record or_null(const std::optional<double>& value) { return value ? Record(*value) : Record(); }
+
+std::vector<std::string> link_names(const Status& status, bool only_awaited) {
+  std::vector<std::string> names;
+  for (const Status::Link& link : status.links) {
+    if (link.awaited || !only_awaited) names.push_back(link.name);
+  }
+  return names;
+}
+
+Record record_of(const Sighting& it) {
+  Record peer = {{"name", it.peer.name},
+                 {"address", it.peer.address.empty() ? Record() : Record(it.peer.address.text())},
+                 {"state", it.state()}};
+  if (const auto& status = it.answer.status) {
+    peer.update({{"step", status->progress},
+                 {"round", status->round},
+                 {"loss", or_null(status->loss)},
+                 {"step_seconds", status->work_a_step + status->wait_a_step},
+                 {"step_seconds_waiting", status->wait_a_step},
+                 {"seconds_waiting", status->seconds_waiting},
+                 {"bytes_sent", status->bytes_sent},
+                 {"bytes_received", status->bytes_received},
+                 {"disagreement", or_null(status->disagreement)},
+                 {"rollbacks", status->rollbacks},
+                 {"links", link_names(*status, false)},
+                 {"waits_for", link_names(*status, true)}});
+  } else if (it.asked) {
+    peer["error"] = explain(it.answer);
+  }
+  return peer;
+}
+
+std::string status_as_json(const std::vector<Sighting>& sightings) {
+  Record all = {
+      {"peers", Record::array()}, {"links", Record::array()}, {"trouble", Record::array()}};
+  for (const Sighting& it : sightings) {
+    all["peers"].push_back(record_of(it));
+    if (!it.answer.status) continue;
+    for (const Status::Link& link : it.answer.status->links) {
+      all["links"].push_back({{"from", it.peer.name},
+                              {"to", link.name},
+                              {"bytes_sent", link.bytes_sent},
+                              {"bytes_received", link.bytes_received},
+                              {"round_trip_seconds", or_null(link.round_trip)},
+                              {"step_seconds_waiting", link.wait_a_step},
+                              {"seconds_waiting", link.seconds_waiting},
+                              {"disagreement", or_null(link.disagreement)}});
+    }
+  }
+  for (const Trouble& it : diagnose(sightings)) {
+    all["trouble"].push_back({{"kind", it.kind}, {"peers", it.peers}, {"text", it.text}});
+  }
+  return all.dump(-1, ' ', false, Record::error_handler_t::replace) + "\n";
+}
+
+std::string share_text(const std::optional<double>& share) {
+  return share ? rounded(100 * *share, *share < 1 ? 2 : 4) + "%" : "-";
+}
+
+std::string waiting_text(double wait, const Status& status) {
+  const double step = status.work_a_step + status.wait_a_step;
+  return status.work_a_step > 0 ? fixed(std::min(100.0, 100 * wait / step), 0) + "%" : "-";
+}
+
+TableRow row_of(const Sighting& it) {
+  if (!it.answer.status) {
+    return {it.peer.name, it.state(),
+            it.asked ? cat(it.peer.address.text(), ": ", explain(it.answer)) : "only dials"};
+  }
+  const Status& status = *it.answer.status;
+  const auto most = std::ranges::max_element(status.links, {}, &Status::Link::wait_a_step);
+  const bool waits = most != status.links.end() && most->wait_a_step > status.work_a_step / 20;
+  return {it.peer.name,
+          it.state(),
+          cat(status.progress),
+          status.loss ? rounded(*status.loss, 4) : "-",
+          status.work_a_step > 0 ? time_text(status.work_a_step + status.wait_a_step) : "-",
+          waiting_text(status.wait_a_step, status),
+          waits ? most->name : "-",
+          size_text(static_cast<double>(status.bytes_sent)),
+          share_text(status.disagreement)};
+}
+
+std::string status_as_text(const std::vector<Sighting>& sightings) {
+  std::vector<TableRow> peers = {{"PEER", "STATE", "STEP", "LOSS", "STEP TIME", "WAITING",
+                                  "MOST FOR", "SENT", "DISAGREEMENT"}};
+  std::vector<TableRow> links = {{"FROM", "TO", "SENT", "ROUND TRIP", "WAITING", "DISAGREEMENT"}};
+  for (const Sighting& it : sightings) {
+    peers.push_back(row_of(it));
+    if (!it.answer.status) continue;
+    for (const Status::Link& link : it.answer.status->links) {
+      links.push_back({it.peer.name, link.name, size_text(static_cast<double>(link.bytes_sent)),
+                       link.round_trip ? time_text(*link.round_trip) : "-",
+                       waiting_text(link.wait_a_step, *it.answer.status),
+                       share_text(link.disagreement)});
+    }
+  }
+  // The last lines are those that stay on a screen.
+  std::string text = (links.size() > 1 ? align(links) + "\n" : "") + align(peers) + "\n";
+  const std::vector<Trouble> troubles = diagnose(sightings);
+  for (const Trouble& it : troubles) text += "Trouble: " + it.text + "\n";
+  return troubles.empty() ? text + "No peer or link stands out.\n" : text;
+}
+
+}  // namespace
+
+int show_status(const RemoteArguments& arguments) {
+  const auto show = arguments.json ? status_as_json : status_as_text;
+  Survey survey(arguments);
+  std::string text = show(survey.take({}));
+  if (!arguments.watch) return std::cout << text, 0;
+
+  catch_stop_signals();
+  const bool redraws = isatty(STDOUT_FILENO) != 0 && environment_variable("TERM") != "dumb";
+  try {
+    while (std::cout << (arguments.json ? ""
+                         : redraws      ? "\x1b[H\x1b[2J"
+                                        : "\n")
+                     << text << std::flush) {
+      pause_for(Seconds(arguments.every));
+      text = show(survey.take({}));
+    }
+  } catch (const PeerFailure&) {
+    std::cerr << "rumor: no peer answers any more.\n";
+  } catch (const Interrupted&) {
+    return 0;
+  }
+  return 0;
+}
+
+int stop_run(const RemoteArguments& arguments) {
+  Survey survey(arguments);
+  const std::vector<Sighting>& sightings = survey.take({.stop = true});
+  std::vector<TableRow> rows;
+  for (const Sighting& it : sightings) {
+    TableRow& row = rows.emplace_back(row_of(it));
+    row.resize(3);
+    if (it.answer.status) row[2].insert(0, "step ");
+  }
+  std::cout << (arguments.json ? status_as_json(sightings) : align(rows));
+  return 0;
+}
+
+}  // namespace rumor::cli

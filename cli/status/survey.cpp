@@ -1,0 +1,129 @@
+#include "cli/status/survey.h"
+
+#include <rumor/error.h>
+
+#include <algorithm>
+#include <thread>
+
+#include "cli/launch/run_folder.h"
+#include "core/util/text.h"
+#include "runtime/util/command.h"
+
+namespace rumor::cli {
+
+std::string Sighting::state() const {
+  if (!answer.status) return present ? "present" : finished ? "finished" : "absent";
+  return !answer.status->started ? "starting" : answer.status->stopping ? "stopping" : "training";
+}
+
+Survey::Survey(const RemoteArguments& arguments) {
+  namespace fs = std::filesystem;
+  if (arguments.target.empty() == arguments.topology.empty()) {
+    throw InvalidArgument("give a peer's address, the folder of a launch, or --topology FILE.");
+  }
+  Options options = {.tls = arguments.tls};
+  fs::path file = arguments.topology;
+  if (file.empty() && fs::exists(arguments.target)) file = arguments.target;
+  if (file.empty()) {
+    if (arguments.target.find(':') == std::string::npos) {
+      throw InvalidArgument(
+          cat(quote(arguments.target), " is neither a file, a folder nor HOST:PORT."));
+    }
+    sightings_ = {{{"", Address::parse(arguments.target)}}};
+    credentials_ = find_credentials(options, {}, "");
+    return;
+  }
+  if (fs::is_directory(file)) file /= "topology.yaml";
+  const Topology topology = read_topology(file);
+  options.token = token_of_launch(file);
+  for (Rank rank = 0; rank < topology.names.size(); ++rank) {
+    sightings_.push_back({{topology.names[rank], topology.addresses[rank]}});
+  }
+  credentials_ = find_credentials(options, topology, "");
+}
+
+const std::vector<Sighting>& Survey::take(const Request& request) {
+  for (Sighting& it : sightings_) it = {.peer = it.peer, .finished = it.finished};
+  ask_unasked(request);
+  ask_unasked(request);
+  const auto answered = std::ranges::find_if(
+      sightings_, [](const Sighting& it) { return it.asked && it.answer.status; });
+  if (answered == sightings_.end()) {
+    const Sighting& it = *std::ranges::max_element(
+        sightings_, {}, [](const Sighting& it) { return std::pair(it.answer.refused, it.asked); });
+    throw PeerFailure(
+        cat("no peer has answered. At ", it.peer.address.text(), ": ", explain(it.answer)));
+  }
+  std::map<std::string, std::size_t> places;
+  for (const Status::Peer& peer : answered->answer.status->peers) {
+    places.emplace(peer.name, places.size());
+  }
+  std::ranges::stable_sort(sightings_, {}, [&](const Sighting& it) {
+    return places.contains(it.peer.name) ? places[it.peer.name] : SIZE_MAX;
+  });
+  return sightings_;
+}
+
+void Survey::ask_unasked(const Request& request) {
+  std::vector<std::size_t> places;
+  std::vector<Contact> contacts;
+  for (std::size_t i = 0; i < sightings_.size(); ++i) {
+    if (sightings_[i].peer.address.empty() || std::exchange(sightings_[i].asked, true)) continue;
+    places.push_back(i);
+    contacts.push_back(sightings_[i].peer);
+  }
+  const auto answers = ask(contacts, request, credentials_, Seconds(5), is_interrupted);
+  for (std::size_t i = 0; i < places.size(); ++i) {
+    Sighting& it = sightings_[places[i]];
+    it.answer = answers[i];
+    if (!it.answer.status) continue;
+    it.peer.name = it.answer.status->name;
+    learn_from(Sighting(it));
+  }
+}
+
+void Survey::learn_from(const Sighting& source) {
+  const auto find = [this](const std::string& name) {
+    return std::ranges::find(sightings_, name, [](const Sighting& it) { return it.peer.name; });
+  };
+  for (const Status::Peer& peer : source.answer.status->peers) {
+    auto it = find(peer.name);
+    if (it == sightings_.end()) {
+      it = sightings_.insert(it, {{peer.name, peer.address}});
+      // That is loopback on the machine that said so.
+      if (peer.address.is_loopback() && !source.peer.address.is_loopback()) {
+        it->peer.address.host = source.peer.address.host;
+      }
+    }
+    it->present = it->present || (peer.present && source.answer.status->started);
+    it->finished = it->finished || peer.finished;
+  }
+  for (const Status& ward : source.answer.status->wards) {
+    const auto it = find(ward.name);
+    if (it != sightings_.end() && it->peer.address.empty()) it->answer.status = ward;
+  }
+}
+
+// gRPC gives the system's words, and no code.
+std::string explain(const Answer& answer) {
+  const std::string text = lowercase(answer.error);
+  const auto has = [&](const char* words) { return text.find(words) != std::string::npos; };
+  if (answer.refused) return answer.error;
+  if (has("connection refused")) return "connection refused: the host is up, but nothing listens";
+  if (has("resol")) return "the host name does not resolve";
+  if (has("unreachable") || has("no route")) return "no route to the host";
+  if (has("silent")) return "no answer: the host is down or frozen, or a firewall drops packets";
+  return answer.error;
+}
+
+bool is_interrupted() { return stop_signal() != 0; }
+
+void pause_for(Seconds pause) {
+  const auto end = std::chrono::steady_clock::now() + pause;
+  while (std::chrono::steady_clock::now() < end) {
+    if (is_interrupted()) throw Interrupted("interrupted.");
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  }
+}
+
+}  // namespace rumor::cli

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "cli/commands.h"
+#include "runtime/admin/admin_client.h"
+
+namespace rumor::cli {
+
+/// What is known of one peer of a run.
+struct Sighting {
+  Contact peer;
+  Answer answer{};  ///< For a peer that only dials, as a neighbour passed it on.
+  bool asked = false;
+  bool present = false;  ///< As the others see it.
+  bool finished = false;
+
+  std::string state() const;
+};
+
+/// Finds all peers of a run from any one of them.
+class Survey {
+ public:
+  /// Throws InvalidArgument.
+  explicit Survey(const RemoteArguments& arguments);
+
+  /// Asks the known peers, and then those that they know of. Throws PeerFailure if none answers.
+  const std::vector<Sighting>& take(const Request& request);
+
+ private:
+  void ask_unasked(const Request& request);
+  void learn_from(const Sighting& source);
+
+  std::vector<Sighting> sightings_;
+  Credentials credentials_;
+};
+
+/// Why a peer did not answer, in an operator's words.
+std::string explain(const Answer& answer);
+
+/// Whether the user has pressed Ctrl-C, after `catch_stop_signals`.
+bool is_interrupted();
+/// Throws Interrupted.
+void pause_for(Seconds pause);
+
+}  // namespace rumor::cli

@@ -1,0 +1,118 @@
+#pragma once
+
+#include <rumor/tensor.h>
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/buffer/bytes.h"
+#include "core/backend/schedule.h"
+
+namespace rumor {
+
+/// One neighbour's part in a mix.
+struct MixInput {
+  std::size_t replica = 0;
+  float weight = 0;
+  const Payload* diff = nullptr;  ///< Valid for the mixed round; null if the replica is up to date.
+  const PartEnds* ends = nullptr;
+  const float* flat = nullptr;  ///< In a whole pass with no `diff`: the neighbour's weights.
+
+  Pieces segment(std::size_t index) const {
+    return ends == nullptr ? Pieces(&(*diff)[index], 1) : pieces_of(*diff, *ends, index);
+  }
+};
+
+/// A run of values in a flat copy.
+struct Window {
+  std::size_t offset = 0;
+  std::size_t count = 0;
+};
+
+/// One pass over the weights: mix one round's blocks, then publish another's.
+struct Pass {
+  std::optional<Slice> mix;
+  std::span<const MixInput> inputs;
+  std::optional<Slice> publish;
+  /// What to take checksums of afterwards: in p, and in each input's replica.
+  Window published_window{};
+  Window replica_window{};
+  /// For the codecs: the published round's key, and the states of all blocks.
+  std::uint64_t key = 0;
+  std::span<float> states{};
+
+  // Only the CPU back end does these.
+
+  /// There are no replicas, and a `diff` holds weights:  r = decode(diff);  p = decode(encode(x)).
+  bool whole = false;
+  /// The skew correction c, laid out as a flat copy. Publishing begins with x += leak * c. A pass
+  /// that only mixes ends with c = leak * c + gain * the pull.
+  std::span<float> correction{};
+  float gain = 0;
+  static constexpr float kLeak = 0.99F;
+
+  Turn turn() const { return {key, publish.value_or(0).round, states}; }
+};
+
+struct PassResult {
+  Payload diff;
+  /// The first tensor with a block that was not finite, and so published a zero diff.
+  std::optional<std::size_t> non_finite;
+  std::uint64_t checksum = 0;
+  std::vector<std::uint64_t> replica_checksums{};
+};
+
+/// Holds a peer's published weights `p` and its replicas `r`, and does all arithmetic on them and
+/// on the caller's live weights `x`. For a 16-bit tensor, `x` means its float32 master.
+/// Spans of floats are in host memory, and laid out as flat copies. One thread calls at a time.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  /// The SIMD target or the device.
+  virtual std::string kernel() const = 0;
+
+  /// Orders later work on this stream of the device.
+  virtual void use_stream(void* /*stream*/) {}
+
+  /// Follows the tensors to these views, which have the same layout. Throws InvalidArgument, and
+  /// changes nothing, if one is on the wrong device.
+  virtual void bind(std::span<const TensorView> views) = 0;
+
+  /// For each mixed block:      r += decode(diff);  x += sum of gamma * weight * (r - p)
+  /// For each published block:  q = encode(x - p);  p += decode(q);  x = p, except under `choco`
+  /// The schedule must be able to fuse the two rounds.
+  virtual PassResult run(const Pass& pass) = 0;
+
+  /// The first parts of what `run` would publish, if this back end can tell them. It changes
+  /// nothing. The inputs are those of the published blocks, and need only have as many parts.
+  virtual Payload foresee(const Pass& /*pass*/, std::size_t /*parts*/) { return {}; }
+
+  /// The first weight that holds NaN or Inf.
+  virtual std::optional<std::size_t> find_non_finite() = 0;
+  /// p = x, exactly as the caller sees it: masters forget their extra bits.
+  virtual void capture() = 0;
+  /// x = p.
+  virtual void roll_back() = 0;
+  /// Adds replicas, whose values are undefined, or frees the last ones.
+  virtual void keep_replicas(std::size_t count) = 0;
+
+  /// Reads `x`, and leaves the padding of `out` alone.
+  virtual void read_live(std::span<float> out) = 0;
+  /// Reads a 16-bit tensor's master, without the caller's changes since the last pass.
+  virtual void read_master(std::size_t tensor, std::span<float> out) = 0;
+  /// This and `read_replica` fill `out` from that offset on.
+  virtual void read_published(std::span<float> out, std::size_t offset) = 0;
+  virtual void write_published(std::span<const float> weights) = 0;
+  virtual void read_replica(std::size_t replica, std::span<float> out, std::size_t offset) = 0;
+  virtual void write_replica(std::size_t replica, std::span<const float> weights) = 0;
+
+  /// Copy a tensor of any role, in its own type and in logical order.
+  virtual void read_tensor(std::size_t tensor, std::byte* out) = 0;
+  virtual void write_tensor(std::size_t tensor, const std::byte* values) = 0;
+};
+
+}  // namespace rumor

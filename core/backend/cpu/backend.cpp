@@ -1,0 +1,174 @@
+#include "core/backend/cpu/backend.h"
+
+#include <algorithm>
+
+#include "core/backend/cpu/loops.h"
+#include "core/backend/cpu/block_kernel.h"
+#include "core/backend/window_checksum.h"
+
+namespace rumor {
+namespace {
+
+using cpu::Copies;
+using cpu::Sweep;
+
+class CpuBackend final : public Backend {
+ public:
+  CpuBackend(const Schedule& schedule, std::size_t replicas, ThreadPool& threads)
+      : schedule_(schedule),
+        layout_(schedule.layout()),
+        threads_(threads),
+        copies_{cpu::LiveWeights(layout_), make_copy(0)},
+        sweeps_(threads.size(), Sweep(copies_, schedule.algorithm() == Algorithm::kChoco)) {
+    keep_replicas(replicas);
+  }
+
+  std::string kernel() const override { return cpu::simd_target(); }
+
+  void bind(std::span<const TensorView> views) override { copies_.live.bind(views); }
+
+  PassResult run(const Pass& pass) override {
+    const auto mixed = pass.mix ? schedule_.segments(*pass.mix) : std::span<const Segment>();
+    const auto sent = pass.publish ? schedule_.segments(*pass.publish) : std::span<const Segment>();
+    // Two rounds have the same blocks, and then one visit does both jobs, or they have none in
+    // common.
+    const bool fused = mixed.data() == sent.data();
+    PassResult result{Payload(sent.size()), std::nullopt};
+    threads_.for_each(sent.size() + (fused ? 0 : mixed.size()), [&](auto index, auto thread) {
+      Sweep& sweep = sweeps_[thread];
+      if (index >= sent.size()) {
+        return sweep.mix(mixed[index - sent.size()], index - sent.size(), pass);
+      }
+      const Bytes room = pool_.take(sent[index].max_bytes);
+      result.diff[index] =
+          room.slice(0, sweep.publish(sent[index], index, pass, fused, room.data()));
+    });
+    for (Sweep& sweep : sweeps_) keep_first(result.non_finite, sweep.take_non_finite());
+    result.checksum = checksum(copies_.published, pass.published_window);
+    for (const MixInput& input : pass.whole ? std::span<const MixInput>() : pass.inputs) {
+      result.replica_checksums.push_back(
+          checksum(copies_.replicas[input.replica], pass.replica_window));
+    }
+    return result;
+  }
+
+  Payload foresee(const Pass& pass, std::size_t parts) override {
+    const auto sent = schedule_.segments(*pass.publish);
+    Payload head(parts);
+    threads_.for_each(parts, [&](auto index, auto thread) {
+      const Bytes room = pool_.take(sent[index].max_bytes);
+      head[index] = room.slice(0, sweeps_[thread].foresee(sent[index], index, pass, room.data()));
+    });
+    return head;
+  }
+
+  std::optional<std::size_t> find_non_finite() override {
+    std::vector<std::optional<std::size_t>> found(sweeps_.size());
+    for_each_block([&](const Block& block, Sweep& sweep) {
+      const auto values = sweep.room(block.count);
+      copies_.live.copy_seen(block, values, sweep.buffers());
+      if (!cpu::all_finite(values)) keep_first(found[&sweep - sweeps_.data()], block.tensor);
+    });
+    for (const auto& tensor : found) keep_first(found[0], tensor);
+    return found[0];
+  }
+
+  void capture() override {
+    for_each_block([&](const Block& block, Sweep& sweep) {
+      copies_.live.copy_seen(block, Copies::part(copies_.published, block), sweep.buffers());
+      copies_.live.set_master(block, Copies::part(copies_.published, block));
+    });
+  }
+
+  void roll_back() override {
+    for_each_block([&](const Block& block, Sweep& sweep) {
+      copies_.live.write(block, Copies::part(copies_.published, block), sweep.buffers());
+    });
+  }
+
+  void keep_replicas(std::size_t count) override {
+    std::vector<Bytes>& replicas = copies_.replicas;
+    while (replicas.size() < count) replicas.push_back(make_copy(1 + replicas.size()));
+    replicas.resize(count);
+  }
+
+  void read_live(std::span<float> out) override {
+    for_each_block([&](const Block& block, Sweep& sweep) {
+      copies_.live.copy(block, out.subspan(block.flat, block.count), sweep.buffers());
+    });
+  }
+
+  void read_master(std::size_t tensor, std::span<float> out) override {
+    std::ranges::copy(copies_.live.master(tensor), out.begin());
+  }
+
+  void read_published(std::span<float> out, std::size_t offset) override {
+    std::ranges::copy(copies_.published.as<float>().subspan(offset, out.size()), out.begin());
+  }
+
+  void write_published(std::span<const float> weights) override {
+    std::ranges::copy(weights, copies_.published.as<float>().begin());
+  }
+
+  void read_replica(std::size_t replica, std::span<float> out, std::size_t offset) override {
+    std::ranges::copy(copies_.replicas[replica].as<float>().subspan(offset, out.size()),
+                      out.begin());
+  }
+
+  void write_replica(std::size_t replica, std::span<const float> weights) override {
+    std::ranges::copy(weights, copies_.replicas[replica].as<float>().begin());
+  }
+
+  void read_tensor(std::size_t tensor, std::byte* out) override {
+    copies_.live.view(tensor).gather(0, layout_[tensor].count, out);
+  }
+
+  void write_tensor(std::size_t tensor, const std::byte* values) override {
+    copies_.live.view(tensor).scatter(0, layout_[tensor].count, values);
+  }
+
+ private:
+  // The copies are read side by side. If all began on a page, they would share cache sets.
+  Bytes make_copy(std::size_t number) const {
+    const std::size_t lead = (1 + number % 8) * 1232;
+    return zeroed_floats(lead + layout_.flat_size())
+        .slice(lead * sizeof(float), layout_.flat_size() * sizeof(float));
+  }
+
+  static void keep_first(std::optional<std::size_t>& first, std::optional<std::size_t> tensor) {
+    if (tensor && (!first || *tensor < *first)) first = tensor;
+  }
+
+  static std::uint64_t checksum(const Bytes& flat, Window window) {
+    const auto values = flat.as<float>().subspan(window.offset, window.count);
+    std::uint64_t sum = 0;
+    for (std::size_t i = 0; i < values.size(); ++i) sum += checksum_term(i, values[i]);
+    return sum;
+  }
+
+  template <typename Body>
+  void for_each_block(const Body& body) {
+    for (std::size_t phase = 0; phase < schedule_.interval(); ++phase) {
+      const std::vector<Segment>& segments = schedule_.phases()[phase];
+      threads_.for_each(segments.size(), [&](auto index, auto thread) {
+        for (const Block& block : segments[index].blocks) body(block, sweeps_[thread]);
+      });
+    }
+  }
+
+  const Schedule& schedule_;
+  const Layout& layout_;
+  ThreadPool& threads_;
+  BytesPool pool_;
+  Copies copies_;
+  std::vector<Sweep> sweeps_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_cpu_backend(const Schedule& schedule, std::size_t replicas,
+                                          ThreadPool& threads) {
+  return std::make_unique<CpuBackend>(schedule, replicas, threads);
+}
+
+}  // namespace rumor

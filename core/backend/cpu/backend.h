@@ -1,0 +1,16 @@
+#pragma once
+
+#include <memory>
+
+#include "core/backend/backend.h"
+#include "core/backend/schedule.h"
+#include "core/util/thread_pool.h"
+
+namespace rumor {
+
+/// A back end for tensors in host memory. `schedule` and `threads` must outlive it.
+/// Bind it, then capture or adopt weights, before the first pass.
+std::unique_ptr<Backend> make_cpu_backend(const Schedule& schedule, std::size_t replicas,
+                                          ThreadPool& threads);
+
+}  // namespace rumor

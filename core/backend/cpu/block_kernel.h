@@ -1,0 +1,74 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "core/backend/backend.h"
+#include "core/backend/cpu/minmax_round.h"
+#include "core/backend/cpu/kernels.h"
+#include "core/backend/cpu/live_weights.h"
+
+namespace rumor::cpu {
+
+/// What the CPU back end holds.
+struct Copies {
+  LiveWeights live;
+  Bytes published;
+  std::vector<Bytes> replicas{};
+
+  static std::span<float> part(const Bytes& flat, const Block& block) {
+    return flat.as<float>().subspan(block.flat, block.count);
+  }
+};
+
+/// One thread's work on a segment of a pass. Its buffers grow to one block, and so stay in cache.
+/// `index` is the segment's place in its round.
+class Sweep {
+ public:
+  /// `keeps` if x keeps what the codec loses. `copies` must outlive this.
+  Sweep(const Copies& copies, bool keeps) : copies_(&copies), keeps_(keeps) {}
+
+  LiveWeights::Buffers& buffers() { return buffers_; }
+  std::span<float> room(std::size_t count) { return at_least(diff_, count); }
+
+  void mix(const Segment& segment, std::size_t index, const Pass& pass);
+  /// Returns the bytes written. If it `mixes`, it does that first, block by block.
+  std::size_t publish(const Segment& segment, std::size_t index, const Pass& pass, bool mixes,
+                      std::byte* out);
+  /// Writes what `publish` would, and changes nothing else.
+  std::size_t foresee(const Segment& segment, std::size_t index, const Pass& pass, std::byte* out);
+
+  /// The first tensor that `publish` has found not to be finite, since the last call.
+  std::optional<std::size_t> take_non_finite() { return std::exchange(non_finite_, std::nullopt); }
+
+ private:
+  void open(const Segment& segment, std::size_t index, const Pass& pass, bool mixes);
+  bool is_on_grid(const Block& block) const;
+  GridBlock open_on_grid(const Block& block);
+  void update_replicas(const Block& block);
+  void update_copies(const Block& block);
+  std::span<float> open_corrected(const Block& block);
+  void mix_and_learn(const Block& block, std::span<float> x);
+  bool publish_block(const Block& block, SegmentWriter& writer);
+  bool publish_whole_block(const Block& block, SegmentWriter& writer);
+  bool publish_block_on_grid(const Block& block, SegmentWriter& writer);
+
+  const Copies* copies_;
+  bool keeps_;
+  LiveWeights::Buffers buffers_;
+  std::vector<float> diff_;
+  std::vector<float> stand_ins_;  // For a block of each replica.
+  std::optional<std::size_t> non_finite_;
+
+  // Of the open segment.
+  const Pass* pass_ = nullptr;
+  const BlockCodec* codec_ = nullptr;
+  unsigned grid_bits_ = 0;
+  std::span<const MixInput> inputs_;
+  std::vector<DiffReader> readers_;
+  std::vector<Pull> pulls_;
+  std::vector<GridPull> grid_pulls_;
+};
+
+}  // namespace rumor::cpu

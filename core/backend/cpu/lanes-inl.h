@@ -1,0 +1,126 @@
+// Highway includes this file once a SIMD target, so its guard toggles.
+#if defined(RUMOR_LANES_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef RUMOR_LANES_INL_H
+#undef RUMOR_LANES_INL_H
+#else
+#define RUMOR_LANES_INL_H
+#endif
+
+#include <hwy/highway.h>
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "core/codec/builtin/formulas.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace rumor::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+/// Asks for the cache line of `base[index]`, which need not exist. A round works on one block in
+/// several loops, and memory would sit idle in most of them if each did not fetch for the next
+/// block.
+template <int Level = 1, typename T>
+HWY_INLINE void prefetch(const T* base, std::size_t index) {
+  const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(base) + index * sizeof(T);
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 4 - Level);
+}
+
+/// A codec reads a block in several loops. Each asks for its own quarters of the next block, as it
+/// passes `index`, so that memory is busy all the time.
+template <std::size_t First, std::size_t Quarters>
+HWY_INLINE void prefetch_next(std::span<const float> block, std::size_t index) {
+  prefetch(block.data(), block.size() + (First * block.size() + Quarters * index) / 4);
+}
+
+/// Calls `body(tag, index)` over `count` floats: in whole vectors, then one lane at a time.
+template <typename Body>
+HWY_INLINE void for_lanes(std::size_t count, const Body& body) {
+  const hn::ScalableTag<float> whole;
+  const std::size_t lanes = hn::Lanes(whole);
+  std::size_t i = 0;
+  for (; i + lanes <= count; i += lanes) body(whole, i);
+  for (; i < count; ++i) body(hn::CappedTag<float, 1>(), i);
+}
+
+/// Codes are packed for this many values at a time, whatever the width of a vector.
+constexpr std::size_t kGroup = 16;
+using Tag = hn::CappedTag<float, kGroup>;
+using Signed = hn::RebindToSigned<Tag>;
+using Unsigned = hn::RebindToUnsigned<Tag>;
+
+/// Calls `body(group, index of its first value)`. The last group is padded with zeros.
+template <typename Body>
+HWY_INLINE void for_groups(std::span<const float> values, const Body& body) {
+  std::size_t first = 0;
+  for (; first + kGroup <= values.size(); first += kGroup) body(&values[first], first);
+  if (first == values.size()) return;
+  std::array<float, kGroup> tail{};
+  std::ranges::copy(values.subspan(first), tail.begin());
+  body(tail.data(), first);
+}
+
+/// A bit for each value of a group, from the masks that `mask_at(place)` gives.
+template <typename MaskAt>
+HWY_INLINE std::uint32_t group_bits(const MaskAt& mask_at) {
+  std::uint32_t bits = 0;
+  for (std::size_t i = 0; i < kGroup; i += hn::Lanes(Tag())) {
+    std::uint64_t part = 0;
+    hn::StoreMaskBits(Tag(), mask_at(i), reinterpret_cast<std::uint8_t*>(&part));
+    bits |= static_cast<std::uint32_t>(part << i);
+  }
+  return bits;
+}
+
+/// Both touch one code more than `count`, if that is odd.
+HWY_INLINE void pack_nibbles(const std::uint8_t* HWY_RESTRICT codes, std::size_t count,
+                             std::uint8_t* HWY_RESTRICT packed) {
+  for (std::size_t i = 0; i < (count + 1) / 2; ++i) {
+    packed[i] = static_cast<std::uint8_t>(codes[2 * i] | (codes[2 * i + 1] << 4));
+  }
+}
+
+HWY_INLINE void unpack_nibbles(const std::uint8_t* HWY_RESTRICT packed, std::size_t count,
+                               std::uint8_t* HWY_RESTRICT codes) {
+  for (std::size_t i = 0; i < (count + 1) / 2; ++i) {
+    codes[2 * i] = packed[i] & 15;
+    codes[2 * i + 1] = packed[i] >> 4;
+  }
+}
+
+// The functions of formulas.h, on vectors.
+
+template <typename D>
+HWY_INLINE hn::Vec<D> load_limited(D d, const float* from) {
+  return hn::Clamp(hn::LoadU(d, from), hn::Set(d, -kValueLimit), hn::Set(d, kValueLimit));
+}
+
+template <typename D>
+HWY_INLINE hn::Vec<D> grid_codes(D d, const float* from, MinMaxGrid grid) {
+  const auto level = hn::Round(hn::Mul(load_limited(d, from), hn::Set(d, grid.scale)));
+  return hn::Clamp(hn::Sub(level, hn::Set(d, grid.lowest)), hn::Zero(d), hn::Set(d, grid.top));
+}
+
+HWY_INLINE hn::Vec<Signed> magnitudes(Tag d, const float* from) {
+  return hn::BitCast(Signed(), hn::Abs(hn::LoadU(d, from)));
+}
+
+template <typename D>
+HWY_INLINE auto draws(D /*floats*/, std::uint32_t key, std::size_t first) {
+  const hn::RebindToUnsigned<D> d;
+  auto x = hn::Add(hn::Mul(hn::Iota(d, 0), hn::Set(d, kDrawStep)),
+                   hn::Set(d, key + static_cast<std::uint32_t>(first) * kDrawStep));
+  x = hn::Mul(hn::Xor(x, hn::ShiftRight<16>(x)), hn::Set(d, kDrawFirst));
+  x = hn::Mul(hn::Xor(x, hn::ShiftRight<15>(x)), hn::Set(d, kDrawSecond));
+  return hn::Xor(x, hn::ShiftRight<16>(x));
+}
+
+}  // namespace rumor::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

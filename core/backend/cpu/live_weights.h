@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "core/backend/cpu/strided.h"
+#include "core/tensor/layout.h"
+#include "core/codec/segment.h"
+
+namespace rumor::cpu {
+
+template <typename T>
+std::span<T> at_least(std::vector<T>& buffer, std::size_t count) {
+  if (buffer.size() < count) buffer.resize(count);
+  return {buffer.data(), count};
+}
+
+/// The caller's tensors, and the float32 masters of the 16-bit ones, as blocks of floats. Threads
+/// may work on different blocks at once.
+class LiveWeights {
+ public:
+  /// One thread's.
+  struct Buffers {
+    std::vector<float> floats;
+    std::vector<std::uint16_t> halves;
+  };
+
+  explicit LiveWeights(const Layout& layout);
+
+  void bind(std::span<const TensorView> views);
+  const Strided& view(std::size_t tensor) const { return views_[tensor]; }
+  std::span<float> master(std::size_t tensor) const { return masters_[tensor].as<float>(); }
+
+  /// A block of x. Call `write` before the next `open` of the same block.
+  std::span<float> open(const Block& block, Buffers& buffers) const;
+  void write(const Block& block, std::span<const float> values, Buffers& buffers) const;
+  /// What `open` would give. It changes nothing.
+  void copy(const Block& block, std::span<float> out, Buffers& buffers) const;
+  /// What the caller sees, without a master's extra bits.
+  void copy_seen(const Block& block, std::span<float> out, Buffers& buffers) const;
+  void set_master(const Block& block, std::span<const float> values) const;
+
+ private:
+  DType dtype(const Block& block) const { return layout_[block.tensor].dtype; }
+  std::span<float> master(const Block& block) const {
+    return master(block.tensor).subspan(block.offset, block.count);
+  }
+  template <typename T>
+  T* gather(const Block& block, std::vector<T>& buffer) const;
+
+  const Layout& layout_;
+  std::vector<Strided> views_;
+  std::vector<Bytes> masters_;
+};
+
+}  // namespace rumor::cpu

@@ -1,0 +1,107 @@
+#include "core/backend/schedule.h"
+
+#include <utility>
+
+#include "core/util/float_mode.h"
+
+namespace rumor {
+namespace {
+
+void append(std::vector<Segment>& phase, const BlockCodec& codec, float gamma, const Block& block) {
+  // Few bytes may stand for many values, and threads need segments to share.
+  constexpr std::size_t kMostBlocks = 1024;
+  const std::size_t bytes = codec.max_bytes(block.count);
+  if (phase.empty() || phase.back().codec != &codec ||
+      phase.back().max_bytes + bytes >= BytesPool::kSlabBytes ||
+      phase.back().blocks.size() == kMostBlocks) {
+    phase.push_back({&codec, gamma});
+  }
+  Segment& segment = phase.back();
+  const bool new_presence_byte = segment.blocks.size() % 8 == 0;
+  segment.max_bytes += bytes + (new_presence_byte ? 1 : 0);
+  segment.blocks.push_back(block);
+}
+
+}  // namespace
+
+Schedule::Schedule(Layout layout, Compression compression, std::size_t interval)
+    : layout_(std::move(layout)),
+      compression_(std::move(compression)),
+      paced_(interval == 0),
+      interval_(paced_ ? 1 : interval),
+      phases_(cut(interval_, state_size_)) {}
+
+std::vector<Schedule::Phase> Schedule::cut(std::size_t interval, std::size_t& state_size) const {
+  const bool warms_up = is_warm(0);
+  std::vector<Phase> phases(warms_up ? 2 * interval : interval);
+  const std::vector<std::size_t> chosen = compression_.assign(layout_);
+  std::size_t index = 0;
+  for (std::size_t number = 0; number < compression_.codecs().size(); ++number) {
+    const Codec& codec = compression_.codecs()[number];
+    for (std::size_t weight = 0; weight < chosen.size(); ++weight) {
+      if (chosen[weight] != number) continue;
+      const std::size_t tensor = layout_.weights()[weight];
+      const TensorInfo& info = layout_[tensor];
+      std::vector<Block> blocks = cut_blocks(codec, tensor, info.count, info.flat,
+                                             info.shape.size() > 1 ? info.shape[0] : 1);
+      state_size = place_states(codec.blocks(), blocks, state_size);
+      for (Block& block : blocks) {
+        // A long block would push what is fetched for the next one out of the cache.
+        block.ahead = block.count <= 4 * kDefaultBlock ? block.count * interval : kDefaultBlock;
+        const std::size_t phase = index++ % interval;
+        append(phases[phase], codec.blocks(), gamma_of(codec), block);
+        if (warms_up) append(phases[interval + phase], exact(), 1, block);
+      }
+    }
+  }
+  return phases;
+}
+
+const Schedule::Phase& Schedule::phase(Slice slice) const {
+  const std::size_t interval = interval_of(slice);
+  const std::size_t index = slice.round % interval + (is_warm(slice.round) ? interval : 0);
+  if (interval == interval_) return phases_[index];
+  const std::scoped_lock lock(mutex_);
+  std::vector<Phase>& phases = other_phases_[interval];
+  if (std::size_t state_size = 0; phases.empty()) phases = cut(interval, state_size);
+  return phases[index];
+}
+
+bool Schedule::is_warm(std::uint64_t round) const {
+  return compression_.float_steps > 0 && round <= compression_.float_steps &&
+         algorithm() != Algorithm::kAllreduce;
+}
+
+bool Schedule::is_valid_diff(Slice slice, const Payload& diff, const PartEnds& ends) const {
+  return count_parts(diff, ends) == segments(slice).size() && is_valid_head(slice, diff, ends);
+}
+
+bool Schedule::is_valid_head(Slice slice, const Payload& head, const PartEnds& ends) const {
+  const auto expected = segments(slice);
+  if (count_parts(head, ends) > expected.size()) return false;
+  for (std::size_t i = 0; i < count_parts(head, ends); ++i) {
+    if (!is_valid_segment(*expected[i].codec, expected[i].blocks, pieces_of(head, ends, i))) {
+      return false;
+    }
+  }
+  return true;
+}
+
+void Schedule::add_diff(Slice slice, const Payload& diff, std::span<float> flat) const {
+  const IeeeMode ieee;
+  DiffReader reader;
+  for (std::size_t i = 0; i < diff.size(); ++i) {
+    const Segment& segment = segments(slice)[i];
+    reader.open(*segment.codec, segment.blocks.size(), {&diff[i], 1});
+    for (const Block& block : segment.blocks) {
+      reader.add_to(flat.subspan(block.flat, block.count), block.ahead);
+    }
+  }
+}
+
+float Schedule::gamma_of(const Codec& codec) const {
+  if (algorithm() != Algorithm::kChoco) return 1;
+  return static_cast<float>(compression_.gamma > 0 ? compression_.gamma : codec.traits().gamma);
+}
+
+}  // namespace rumor

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/codec/block_codec.h"
+
+namespace rumor {
+
+using MakeCodec = std::function<std::unique_ptr<BlockCodec>(CodecSpec&)>;
+
+/// Codecs that a program adds to the built-in ones, by name.
+struct ExtraCodecs {
+  std::map<std::string, MakeCodec> makers;
+};
+
+/// What encoding one tensor outside a run takes the place of a round's Site with.
+struct Occasion {
+  std::uint64_t key = 0;  ///< As from `round_key`.
+  std::uint64_t round = 0;
+  std::size_t rows = 1;
+  std::vector<float>* state = nullptr;  ///< It is reset if it has another size than is needed.
+};
+
+/// A block codec, and the size of its blocks.
+class Codec {
+ public:
+  /// Throws InvalidArgument for an unknown name or option, or if the algorithm cannot converge
+  /// with this codec.
+  explicit Codec(std::string_view spec, Algorithm algorithm = Algorithm::kNone,
+                 const ExtraCodecs* extra = nullptr);
+
+  const std::string& spec() const { return spec_; }
+  const BlockCodec& blocks() const { return *blocks_; }
+  const CodecTraits& traits() const { return blocks_->traits(); }
+  /// Its options, with their defaults.
+  const CodecSpec::Settings& options() const { return options_; }
+  bool suits(Algorithm algorithm) const;
+  /// The length of a full block in a tensor of `count` values.
+  std::size_t block_size(std::size_t count) const { return block_ == 0 ? count : block_; }
+
+  /// The most bytes that a tensor of `count` values takes.
+  std::size_t max_bytes(std::size_t count) const;
+  /// Encodes one tensor, and returns the bytes written. Throws InvalidArgument if a value is not
+  /// finite.
+  std::size_t encode(std::span<const float> values, const Occasion& occasion, std::byte* out) const;
+  std::vector<std::byte> encode(std::span<const float> values, const Occasion& occasion = {}) const;
+  /// Both throw InvalidArgument if the payload is malformed or holds another number of values.
+  void check(std::span<const std::byte> payload, std::size_t count) const;
+  void decode(std::span<const std::byte> payload, std::span<float> values) const;
+
+ private:
+  std::shared_ptr<const BlockCodec> blocks_;
+  std::size_t block_;
+  std::string spec_;
+  CodecSpec::Settings options_;
+};
+
+}  // namespace rumor

@@ -1,0 +1,134 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <vector>
+
+#include "core/codec/codec.h"
+#include "core/buffer/pieces.h"
+
+// A segment is a run of encoded blocks: one bit a block (lowest bit first, padded with zeros to a
+// whole byte) that says whether it is present, then the present blocks. An absent block is all
+// zero.
+namespace rumor {
+
+struct Block {
+  std::size_t tensor;
+  std::size_t offset;  ///< In its tensor, in logical order.
+  std::size_t count;
+  std::size_t flat;       ///< In a flat copy.
+  std::size_t rows = 1;   ///< As in Site.
+  std::size_t ahead = 0;  ///< How many values on the next block of its round starts; a hint.
+  std::size_t state = 0;  ///< Where its codec's state starts, among that of all blocks.
+};
+
+/// What a peer encodes all blocks of a round with.
+struct Turn {
+  std::uint64_t key = 0;  ///< From `round_key`.
+  std::uint64_t round = 0;
+  std::span<float> states{};
+
+  std::span<float> state_of(const BlockCodec& codec, const Block& block) const {
+    return states.subspan(block.state, codec.state_size(block.count, block.rows));
+  }
+  Site site_of(const BlockCodec& codec, const Block& block) const {
+    return {block_key(key, block.flat), round, block.rows, state_of(codec, block)};
+  }
+};
+
+/// The blocks of a tensor that has `count` values and starts at `flat`. Throws InvalidArgument if
+/// one would be too long for its indices.
+std::vector<Block> cut_blocks(const Codec& codec, std::size_t tensor, std::size_t count,
+                              std::size_t flat, std::size_t rows = 1);
+
+/// Lays out the blocks' states from `start` on, and returns where they end.
+std::size_t place_states(const BlockCodec& codec, std::span<Block> blocks, std::size_t start);
+
+inline std::size_t presence_bytes(std::size_t blocks) { return (blocks + 7) / 8; }
+
+inline bool is_present(const std::byte* segment, std::size_t block) {
+  return (std::to_integer<unsigned>(segment[block / 8]) >> (block % 8) & 1) != 0;
+}
+
+inline void mark_present(std::byte* segment, std::size_t block) {
+  segment[block / 8] |= std::byte{1} << (block % 8);
+}
+
+std::size_t max_segment_bytes(const BlockCodec& codec, std::span<const Block> blocks);
+
+[[nodiscard]] bool is_valid_segment(const BlockCodec& codec, std::span<const Block> blocks,
+                                    Pieces segment);
+[[nodiscard]] bool is_valid_segment(const BlockCodec& codec, std::span<const Block> blocks,
+                                    std::span<const std::byte> segment);
+
+class SegmentWriter {
+ public:
+  /// `out` must have room for `max_segment_bytes`.
+  SegmentWriter(const BlockCodec& codec, std::size_t blocks, std::byte* out);
+
+  /// Encodes the next block and returns its bytes, or null if it is absent.
+  const std::byte* add(std::span<const float> values, const Site& site);
+  /// The same, and updates the block's state.
+  const std::byte* add_and_remember(std::span<const float> values, const Block& block,
+                                    const Turn& turn);
+  /// Where the next block goes.
+  std::byte* end() const { return out_ + size_; }
+  /// Room for the next block, which the caller encodes.
+  std::byte* reserve(std::size_t bytes);
+  /// Leaves the next block out.
+  void skip() { ++index_; }
+  std::size_t size() const { return size_; }
+
+ private:
+  const BlockCodec* codec_;
+  std::byte* out_;
+  std::size_t size_;
+  std::size_t index_ = 0;
+};
+
+/// Reads a segment of a diff. Only a block that lies in two pieces is copied.
+class DiffReader {
+ public:
+  /// The segment must hold its presence bits, and outlive the reading.
+  void open(const BlockCodec& codec, std::size_t blocks, Pieces segment);
+
+  /// The next block, which has `count` values, or null if it is absent. It lasts until the next
+  /// call. If there is one, call `pass` with its size.
+  const std::byte* next(std::size_t count) { return view(count).value_or(Run()).data(); }
+  void pass(std::size_t bytes) { reader_.skip(bytes); }
+  /// Adds the next block to `target`. `ahead` is as for `BlockCodec::decode_add`.
+  void add_to(std::span<float> target, std::size_t ahead);
+  /// Reads all blocks, and returns whether they are well-formed and all that there is.
+  bool check(std::span<const Block> blocks);
+
+ private:
+  using Run = std::span<const std::byte>;
+  std::optional<Run> view(std::size_t count);
+
+  const BlockCodec* codec_ = nullptr;
+  PieceReader reader_{{}};
+  std::vector<std::byte> presence_;
+  std::vector<std::byte> seam_;
+  std::size_t index_ = 0;
+};
+
+/// Reads a share of the gradients.
+class SegmentReader {
+ public:
+  /// The segment must be valid.
+  SegmentReader(const BlockCodec& codec, std::size_t blocks, const std::byte* segment)
+      : codec_(&codec), presence_(segment), next_(segment + presence_bytes(blocks)) {}
+
+  /// Adds the next block to `target`. Returns its bytes, or null if it is absent.
+  const std::byte* add_agreed(std::span<const float> agreed, std::span<float> target);
+  /// The bytes of the next block, which has `count` values; none if it is absent.
+  std::span<const std::byte> take(std::size_t count, const std::byte* end);
+
+ private:
+  const BlockCodec* codec_;
+  const std::byte* presence_;
+  const std::byte* next_;
+  std::size_t index_ = 0;
+};
+
+}  // namespace rumor

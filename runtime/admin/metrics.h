@@ -1,0 +1,33 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "runtime/admin/admin_client.h"
+
+namespace prometheus {
+class Collectable;
+class Exposer;
+}  // namespace prometheus
+
+namespace rumor {
+
+/// Reads the option `metrics`. Throws InvalidArgument.
+std::optional<Address> parse_metrics_address(const std::string& text);
+
+/// Serves a peer's status to Prometheus, at /metrics.
+class MetricsEndpoint {
+ public:
+  /// `read` runs on a thread of the endpoint's. Throws InvalidArgument if it cannot listen.
+  MetricsEndpoint(const Address& address, std::function<Status()> read);
+  /// Waits for a scrape that is under way.
+  ~MetricsEndpoint();
+
+ private:
+  std::shared_ptr<prometheus::Collectable> collector_;
+  std::unique_ptr<prometheus::Exposer> exposer_;
+};
+
+}  // namespace rumor

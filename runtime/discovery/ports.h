@@ -1,0 +1,30 @@
+#pragma once
+
+#include <string>
+
+#include "runtime/util/descriptor.h"
+#include "topology/address.h"
+
+namespace rumor {
+
+/// Throws InvalidArgument, with the system's reason, if this process cannot listen on a literal
+/// address. gRPC keeps that reason to its log.
+void check_can_listen(const Address& address);
+
+/// This machine's address on the route to `remote`. Nothing is sent.
+std::string local_host_toward(const Address& remote);
+
+/// Holds a free port, so that the system gives it to nobody else. A peer can still listen on it.
+class PortReservation {
+ public:
+  /// `host` is a literal address of this machine.
+  explicit PortReservation(const std::string& host = "127.0.0.1");
+
+  const Address& address() const { return address_; }
+
+ private:
+  Descriptor socket_;
+  Address address_;
+};
+
+}  // namespace rumor

@@ -1,0 +1,93 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <future>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "runtime/grpc/link.h"
+
+namespace rumor {
+
+/// How often a wait asks whether it is interrupted.
+inline constexpr Seconds kPollInterval{0.05};
+/// How long a peer that has failed stays, so that its neighbours learn why. At the start, some may
+/// not have connected yet.
+inline constexpr Seconds kLinger{0.4};
+inline constexpr Seconds kLingerAtStart{2};
+
+/// Links, on an event loop of their own. Its owner decides which there should be.
+/// Any thread may call the public methods; `wait_until_parted` and the destructor not on the loop.
+class Mesh : private Link::Owner {
+ public:
+  /// These run on the loop. Each link has at most one `on_end`, and none after `cancel` or `abort`.
+  class Owner {
+   public:
+    virtual ~Owner() = default;
+    virtual Greeting greeting() = 0;
+    /// Why a link to that peer should not open now, if so.
+    virtual std::optional<std::string> objection(LinkId link, const Greeting& greeting) = 0;
+    virtual void on_open(LinkId link, const Greeting& greeting) = 0;
+    /// A guest that has called comes here with no `on_open`. May throw BadFrame.
+    virtual void on_packet(LinkId link, Packet packet, bool guest) = 0;
+    virtual void on_end(LinkId link, const std::string& name, const LinkEnd& end) = 0;
+    virtual void on_tick(Seconds elapsed) = 0;
+    /// An exception has left one of the others.
+    virtual void on_error(const std::string& error) = 0;
+  };
+
+  /// `callers` is how many links others are expected to open at once. `overhead` and `owner` must
+  /// outlive the mesh.
+  Mesh(LinkSettings settings, const std::optional<Address>& listen, std::size_t callers,
+       Overhead& overhead, Owner& owner);
+  /// Cancels the links that remain.
+  ~Mesh() override;
+
+  /// An empty `name` is for whoever answers.
+  LinkId dial(const std::string& name, const Address& address);
+  /// A `leave` is the last packet on its link.
+  void send(LinkId link, Packet packet);
+  void abort(LinkId link, const std::string& reason);
+  void cancel(LinkId link);
+  /// On the loop only.
+  std::optional<double> round_trip(LinkId link) const;
+
+  /// Waits until the last words on all links have been heard and `done` holds, or `patience` is
+  /// over, or `interrupted` says so. With no patience, it waits while the other ends live.
+  void wait_until_parted(std::optional<Seconds> patience, const std::function<bool()>& done,
+                         const std::function<bool()>& interrupted);
+
+ private:
+  std::optional<std::string> objection(const Link& link) override;
+  void on_open(Link& link) override;
+  void on_packet(Link& link, Packet packet) override;
+  void on_end(Link& link, const LinkEnd& end) override;
+  void on_closed(Link& link) override;
+
+  Link& add(LinkId id, const std::shared_ptr<Stream>& stream,
+            const std::optional<std::string>& dialed);
+  void accept(const std::shared_ptr<Stream>& stream);
+  void with_link(LinkId id, std::function<void(Link&)> action);
+  void tick();
+  bool is_parting();
+
+  const LinkSettings settings_;
+  const std::size_t most_unproven_;
+  Overhead& overhead_;
+  Owner& owner_;
+  std::atomic<LinkId> last_id_ = 0;
+
+  // The loop's own.
+  std::map<LinkId, Link> links_;
+  bool stopping_ = false;
+  std::optional<std::promise<void>> emptied_;
+  std::chrono::steady_clock::time_point last_tick_ = std::chrono::steady_clock::now();
+
+  EventLoop loop_;
+  std::optional<Listener> listener_;
+};
+
+}  // namespace rumor

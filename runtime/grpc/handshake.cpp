@@ -1,0 +1,144 @@
+#include "runtime/grpc/handshake.h"
+
+#include <algorithm>
+#include <map>
+
+#include "core/buffer/checksum.h"
+#include "core/util/text.h"
+#include "runtime/security/token.h"
+
+namespace rumor {
+namespace {
+
+std::string fingerprint(const std::string& text) {
+  return cat(std::hex, checksum(std::as_bytes(std::span(text))));
+}
+
+std::string_view text_in(const Payload& payload) {
+  return payload.empty() ? std::string_view() : text_of(payload[0].as());
+}
+
+std::string title(const wire::Hello& hello) {
+  return hello.guest() ? "a command" : cat("peer ", quote(hello.name()));
+}
+
+}  // namespace
+
+Terms::Terms(const Topology& topology, const Rules& rules, const Layout& layout)
+    : tensors(to_bytes(layout.describe())) {
+  const auto edges = topology.graph.edges();
+  std::string edge_list;
+  for (const auto& [a, b] : edges) edge_list += std::to_string(a) + "-" + std::to_string(b) + " ";
+  edge_list += topology.graph.describe_mixing();
+  values = {
+      {"run", topology.run.empty() ? "none" : quote(topology.run)},
+      {"list of peers", cat(topology.names.size(), " (", fingerprint(join(topology.names)), ")")},
+      {"graph", cat(edges.size(), " edges (", fingerprint(edge_list), ")")}};
+  for (const auto& option : rules.shared()) values.push_back(option);
+}
+
+Handshake::Handshake(const Identity& identity, Greeting self, std::optional<std::string> dialed)
+    : identity_(identity), dialed_(std::move(dialed)) {
+  own_hello_.set_version(kProtocolVersion);
+  own_hello_.set_name(std::move(self.name));
+  own_hello_.set_nonce(random_secret());
+  own_hello_.set_instance(self.instance);
+  own_hello_.set_run(self.run);
+  own_hello_.set_fresh(self.fresh);
+  own_hello_.set_guest(!identity.terms);
+  if (dialed_) send_hello();
+}
+
+void Handshake::receive(const Packet& packet, const std::optional<std::string>& certified) {
+  const wire::Header& header = packet.header;
+  if (stage_ == Stage::kHello && header.has_hello()) return on_hello(header.hello(), certified);
+  if (stage_ == Stage::kProof && header.has_proof()) return on_proof(header.proof());
+  if (stage_ == Stage::kTerms && header.has_terms()) return on_terms(packet);
+  throw BadFrame("a message that has no place in the handshake");
+}
+
+void Handshake::on_hello(const wire::Hello& hello, const std::optional<std::string>& certified) {
+  remote_ = {hello.name().substr(0, 64), hello.instance(), hello.run(), hello.fresh()};
+  if (hello.version() != kProtocolVersion) {
+    differ("protocol version", cat(kProtocolVersion), cat(hello.version()));
+  }
+  if (hello.guest() ? dialed_.has_value() : !is_valid_name(hello.name())) {
+    throw BadFrame("a greeting without a valid name");
+  }
+  remote_hello_ = hello;
+  if (dialed_ && !dialed_->empty() && remote_.name != *dialed_) {
+    throw Refusal{cat(title(own_hello_), " dialed the address of ", quote(*dialed_),
+                      " and reached ", quote(remote_.name),
+                      ". Give all peers the same topology file.")};
+  }
+  if (certified && !hello.guest() && *certified != remote_.name) {
+    throw Refusal{cat(title(hello), " has the certificate of ", quote(*certified),
+                      ". Give each peer its own.")};
+  }
+  dialed_ ? send_proof() : send_hello();
+  stage_ = Stage::kProof;
+}
+
+void Handshake::on_proof(const wire::Proof& proof) {
+  if (!is_signed(identity_.token, transcript(!dialed_), proof.mac())) {
+    throw Refusal{cat("wrong token: ", title(remote_hello_), " and ", title(own_hello_),
+                      " do not have the same one. Set RUMOR_TOKEN to one secret on every peer.")};
+  }
+  if (!dialed_) send_proof();
+  stage_ = has_guest() ? Stage::kDone : Stage::kTerms;
+  if (has_guest()) return;
+  Packet& packet = outgoing_.emplace_back();
+  for (const auto& [name, value] : identity_.terms->values) {
+    auto& term = *packet.header.mutable_terms()->add_terms();
+    term.set_name(name);
+    term.set_value(value);
+  }
+  packet.payload = {identity_.terms->tensors};
+}
+
+void Handshake::on_terms(const Packet& packet) {
+  std::map<std::string, std::string> theirs;
+  for (const auto& term : packet.header.terms().terms()) theirs[term.name()] = term.value();
+  for (const auto& [name, ours] : identity_.terms->values) {
+    const auto term = theirs.extract(name);
+    if (!term || term.mapped() != ours) differ(name, ours, term ? term.mapped() : "none");
+  }
+  if (!theirs.empty())
+    differ(printable(theirs.begin()->first, 200), "none", theirs.begin()->second);
+
+  if (const auto lines =
+          first_difference(text_of(identity_.terms->tensors.as()), text_in(packet.payload))) {
+    differ("model", lines->first, lines->second);
+  }
+  stage_ = Stage::kDone;
+}
+
+void Handshake::send_hello() { *outgoing_.emplace_back().header.mutable_hello() = own_hello_; }
+
+void Handshake::send_proof() {
+  outgoing_.emplace_back().header.mutable_proof()->set_mac(
+      sign(identity_.token, transcript(dialed_.has_value())));
+}
+
+// A proof names its role and both greetings, so that it can be neither reflected nor replayed.
+std::string Handshake::transcript(bool of_dialer) const {
+  std::string text = of_dialer ? "rumor dialer" : "rumor listener";
+  for (const bool dialer : {true, false}) {
+    const wire::Hello& it = dialer == dialed_.has_value() ? own_hello_ : remote_hello_;
+    text += cat(" ", it.name().size(), ":", it.name(), " ", it.nonce().size(), ":", it.nonce(), " ",
+                it.instance(), " ", it.run(), " ", it.fresh(), " ", it.guest());
+  }
+  return text;
+}
+
+void Handshake::differ(const std::string& subject, std::string_view ours,
+                       std::string_view theirs) const {
+  const std::string self = quote(own_hello_.name());
+  const std::string other = quote(remote_.name);
+  throw Refusal{cat("peers ", self, " and ", other, " differ in their ", subject, ": ", self,
+                    " has ", printable(ours, 400), ", but ", other, " has ", printable(theirs, 400),
+                    ". It must be the same on every peer."),
+                authenticated() && subject != "run"};
+}
+
+}  // namespace rumor

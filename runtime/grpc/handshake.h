@@ -1,0 +1,79 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "algorithms/node/actions.h"
+#include "algorithms/validated_options.h"
+#include "core/tensor/layout.h"
+#include "runtime/grpc/framing.h"
+#include "topology/topology.h"
+
+namespace rumor {
+
+inline constexpr std::uint32_t kProtocolVersion = 1;
+
+/// What the two ends of a link must have in common.
+struct Terms {
+  Terms(const Topology& topology, const Rules& rules, const Layout& layout);
+
+  std::vector<std::pair<std::string, std::string>> values;
+  Bytes tensors;  ///< A line a tensor.
+};
+
+struct Identity {
+  std::string token;
+  std::optional<Terms> terms{};  ///< None for a guest, which only asks a peer something.
+};
+
+struct Refusal {
+  std::string reason;
+  /// Whether the other end is known to belong to this run. If not, it may be a stranger.
+  bool member = false;
+};
+
+/// One end of the opening of a link. The dialer proves the token first, so a stranger who dials
+/// learns nothing but the listener's greeting.
+class Handshake {
+ public:
+  /// `identity` must outlive the handshake. A dialer gives the name that it expects to reach, or
+  /// "" for any.
+  Handshake(const Identity& identity, Greeting self, std::optional<std::string> dialed);
+
+  /// Takes the other end's next packet, and throws Refusal if the link cannot be. With TLS,
+  /// `certified` is the name in that end's certificate.
+  void receive(const Packet& packet, const std::optional<std::string>& certified = std::nullopt);
+  std::vector<Packet> take_outgoing() { return std::exchange(outgoing_, {}); }
+
+  /// What the other end has said of itself, if it has.
+  const Greeting& remote() const { return remote_; }
+  /// Whether either end is a guest.
+  bool has_guest() const { return own_hello_.guest() || remote_hello_.guest(); }
+  bool authenticated() const { return stage_ >= Stage::kTerms; }
+  /// Whether the other end knows the token and has the same terms.
+  bool done() const { return stage_ == Stage::kDone; }
+
+ private:
+  enum class Stage { kHello, kProof, kTerms, kDone };
+
+  void on_hello(const wire::Hello& hello, const std::optional<std::string>& certified);
+  void on_proof(const wire::Proof& proof);
+  void on_terms(const Packet& packet);
+  void send_hello();
+  void send_proof();
+  std::string transcript(bool of_dialer) const;
+  [[noreturn]] void differ(const std::string& subject, std::string_view ours,
+                           std::string_view theirs) const;
+
+  const Identity& identity_;
+  std::optional<std::string> dialed_;
+  Stage stage_ = Stage::kHello;
+  wire::Hello own_hello_;
+  wire::Hello remote_hello_;
+  Greeting remote_;
+  std::vector<Packet> outgoing_;
+};
+
+}  // namespace rumor

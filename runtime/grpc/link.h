@@ -1,0 +1,97 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "runtime/grpc/framing.h"
+#include "runtime/grpc/handshake.h"
+#include "runtime/peer/link_id.h"
+#include "runtime/grpc/stream.h"
+
+namespace rumor {
+
+/// What all of a peer's links have in common.
+struct LinkSettings {
+  Identity identity;
+  std::optional<TlsFiles> tls;
+  PayloadLimits limits;
+  Seconds failure_timeout;
+  bool local = false;  ///< All peers are on this machine, so no link will suddenly slow down.
+};
+
+/// One stream to another peer: its handshake, frames and heartbeats. It lives on the event loop.
+///
+/// Cancelling a stream may lose frames. So the end that has the last word waits, and the end that
+/// hears it cancels.
+class Link {
+ public:
+  class Owner {
+   public:
+    virtual ~Owner() = default;
+    /// Asked once the other end has greeted, and before it has proved anything.
+    virtual std::optional<std::string> objection(const Link& link) = 0;
+    virtual void on_open(Link& link) = 0;
+    /// May throw BadFrame.
+    virtual void on_packet(Link& link, Packet packet) = 0;
+    /// At most once, and not after `abort`, `cancel` or a `leave` that has come.
+    virtual void on_end(Link& link, const LinkEnd& end) = 0;
+    /// The link may now be destroyed, and not before.
+    virtual void on_closed(Link& link) = 0;
+  };
+
+  /// A dialer gives the name that it expects to reach.
+  Link(LinkId id, std::shared_ptr<Stream> stream, Greeting self, std::optional<std::string> dialed,
+       const LinkSettings& settings, Overhead& overhead, Owner& owner);
+
+  LinkId id() const { return id_; }
+  bool dialed() const { return dialed_; }
+  const Greeting& remote() const { return handshake_.remote(); }
+  bool has_guest() const { return handshake_.has_guest(); }
+  bool is_proven() const { return handshake_.authenticated(); }
+  /// Whether this end has had the last word, and waits for it to be heard.
+  bool is_parting() const { return parting_; }
+  std::optional<double> round_trip() const { return round_trip_.seconds(); }
+
+  void send(Packet packet);
+  /// Refuses the link; `for_now` if the other end may try again.
+  void abort(const std::string& reason, bool for_now);
+  void cancel();
+  /// Sends a heartbeat if one is due, and ends a silent link.
+  void tick(Seconds elapsed);
+
+ private:
+  void on_frame(Pieces frame);
+  void on_packet(Packet packet);
+  void shake(const Packet& packet);
+  void on_abort(const wire::Abort& abort);
+  void on_closed(const std::string& cause);
+  void end(const LinkEnd& end);
+  void heartbeat();
+  void push(Packet packet);
+  void pump();
+
+  LinkId id_;
+  std::shared_ptr<Stream> stream_;
+  bool dialed_;
+  const LinkSettings& settings_;
+  Overhead& overhead_;
+  Owner& owner_;
+  Handshake handshake_;
+  FrameWriter writer_;
+  FrameReader reader_;
+  RoundTrip round_trip_;
+  bool writing_ = false;
+  bool ended_ = false;
+  bool parting_ = false;
+  Seconds since_heard_{0};
+  Seconds since_sent_{0};
+  // The frames that we ask for grow with the bytes that the link has brought within one heartbeat.
+  std::size_t wanted_ = kLeastFrameBytes;
+  std::size_t window_bytes_ = 0;
+  Seconds window_{0};
+  bool was_midway_ = false;
+};
+
+}  // namespace rumor

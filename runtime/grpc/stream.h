@@ -1,0 +1,73 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "core/buffer/pieces.h"
+#include "runtime/security/certificates.h"
+#include "runtime/grpc/event_loop.h"
+#include "topology/address.h"
+
+// gRPC, reduced to streams of frames on an event loop.
+namespace rumor {
+
+inline constexpr std::size_t kMaxFrameBytes = std::size_t{2} << 20;
+
+/// The bytes on all of a peer's streams that were not payload. Any thread may read them.
+struct Overhead {
+  std::atomic<std::uint64_t> sent = 0;
+  std::atomic<std::uint64_t> received = 0;
+};
+
+/// One bidirectional call. Use it on the loop only; its events come there too.
+class Stream {
+ public:
+  struct Events {
+    /// In gRPC's own memory, which lasts as long as any piece does.
+    std::function<void(Pieces)> on_frame;
+    std::function<void()> on_written;
+    /// The last event, and sure to come.
+    std::function<void(const std::string& cause)> on_closed;
+  };
+
+  virtual ~Stream() = default;
+
+  /// Call it once, at once.
+  virtual void start(Events events) = 0;
+  /// Sends these pieces as one frame, without copying them. Wait for `on_written` before the next.
+  virtual void write(const Payload& frame) = 0;
+  /// Ends the call. Frames on their way may be lost.
+  virtual void cancel() = 0;
+  /// With TLS, the common name in the other end's certificate. Call it in `on_frame`.
+  virtual std::optional<std::string> certified_name() const = 0;
+};
+
+/// Opens a call. If nothing answers, the stream closes.
+std::shared_ptr<Stream> dial(EventLoop& loop, const Address& address,
+                             const std::optional<TlsFiles>& tls);
+
+/// Whether a stream closed because the other end has no TLS, or another authority.
+bool is_tls_mismatch(const std::string& cause);
+
+/// Accepts calls.
+class Listener {
+ public:
+  using Accept = std::function<void(std::shared_ptr<Stream>)>;
+
+  /// Listens on that address; for a host name other than localhost, on all of this machine's.
+  /// Throws InvalidArgument if it cannot. `accept` runs on the loop.
+  Listener(EventLoop& loop, const Address& address, const std::optional<TlsFiles>& tls,
+           Accept accept);
+  /// Waits until the accepted streams have closed, so it must not run on the loop.
+  ~Listener();
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace rumor

@@ -1,0 +1,272 @@
+#include "runtime/grpc/wire.h"
+
+#include <rumor/error.h>
+
+#include <algorithm>
+
+#include "core/util/text.h"
+
+namespace rumor {
+namespace {
+
+void write(const Attempt& it, wire::Attempt* body) {
+  body->set_number(it.number);
+  body->set_view(it.view);
+}
+
+void write(const Standing& it, wire::Standing* body) {
+  body->set_progress(it.progress);
+  body->set_round(it.round);
+  if (it.digest) body->set_digest(*it.digest);
+  body->set_apart(it.apart);
+  body->set_changes(it.changes);
+  body->set_proposes(it.proposes);
+  body->set_unchecked(it.unchecked);
+}
+
+Bytes write(const Member& it) {
+  wire::Member body;
+  body.set_name(it.name);
+  body.set_id(it.id);
+  body.set_version(it.version);
+  body.set_instance(it.instance);
+  body.set_state(static_cast<wire::Member::State>(it.state));
+  body.set_searching(it.searching);
+  body.set_dial_only(it.dial_only);
+  body.set_address(write_address(it.address));
+  if (it.contact) body.set_contact(*it.contact);
+  body.mutable_links()->Add(it.links.begin(), it.links.end());
+  body.set_reason(it.reason);
+  return to_bytes(body.SerializeAsString());
+}
+
+void write(const Members& it, Packet& packet) {
+  packet.header.mutable_members();
+  for (const Member& record : it.records) packet.payload.push_back(write(record));
+}
+
+void write(const Tensors& it, Packet& packet) {
+  auto& body = *packet.header.mutable_tensors();
+  body.set_founding(it.founding);
+  body.set_run(it.run);
+  body.set_round(it.round);
+  body.set_progress(it.progress);
+}
+
+void write(const Publication& it, Packet& packet) {
+  auto& body = *packet.header.mutable_publication();
+  body.set_round(it.round);
+  body.set_collectives(it.collectives);
+  body.set_progress(it.progress);
+  body.set_degree(it.degree);
+  body.set_kind(static_cast<wire::Publication::Kind>(it.kind));
+  body.set_audit(it.audit);
+  body.set_interval(it.pace.interval);
+  body.set_wish(it.pace.wish);
+  body.set_upset(it.upset);
+  packet.timed = it.pace.interval > 0;
+}
+
+void write(const Ready& it, Packet& packet) {
+  auto& body = *packet.header.mutable_ready();
+  write(it.attempt, body.mutable_attempt());
+  body.set_round(it.round);
+  body.set_purpose(static_cast<wire::Purpose>(it.purpose));
+  write(it.standing, body.mutable_standing());
+  body.set_callers(it.callers);
+  body.set_clash(it.clash);
+  body.mutable_values()->Add(it.values.begin(), it.values.end());
+}
+
+void write(const Decision& it, Packet& packet) {
+  auto& body = *packet.header.mutable_decision();
+  write(it.standing, body.mutable_standing());
+  write(it.attempt, body.mutable_attempt());
+  body.set_purpose(static_cast<wire::Purpose>(it.purpose));
+}
+
+void write(const PartialMean& it, Packet& packet) {
+  auto& body = *packet.header.mutable_partial_mean();
+  write(it.attempt, body.mutable_attempt());
+  body.set_peers(it.peers);
+  body.set_cargo(static_cast<wire::PartialMean::Cargo>(it.cargo));
+}
+
+void write(const Result& it, Packet& packet) {
+  auto& body = *packet.header.mutable_result();
+  write(it.standing, body.mutable_standing());
+  write(it.attempt, body.mutable_attempt());
+  body.set_purpose(static_cast<wire::Purpose>(it.purpose));
+  body.set_clash(it.clash);
+  body.mutable_values()->Add(it.values.begin(), it.values.end());
+}
+
+void write(const Tally& it, Packet& packet) {
+  auto& body = *packet.header.mutable_tally();
+  body.set_count(it.count);
+  if (it.held) body.set_held(*it.held);
+}
+
+void write(const Halt& it, Packet& packet) { packet.header.mutable_halt()->set_round(it.round); }
+void write(const Leave& /*it*/, Packet& packet) { packet.header.mutable_leave(); }
+void write(const Claim& /*it*/, Packet& packet) { packet.header.mutable_claim(); }
+void write(const Receipt& it, Packet& packet) {
+  write(it.attempt, packet.header.mutable_receipt());
+}
+
+void write(const Digests& it, Packet& packet) {
+  packet.header.mutable_digests()->set_founding(it.founding);
+}
+
+void write(const Subscribe& it, Packet& packet) {
+  packet.header.mutable_subscribe()->set_snapshot(it.snapshot);
+}
+
+Attempt read(const wire::Attempt& it) { return {it.number(), it.view()}; }
+
+Standing read(const wire::Standing& it) {
+  return {it.progress(), it.round(),   it.has_digest() ? std::optional(it.digest()) : std::nullopt,
+          it.apart(),    it.changes(), it.proposes(),
+          it.unchecked()};
+}
+
+template <typename Enum>
+Enum read_choice(int value, Enum last) {
+  if (value < 0 || value > static_cast<int>(last)) throw BadFrame("a message of an unknown kind");
+  return static_cast<Enum>(value);
+}
+
+Purpose read_purpose(int value) { return read_choice(value, Purpose::kAverage); }
+
+Members read_members(const Payload& payload) {
+  Members members;
+  for (const Bytes& part : payload) {
+    wire::Member it;
+    if (part.size() > kMaxRecordBytes ||
+        !it.ParseFromArray(part.data(), static_cast<int>(part.size()))) {
+      throw BadFrame("a malformed member list");
+    }
+    members.records.push_back({it.name(),
+                               it.id(),
+                               it.version(),
+                               it.instance(),
+                               read_choice(it.state(), Member::State::kFailed),
+                               it.searching(),
+                               it.dial_only(),
+                               read_address(it.address()),
+                               it.has_contact() ? std::optional<Rank>(it.contact()) : std::nullopt,
+                               {it.links().begin(), it.links().end()},
+                               it.reason().substr(0, kMaxReasonBytes)});
+  }
+  return members;
+}
+
+}  // namespace
+
+std::string write_address(const Address& address) { return address.empty() ? "" : address.text(); }
+
+Address read_address(const std::string& text) {
+  try {
+    return text.empty() ? Address() : Address::parse(text);
+  } catch (const InvalidArgument& error) {
+    throw BadFrame(cat("the address ", error.what()));
+  }
+}
+
+Packet to_packet(const Message& message) {
+  Packet packet;
+  std::visit([&](const auto& it) { write(it, packet); }, message);
+  if (const Payload* payload = payload_of(message)) packet.payload = *payload;
+  return packet;
+}
+
+Message to_message(Packet packet) {
+  const wire::Header& header = packet.header;
+  Payload& payload = packet.payload;
+  switch (header.body_case()) {
+    case wire::Header::kPublication: {
+      const auto& it = header.publication();
+      return Publication{it.round(),
+                         it.collectives(),
+                         it.progress(),
+                         it.degree(),
+                         read_choice(it.kind(), Publication::Kind::kWhole),
+                         it.audit(),
+                         std::move(payload),
+                         {it.interval(), it.wish()},
+                         packet.seconds,
+                         std::move(packet.ends),
+                         it.upset()};
+    }
+    case wire::Header::kReady: {
+      const auto& it = header.ready();
+      return Ready{read(it.attempt()), it.round(), read_purpose(it.purpose()),
+                   it.callers(),       it.clash(), {it.values().begin(), it.values().end()},
+                   read(it.standing())};
+    }
+    case wire::Header::kResult: {
+      const auto& it = header.result();
+      return Result{read(it.attempt()), read_purpose(it.purpose()),
+                    it.clash(),         {it.values().begin(), it.values().end()},
+                    std::move(payload), read(it.standing())};
+    }
+    case wire::Header::kTensors: {
+      const auto& it = header.tensors();
+      return Tensors{it.founding(), it.run(), it.round(), it.progress(), std::move(payload)};
+    }
+    case wire::Header::kTally: {
+      const auto& it = header.tally();
+      return Tally{it.count(), it.has_held() ? std::optional(it.held()) : std::nullopt};
+    }
+    case wire::Header::kDecision: {
+      const auto& it = header.decision();
+      return Decision{read(it.attempt()), read_purpose(it.purpose()), read(it.standing()),
+                      std::move(payload)};
+    }
+    case wire::Header::kPartialMean: {
+      const auto& it = header.partial_mean();
+      return PartialMean{read(it.attempt()), it.peers(), read_choice(it.cargo(), Cargo::kShares),
+                         std::move(payload)};
+    }
+    case wire::Header::kDigests:
+      return Digests{header.digests().founding(), std::move(payload)};
+    case wire::Header::kMembers:
+      return read_members(payload);
+    case wire::Header::kSubscribe:
+      return Subscribe{header.subscribe().snapshot()};
+    case wire::Header::kReceipt:
+      return Receipt{read(header.receipt())};
+    case wire::Header::kHalt:
+      return Halt{header.halt().round()};
+    case wire::Header::kClaim:
+      return Claim{};
+    case wire::Header::kLeave:
+      return Leave{};
+    default:
+      throw BadFrame("a message that has no place after the handshake");
+  }
+}
+
+PayloadLimits payload_limits(const Schedule& schedule) {
+  const Layout& layout = schedule.layout();
+  // Covers digests, starting tensors, snapshots and means.
+  PayloadLimits limits{layout.tensors().size() + 1, layout.flat_size() * sizeof(float)};
+  for (const TensorInfo& info : layout.tensors()) {
+    limits.bytes += sizeof(std::uint64_t);
+    if (info.role == Role::kFrozen) limits.bytes += info.bytes();
+    if (info.role == Role::kBuffer)
+      limits.bytes += std::max(info.bytes(), info.count * sizeof(double));
+  }
+  // A diff, or the shares of a gradient, which may be in float32 and have a header of their own.
+  for (const std::vector<Segment>& phase : schedule.phases()) {
+    std::size_t bytes = layout.tensors().size();
+    for (const Segment& segment : phase) {
+      bytes += 8 + std::max(segment.max_bytes, max_segment_bytes(schedule.exact(), segment.blocks));
+    }
+    limits.bytes = std::max(limits.bytes, bytes);
+    limits.parts = std::max(limits.parts, 1 + phase.size());
+  }
+  return {std::max(limits.parts, kListLimits.parts), std::max(limits.bytes, kListLimits.bytes)};
+}
+
+}  // namespace rumor

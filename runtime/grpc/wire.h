@@ -1,0 +1,24 @@
+#pragma once
+
+#include "algorithms/node/messages.h"
+#include "core/backend/schedule.h"
+#include "runtime/grpc/framing.h"
+
+// Between the protocol's messages and their form on the wire.
+namespace rumor {
+
+inline constexpr std::size_t kMaxRecordBytes = 65'536;
+
+/// An empty address is "". `read_address` throws BadFrame.
+std::string write_address(const Address& address);
+Address read_address(const std::string& text);
+
+Packet to_packet(const Message& message);
+
+/// Throws BadFrame if the packet is not one of the protocol's messages.
+Message to_message(Packet packet);
+
+/// The largest message that peers with this schedule have reason to send.
+PayloadLimits payload_limits(const Schedule& schedule);
+
+}  // namespace rumor

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <rumor/peer.h>
+#include <sys/types.h>
+
+#include <condition_variable>
+#include <exception>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <thread>
+
+#include "runtime/discovery/discovery.h"
+#include "runtime/peer/engine.h"
+#include "runtime/grpc/event_loop.h"
+
+namespace rumor {
+
+class Exchange;
+class MetricsEndpoint;
+
+/// Joins an engine to the network and to the user's thread.
+///
+/// One mutex guards the protocol's state. The event loop takes it to deliver a message, and the
+/// user's thread to begin a call or finish a task. Tasks run on the user's thread without it, so
+/// heartbeats and frames never wait for arithmetic.
+class Peer::Session {
+ public:
+  /// Returns once the peer has started.
+  Session(const std::vector<TensorView>& tensors, const Options& options);
+  ~Session();
+
+  const Placement& placement() const { return placement_; }
+  const Layout& layout() const { return schedule_.layout(); }
+  bool reduces() const { return rules_.reduces(); }
+  /// By rank. A newcomer comes after all that it found.
+  const std::vector<std::string>& names() const { return names_; }
+  Stats stats() const;
+  /// The names of the peers that `choose` gives.
+  std::vector<std::string> name_all(
+      const std::function<std::vector<Rank>(const Node&)>& choose) const;
+
+  Outcome call(Call call);
+  void halt();
+  void report_loss(double loss);
+  std::vector<std::byte> save();
+  void restore(std::span<const std::byte> bytes);
+  void rebind(const std::vector<TensorView>& tensors);
+  void check_gradients(const std::vector<TensorView>& gradients);
+  void use_stream(void* stream);
+  /// Leaves: as finished, or with a reason as failed.
+  void end(const std::optional<std::string>& reason);
+
+  /// Whether this is a forked copy, which has none of the threads.
+  bool is_forked() const;
+  /// Whether an exception that was thrown since the start is on its way.
+  bool is_unwinding() const { return std::uncaught_exceptions() > exceptions_at_start_; }
+
+ private:
+  using Lock = std::unique_lock<std::mutex>;
+  class Turn;
+
+  Lock enter() const;
+  void drive(Lock& lock, std::optional<Call> call);
+  void throw_if_ended() const;
+  void run_to_idle(Lock& lock);
+  void wait(Lock& lock);
+  void report_wait(Seconds waited) const;
+
+  const Rules rules_;
+  const std::function<bool()> interrupted_;
+  const Schedule schedule_;
+  const Placement placement_;
+  const Log log_;
+  const pid_t process_;
+  const int exceptions_at_start_ = std::uncaught_exceptions();
+  ThreadPool threads_;
+  std::vector<std::string> names_;
+
+  mutable std::mutex mutex_;
+  std::condition_variable changed_;
+  std::unique_ptr<Exchange> exchange_;
+  Engine engine_;
+  bool started_ = false;
+  std::optional<std::thread::id> caller_;
+  std::chrono::steady_clock::time_point last_poll_;
+  std::unique_ptr<MetricsEndpoint> metrics_;  // It takes the mutex, so end it without.
+};
+
+}  // namespace rumor

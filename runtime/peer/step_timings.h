@@ -1,0 +1,50 @@
+#pragma once
+
+#include <chrono>
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "runtime/grpc/event_loop.h"
+#include "topology/graph.h"
+
+namespace rumor {
+
+/// Where a peer's time goes, and what else only an operator asks for. Times "a step" are means over
+/// the last 16 or so, or the present step's if that is longer already.
+class Vitals {
+ public:
+  /// Returns how long the last step took apart from its waits, or 0 at the first.
+  double begin_step();
+  void add_wait(Seconds waited, const std::vector<Rank>& awaited);
+
+  double seconds_waiting() const { return waiting_.total; }
+  double seconds_waiting_for(Rank neighbour) const { return waits_for(neighbour).total; }
+  /// 0 until the first step has begun.
+  double work_a_step() const { return std::max(work_, worked()); }
+  double wait_a_step() const { return waiting_.a_step(); }
+  double wait_a_step_for(Rank neighbour) const { return waits_for(neighbour).a_step(); }
+
+  std::optional<double> loss;
+  std::map<Rank, double> round_trips;
+
+ private:
+  struct Waits {
+    double total = 0;
+    double in_step = 0;
+    double mean = 0;
+
+    double a_step() const { return std::max(mean, in_step); }
+  };
+
+  double worked() const;
+  Waits waits_for(Rank neighbour) const;
+
+  std::optional<std::chrono::steady_clock::time_point> step_began_;
+  double steps_ = 0;
+  double work_ = 0;
+  Waits waiting_;
+  std::map<Rank, Waits> by_neighbour_;
+};
+
+}  // namespace rumor

@@ -1,0 +1,158 @@
+#include "runtime/sim/sim_links.h"
+
+#include <algorithm>
+
+#include "algorithms/node/validation.h"
+
+namespace rumor {
+namespace {
+
+using Kind = LinkEnd::Kind;
+
+LinkEnd connection_closed() { return {Kind::kLost, "the connection closed"}; }
+
+}  // namespace
+
+LinkId SimLinks::dial(std::size_t from, std::optional<std::size_t> to) {
+  const LinkId link = std::exchange(next_id_, next_id_ + 2);
+  ends_[link] = {from, to.value_or(from)};
+  if (to) {
+    ends_[link + 1] = {*to, from};
+    push(link + 1, hosts_[from].node->membership().greeting());
+  } else {
+    push(link, connection_closed());
+  }
+  return link;
+}
+
+void SimLinks::send(LinkId link, Message message) {
+  const bool last = std::holds_alternative<Leave>(message);
+  push(link ^ 1, std::move(message));
+  if (last) ends_.erase(link);
+}
+
+// What has not yet arrived is lost.
+void SimLinks::cancel(LinkId link) {
+  if (ends_.erase(link) == 0) return;
+  if (const auto other = ends_.find(link ^ 1); other != ends_.end()) other->second.inbox.clear();
+  push(link ^ 1, connection_closed());
+}
+
+std::optional<std::size_t> SimLinks::deliver(LinkId link) {
+  const auto found = ends_.find(link);
+  if (found == ends_.end() || found->second.inbox.empty()) return std::nullopt;
+  End& end = found->second;
+  if (is_blocked(end) || hosts_[end.host].frozen) {
+    ++end.parked;
+    return std::nullopt;
+  }
+  const std::size_t number = end.host;
+  Switchboard* board = hosts_[number].switchboard;
+  if (board == nullptr) {
+    cancel(link);
+    return std::nullopt;
+  }
+  Item item = std::move(end.inbox.front());
+  end.inbox.pop_front();
+  const Greeting remote = end.remote;
+  std::visit(Overloaded{[&](const Greeting& it) { on_greeting(link, it); },
+                        [&](const Accept& /*it*/) { board->on_open(link, remote); },
+                        [&](Message& it) { on_message(link, std::move(it)); },
+                        [&](const LinkEnd& it) {
+                          ends_.erase(link);
+                          board->on_end(link, remote.name, it);
+                        }},
+             item);
+  return number;
+}
+
+void SimLinks::tick(double seconds) {
+  std::vector<LinkId> silent;
+  for (auto& [link, end] : ends_) {
+    if (hosts_[end.host].frozen) continue;
+    const bool orphan = !ends_.contains(link ^ 1) && end.inbox.empty();
+    const bool heard = !is_blocked(end) && !hosts_[end.other].frozen && !orphan;
+    end.silence = heard ? 0 : end.silence + seconds;
+    if (end.silence >= kSilenceShare * timeout_) silent.push_back(link);
+    for (; end.parked > 0 && !is_blocked(end); --end.parked) schedule_delivery_(link);
+  }
+  for (const LinkId link : silent)
+    close(link, {Kind::kSilent, "it was silent"}, connection_closed());
+}
+
+void SimLinks::drop(std::size_t host, bool quietly) {
+  hosts_[host] = {};
+  std::vector<LinkId> own;
+  for (const auto& [link, end] : ends_) {
+    if (end.host == host) own.push_back(link);
+  }
+  for (const LinkId link : own) {
+    ends_.erase(link);
+    if (!quietly) push(link ^ 1, connection_closed());
+  }
+}
+
+void SimLinks::set_cut(std::size_t a, std::size_t b, bool cut) {
+  if (cut) {
+    cuts_.insert(std::minmax(a, b));
+  } else {
+    cuts_.erase(std::minmax(a, b));
+  }
+}
+
+std::size_t SimLinks::longest_queue(const std::function<bool(const Message&)>& counts) const {
+  const auto is_counted = [&](const Item& item) {
+    const auto* message = std::get_if<Message>(&item);
+    return message != nullptr && counts(*message);
+  };
+  std::size_t longest = 0;
+  for (const auto& [link, end] : ends_) {
+    longest = std::max<std::size_t>(longest, std::ranges::count_if(end.inbox, is_counted));
+  }
+  return longest;
+}
+
+void SimLinks::push(LinkId to, Item item) {
+  const auto end = ends_.find(to);
+  if (end == ends_.end()) return;
+  end->second.inbox.push_back(std::move(item));
+  schedule_delivery_(to);
+}
+
+void SimLinks::close(LinkId link, const LinkEnd& own, const LinkEnd& theirs) {
+  const auto end = ends_.extract(link);
+  if (!end) return;
+  push(link ^ 1, theirs);
+  if (Switchboard* board = hosts_[end.mapped().host].switchboard) {
+    board->on_end(link, end.mapped().remote.name, own);
+  }
+}
+
+void SimLinks::on_greeting(LinkId link, const Greeting& greeting) {
+  End& end = ends_.at(link);
+  const Host& host = hosts_[end.host];
+  end.remote = greeting;
+  if (const auto reason = host.switchboard->objection(link, greeting)) {
+    return close(link, {Kind::kDeclined, *reason}, {Kind::kDeclined, *reason});
+  }
+  if (link % 2 == 1) return push(link ^ 1, host.node->membership().greeting());
+  push(link ^ 1, Accept{});
+  host.switchboard->on_open(link, greeting);
+}
+
+void SimLinks::on_message(LinkId link, Message message) {
+  const End& end = ends_.at(link);
+  if (filter_ && !filter_(end.other, end.host, message)) {
+    return close(link, {Kind::kLost, "it sent a bad frame"}, connection_closed());
+  }
+  Switchboard& board = *hosts_[end.host].switchboard;
+  if (std::holds_alternative<Leave>(message)) ends_.erase(link);
+  const std::optional<std::string> verdict = screen(schedule_, message);
+  board.on_message(link, std::move(message), verdict);
+}
+
+bool SimLinks::is_blocked(const End& end) {
+  return cuts_.contains(std::minmax(end.host, end.other));
+}
+
+}  // namespace rumor

@@ -1,0 +1,86 @@
+#include <rumor/simulation.h>
+
+#include <algorithm>
+
+#include "algorithms/allreduce/gradients.h"
+#include "algorithms/collectives/tree_mean.h"
+#include "core/util/text.h"
+#include "runtime/sim/sim_network.h"
+
+namespace rumor {
+namespace {
+
+Rank checked_rank(int rank, int size) {
+  if (rank < 0 || rank >= size) {
+    throw InvalidArgument(cat("there is no peer ", rank, ". Ranks go from 0 to ", size - 1, "."));
+  }
+  return rank;
+}
+
+void call_all(SimNetwork& network, const Call& call) {
+  for (Rank rank = 0; rank < network.topology().names.size(); ++rank) network.begin(rank, call);
+  network.settle();
+}
+
+}  // namespace
+
+Simulation::Simulation(const std::vector<std::vector<TensorView>>& peers, const std::string& graph,
+                       const Options& options) {
+  Topology topology =
+      make_topology(graph.empty() ? options.graph : graph, peers.size(), "Simulation");
+  for (const std::string& notice : topology.notices) Log("simulation").info(notice);
+  network_ = std::make_unique<SimNetwork>(peers, std::move(topology), Rules(options), 0);
+  network_->settle();
+}
+
+Simulation::~Simulation() = default;
+
+int Simulation::size() const { return static_cast<int>(network_->topology().names.size()); }
+
+std::vector<int> Simulation::neighbours(int rank) const {
+  const auto& ranks = network_->topology().graph.neighbours(checked_rank(rank, size()));
+  return {ranks.begin(), ranks.end()};
+}
+
+Stats Simulation::stats(int rank) const {
+  return network_->engine(checked_rank(rank, size())).stats();
+}
+
+void Simulation::step() { call_all(*network_, StepCall{}); }
+void Simulation::reduce_gradients(const std::vector<std::vector<TensorView>>& gradients) {
+  if (std::ssize(gradients) != size()) {
+    throw InvalidArgument(
+        cat("there are gradients of ", gradients.size(), " peers, but ", size(), " peers."));
+  }
+  for (Rank rank = 0; rank < gradients.size(); ++rank) {
+    check_gradients(network_->layout(), network_->engine(rank).worker().views(), gradients[rank]);
+  }
+  if (network_->schedule().algorithm() != Algorithm::kAllreduce) return;
+  for (Rank rank = 0; rank < gradients.size(); ++rank) {
+    network_->begin(rank, ReduceCall{gradients[rank]});
+  }
+  network_->settle();
+}
+
+void Simulation::average() { call_all(*network_, CollectiveCall{Purpose::kAverage}); }
+void Simulation::resync() { call_all(*network_, ResyncCall{}); }
+
+void Simulation::resync(int rank) {
+  network_->begin(checked_rank(rank, size()), ResyncCall{});
+  network_->settle();
+}
+
+std::vector<Array> Simulation::replica(int rank, int neighbour) {
+  const std::vector<int> choices = neighbours(rank);
+  if (std::ranges::find(choices, neighbour) == choices.end()) {
+    throw InvalidArgument(cat("peer ", neighbour, " is not a neighbour of peer ", rank,
+                              ", whose neighbours are [", join(choices), "]."));
+  }
+  network_->begin(rank, ReplicaCall{static_cast<Rank>(neighbour)});
+  network_->settle();
+  const Outcome outcome = network_->engine(rank).take_outcome();
+  if (outcome.mistake) throw InvalidArgument(*outcome.mistake);
+  return unpack_flat(network_->layout(), outcome.payload[0]);
+}
+
+}  // namespace rumor

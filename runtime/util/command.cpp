@@ -1,0 +1,63 @@
+#include "runtime/util/command.h"
+
+#include <rumor/error.h>
+#include <sys/time.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <csignal>
+#include <cstdlib>
+#include <iostream>
+
+#include "core/util/text.h"
+
+namespace rumor {
+namespace {
+
+std::atomic<int> first_stop_signal = 0;
+
+void on_deadline(int /*signal*/) { _exit(128 + first_stop_signal); }
+
+void on_stop(int signal) {
+  int none = 0;
+  if (!first_stop_signal.compare_exchange_strong(none, signal)) return;
+  std::signal(SIGALRM, on_deadline);
+  // A person waits for the others. SIGTERM's sender most often allows 30 s, for a checkpoint.
+  const itimerval deadline = {.it_value = signal == SIGTERM ? timeval{25, 0} : timeval{1, 800'000}};
+  setitimer(ITIMER_REAL, &deadline, nullptr);
+}
+
+}  // namespace
+
+void catch_stop_signals() {
+  std::signal(SIGINT, on_stop);
+  std::signal(SIGQUIT, on_stop);
+  std::signal(SIGTERM, on_stop);
+  // Under nohup, a hang-up must stay ignored.
+  if (std::signal(SIGHUP, on_stop) == SIG_IGN) std::signal(SIGHUP, SIG_IGN);
+}
+
+int stop_signal() { return first_stop_signal; }
+
+int run_command(std::string_view program, const std::function<int()>& body) {
+  // gRPC's notes on broken connections would bury the one line that names the cause.
+  setenv("GRPC_VERBOSITY", "ERROR", 0);
+  const auto report = [&](const std::exception& error, int status) {
+    std::cerr << cat(program, ": error: ", error.what(), "\n");
+    return status;
+  };
+  try {
+    return body();
+  } catch (const Interrupted&) {
+    std::cerr << cat(program, ": interrupted\n");
+    return 128 + stop_signal();
+  } catch (const InvalidArgument& error) {
+    return report(error, kExitBadInput);
+  } catch (const PeerFailure& error) {
+    return report(error, kExitPeerFailure);
+  } catch (const std::exception& error) {
+    return report(error, kExitFailed);
+  }
+}
+
+}  // namespace rumor

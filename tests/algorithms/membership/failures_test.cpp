@@ -1,0 +1,248 @@
+#include <gmock/gmock.h>
+
+#include <algorithm>
+
+#include "core/util/text.h"
+#include "runtime/checkpoint/peer_state.h"
+#include "runtime/sim/sim_network.h"
+#include "tests/support/script.h"
+
+namespace rumor::test {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::DoubleNear;
+using ::testing::Each;
+using ::testing::ElementsAre;
+using ::testing::FloatNear;
+using ::testing::HasSubstr;
+using ::testing::Pointwise;
+
+// Kills the victim at every point of the run in turn.
+void expect_survivors_agree(const std::vector<std::string>& scripts, const std::string& graph,
+                            Rank victim) {
+  for (std::uint64_t seed = 0; seed < 3; ++seed) {
+    for (std::size_t events = 0;; ++events) {
+      SCOPED_TRACE(
+          cat(scripts[0], " on ", graph, ": ", victim, " dies at ", events, ", seed ", seed));
+      Played played = play(scripts, graph, {}, seed, Death{victim, events});
+      if (!played.killed) break;
+      played.averages.erase(played.averages.begin() + static_cast<std::ptrdiff_t>(victim));
+      ASSERT_THAT(played.averages, Each(played.averages[0]));
+    }
+  }
+}
+
+TEST(Failures, SurvivorsGetTheSameAveragesWhoeverDiesWhen) {
+  for (Rank victim = 0; victim < 3; ++victim) {
+    expect_survivors_agree({"sAsA", "sAsA", "sAsA"}, "ring", victim);
+    expect_survivors_agree({"sAsAC", "AssAC", "MsAAC"}, "{edges: [[0, 1], [1, 2]]}", victim);
+  }
+  expect_survivors_agree(std::vector<std::string>(6, "sAC"), "ring", 0);
+  expect_survivors_agree(std::vector<std::string>(4, "AC"), "{edges: [[0, 1], [0, 2], [0, 3]]}", 0);
+}
+
+// Peers that step when told to, with time passing meanwhile.
+class Rig {
+ public:
+  explicit Rig(std::size_t size, Options options = {}, const std::string& graph = "ring")
+      : fleet(size, 40),
+        network(fleet.views(), make_topology(graph, size, ""), alone(std::move(options)), 0) {
+    network.settle();
+  }
+
+  const Node& node(Rank rank) { return network.engine(rank).node(); }
+
+  void wait(double seconds) {
+    for (const double end = network.now() + seconds; network.now() < end; network.settle())
+      network.tick(0.05);
+  }
+
+  void call_all(const Call& call, int times = 1) {
+    for (int time = 0; time < times; ++time) {
+      for (Rank rank = 0; rank < fleet.peers.size(); ++rank) {
+        if (is_ready(rank)) network.begin(rank, call);
+      }
+      wait(0.05);
+    }
+  }
+
+  void train(int steps) {
+    for (int step = 0; step < steps; ++step) {
+      for (Rank rank = 0; rank < fleet.peers.size(); ++rank) {
+        if (is_ready(rank)) fleet.peers[rank].nudge(node(rank).rounds().clock().round * 64 + rank);
+      }
+      call_all(StepCall{});
+    }
+  }
+
+  void restart(Rank rank) {
+    fleet.peers[rank].set(Values(40, 1000));
+    network.start(rank, fleet.peers[rank].views(), {});
+  }
+
+  std::string failure(Rank rank) {
+    const auto error = node(rank).failure();
+    return error ? message_of<Error>([&] { std::rethrow_exception(error); }) : "";
+  }
+
+  Fleet fleet;
+  SimNetwork network;
+
+ private:
+  static Rules alone(Options options) {
+    options.threads = 1;
+    return Rules(options);
+  }
+  bool is_ready(Rank rank) {
+    return network.is_running(rank) && !node(rank).busy() && !node(rank).membership().has_left();
+  }
+};
+
+TEST(Failures, TheRingClosesAroundTheDeadAndOpensForThemAgain) {
+  Rig rig(8);
+  rig.network.kill(0);
+  rig.network.kill(4);
+  rig.train(10);
+  EXPECT_THAT(rig.node(1).membership().links(), ElementsAre(2, 7));
+  EXPECT_THAT(rig.node(3).membership().links(), ElementsAre(2, 5));
+  rig.restart(0);
+  rig.train(60);
+  EXPECT_THAT(rig.node(1).membership().links(), ElementsAre(0, 2));
+  EXPECT_THAT(rig.node(0).membership().links(), ElementsAre(1, 7));
+  EXPECT_THAT(rig.fleet.get()[0], Each(FloatNear(0, 2)));
+  EXPECT_NEAR(rig.node(0).rounds().clock().progress, rig.node(1).rounds().clock().progress, 2);
+}
+
+TEST(Failures, MixingKeepsTheSurvivorsMeanWhereDegreesHaveChanged) {
+  Rig rig(9, {.codec = "fp32", .init = "keep"}, "torus");
+  rig.network.kill(4);
+  rig.wait(1);
+  rig.call_all(StepCall{}, 3);
+  rig.call_all(CollectiveCall{Purpose::kMean});
+  Fleet survivors = rig.fleet;
+  survivors.peers.erase(survivors.peers.begin() + 4);
+  rig.call_all(StepCall{}, 100);
+  EXPECT_THAT(rig.fleet.get()[0], Pointwise(DoubleNear(1e-5), survivors.mean()));
+}
+
+TEST(Failures, AJoinerTakesAnotherDonorIfItsFirstDies) {
+  Rig rig(4);
+  rig.train(3);
+  rig.network.kill(0);
+  rig.restart(0);
+  std::optional<Rank> donor;
+  rig.network.links().set_filter([&](std::size_t from, std::size_t /*to*/, Message& message) {
+    if (!std::holds_alternative<Tensors>(message) || donor) return true;
+    donor = from;
+    return false;
+  });
+  while (!donor) rig.call_all(PollCall{});
+  rig.network.kill(*donor);
+  EXPECT_THAT(rig.fleet.get()[0], Each(1000));
+  rig.call_all(PollCall{}, 30);
+  EXPECT_EQ(rig.fleet.get()[0], rig.fleet.get()[4 - *donor]);
+}
+
+TEST(Failures, AHealedPartitionMerges) {
+  Rig rig(6);
+  const auto set_cut = [&](bool cut) {
+    for (Rank a = 0; a < 3; ++a) {
+      for (Rank b = 3; b < 6; ++b) rig.network.links().set_cut(a, b, cut);
+    }
+  };
+  set_cut(true);
+  rig.train(400);
+  EXPECT_THAT(rig.node(4).roster().present(), ElementsAre(3, 4, 5));
+  set_cut(false);
+  rig.call_all(StepCall{}, 200);
+  EXPECT_EQ(rig.node(4).roster().present().size(), 6);
+  EXPECT_LT(rig.fleet.disagreement(), 1e-4);
+}
+
+TEST(Failures, APeerThatOneNeighbourCannotReachStaysAMember) {
+  Rig rig(4);
+  rig.network.links().set_cut(0, 1, true);
+  rig.train(300);
+  EXPECT_THAT(rig.node(0).membership().links(), ElementsAre(3));
+  EXPECT_EQ(rig.node(0).roster().present().size(), 4);
+  EXPECT_GT(rig.node(0).rounds().clock().round, 100);
+}
+
+TEST(Failures, MinPeersStopsAllAndNamesTheLost) {
+  Rig rig(5, {.min_peers = 4});
+  rig.network.begin(4, FinishCall{});
+  rig.network.kill(2);
+  rig.train(100);
+  EXPECT_EQ(rig.failure(0), "");
+  rig.network.kill(1);
+  rig.train(2);
+  const std::uint64_t round = rig.node(0).rounds().clock().round;
+  rig.train(100);
+  EXPECT_EQ(rig.node(0).rounds().clock().round, round);
+  for (const Rank rank : {0, 3}) {
+    EXPECT_THAT(rig.failure(rank),
+                AllOf(HasSubstr("min_peers is 4"), HasSubstr("\"peer1\", \"peer2\"")));
+  }
+}
+
+TEST(Failures, StalenessBoundsHowFarAPeerRunsAhead) {
+  for (const int staleness : {0, 1, 5}) {
+    Rig rig(2, {.staleness = staleness});
+    for (int step = 0; step < 20 && !rig.node(0).busy(); ++step) {
+      rig.network.begin(0, StepCall{});
+      rig.wait(30);
+    }
+    EXPECT_EQ(rig.node(0).rounds().clock().round, staleness + 1);
+    EXPECT_EQ(rig.node(1).rounds().queued(), staleness + 1);
+    EXPECT_THAT(rig.node(0).membership().links(), ElementsAre(1));
+  }
+}
+
+std::vector<PeerState> save_all(Rig& rig) {
+  std::vector<PeerState> states;
+  states.reserve(rig.fleet.peers.size());
+  for (Rank rank = 0; rank < rig.fleet.peers.size(); ++rank) {
+    states.push_back({rig.node(rank).rounds().clock(), rig.network.engine(rank).worker().save()});
+  }
+  return states;
+}
+
+void restore(Rig& rig, Rank rank, const PeerState& state) {
+  rig.network.engine(rank).worker().restore(state.tensors);
+  rig.network.begin(rank, RestoreCall{state.clock});
+}
+
+TEST(Failures, AStoppedRunGoesOnBitForBit) {
+  for (const Options& options : {Options{}, Options{.codec = "minmax4:block=16", .interval = 3},
+                                 Options{.overlap = false}, Options{.init = "keep"}}) {
+    Rig whole(5, options);
+    whole.train(40);
+    Rig first(5, options);
+    first.train(16);
+    first.network.feed(3, [](Engine& engine) { engine.halt(); });
+    first.train(10);
+    EXPECT_THAT(first.failure(0), HasSubstr("after round 20"));
+
+    Rig second(5, options);
+    const std::vector<PeerState> states = save_all(first);
+    for (Rank rank = 0; rank < 5; ++rank) restore(second, rank, states[rank]);
+    second.wait(0.05);
+    second.train(20);
+    EXPECT_EQ(second.fleet.get(), whole.fleet.get());
+  }
+}
+
+TEST(Failures, APeerWithNoCheckpointFollowsThoseThatResume) {
+  Rig first(5);
+  for (Weights& weights : first.fleet.peers) weights.set(Values(40, 50));
+  first.train(10);
+  Rig second(5);
+  const std::vector<PeerState> states = save_all(first);
+  for (const Rank rank : {1, 2}) restore(second, rank, states[rank]);
+  second.train(10);
+  EXPECT_THAT(second.fleet.get(), Each(Each(FloatNear(50, 1))));
+}
+
+}  // namespace
+}  // namespace rumor::test
