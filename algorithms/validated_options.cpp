@@ -36,14 +36,15 @@ std::size_t interval_of(const std::string& text) {
   if (!rounds)
     throw InvalidArgument(
         cat("interval is ", quote(text), ", but must be a whole number or auto."));
-  return within<std::int64_t>("interval", *rounds, 1, Rules::kMaxInterval);
+  return within<std::int64_t>("interval", *rounds, 1, ValidatedOptions::kMaxInterval);
 }
 
 Compression compression_of(const Options& options) {
   Compression compression(options.codec, parse_algorithm(options.algorithm),
                           options.extra_codecs.get());
   compression.gamma = within("gamma", options.gamma, 0.0, 1.0);
-  compression.float_steps = within("float_steps", options.float_steps, 0, Rules::kMaxFloatSteps);
+  compression.float_steps =
+      within("float_steps", options.float_steps, 0, ValidatedOptions::kMaxFloatSteps);
   compression.seed = options.seed;
   const bool idle_gamma = options.gamma == 1 && compression.algorithm() == Algorithm::kLowPrecision;
   if (options.gamma > 0 && compression.algorithm() != Algorithm::kChoco && !idle_gamma) {
@@ -59,7 +60,7 @@ Compression compression_of(const Options& options) {
 
 }  // namespace
 
-Rules::Rules(const Options& options)
+ValidatedOptions::ValidatedOptions(const Options& options)
     : compression(compression_of(options)),
       interval(interval_of(options.interval.text())),
       overlap(options.overlap && !options.skew_correction),
@@ -81,9 +82,11 @@ Rules::Rules(const Options& options)
   }
 }
 
-std::string Rules::interval_text() const { return interval == 0 ? "auto" : cat(interval); }
+std::string ValidatedOptions::interval_text() const {
+  return interval == 0 ? "auto" : cat(interval);
+}
 
-std::vector<std::pair<std::string, std::string>> Rules::shared() const {
+std::vector<std::pair<std::string, std::string>> ValidatedOptions::shared() const {
   std::vector<std::pair<std::string, std::string>> all = {
       {"algorithm", std::string(name_of(compression.algorithm()))},
       {"codec", compression.spec()},

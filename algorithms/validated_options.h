@@ -11,14 +11,14 @@
 namespace rumor {
 
 /// The options, checked.
-struct Rules {
+struct ValidatedOptions {
   static constexpr int kMaxInterval = 100'000;
   static constexpr int kMaxStaleness = 1000;
   static constexpr int kMaxFloatSteps = 1'000'000'000;
   static constexpr std::size_t kMaxTermsBytes = 10'000;
 
   /// Throws InvalidArgument, naming the option.
-  explicit Rules(const Options& options);
+  explicit ValidatedOptions(const Options& options);
 
   /// The names and values that all peers must share.
   std::vector<std::pair<std::string, std::string>> shared() const;

@@ -10,8 +10,8 @@
 #include <thread>
 
 #include "core/util/invariant.h"
-#include "runtime/grpc/connection_manager.h"
 #include "runtime/discovery/ports.h"
+#include "runtime/grpc/connection_manager.h"
 #include "runtime/grpc/wire.h"
 
 namespace rumor {
@@ -36,18 +36,19 @@ double gigabytes_a_second(const std::function<void()>& send_all) {
 }
 
 // The sender sends a diff for each answer, and the receiver answers each diff.
-class End final : public Mesh::Owner {
+class End final : public ConnectionManager::Owner {
  public:
   End(std::string name, const std::optional<Address>& listen)
       : name_(std::move(name)),
-        mesh_({{"token", Terms(make_topology("ring", 2, ""), Rules({}), Layout({}))},
-               std::nullopt,
-               kListLimits,
-               Seconds(10)},
-              listen, 1, overhead_, *this) {}
+        manager_({{"token",
+                   RunFingerprint(make_topology("ring", 2, ""), ValidatedOptions({}), Layout({}))},
+                  std::nullopt,
+                  kListLimits,
+                  Seconds(10)},
+                 listen, 1, overhead_, *this) {}
 
   double measure(const Address& address) {
-    const LinkId link = mesh_.dial("peer0", address);
+    const LinkId link = manager_.dial("peer0", address);
     opened_.get_future().wait();
     return gigabytes_a_second([&] {
       for (std::size_t i = 0; i < kInFlight; ++i) send(link);
@@ -56,15 +57,15 @@ class End final : public Mesh::Owner {
   }
 
  private:
-  void send(LinkId link) { mesh_.send(link, to_packet(Publication{.payload = diff_})); }
+  void send(LinkId link) { manager_.send(link, to_packet(Publication{.payload = diff_})); }
 
-  Greeting greeting() override { return {name_, 1}; }
-  std::optional<std::string> objection(LinkId /*link*/, const Greeting& /*other*/) override {
+  Hello hello() override { return {name_, 1}; }
+  std::optional<std::string> objection(LinkId /*link*/, const Hello& /*other*/) override {
     return std::nullopt;
   }
-  void on_open(LinkId /*link*/, const Greeting& /*other*/) override { opened_.set_value(); }
-  void on_packet(LinkId link, Packet packet, bool /*guest*/) override {
-    if (packet.header.has_publication()) return mesh_.send(link, to_packet(Claim{}));
+  void on_open(LinkId /*link*/, const Hello& /*other*/) override { opened_.set_value(); }
+  void on_packet(LinkId link, Packet packet, bool /*admin_client*/) override {
+    if (packet.header.has_publication()) return manager_.send(link, to_packet(ResultFetch{}));
     if (++answers_ + kInFlight <= kDiffs) send(link);
     if (answers_ == kDiffs) done_.set_value();
   }
@@ -78,7 +79,7 @@ class End final : public Mesh::Owner {
   std::promise<void> opened_;
   std::promise<void> done_;
   Overhead overhead_;
-  Mesh mesh_;
+  ConnectionManager manager_;
 };
 
 double measure_link() {

@@ -48,34 +48,34 @@ class CudaBackend final : public DeviceBackend {
   // After an exception, a copy may still be using the memory.
   ~CudaBackend() override { channel_.drain(); }
 
-  PassResult run(const Pass& pass) override {
+  RoundResult run(const RoundPlan& plan) override {
     const OnDevice on_device(device_);
-    const Phase& mixed = phase(pass.mix);
-    const Phase& sent = phase(pass.publish);
-    const auto degree = static_cast<std::uint32_t>(pass.inputs.size());
-    if (pass.mix) upload_diffs(mixed, pass.inputs);
+    const Phase& mixed = phase(plan.mix);
+    const Phase& sent = phase(plan.publish);
+    const auto degree = static_cast<std::uint32_t>(plan.inputs.size());
+    if (plan.mix) upload_diffs(mixed, plan.inputs);
 
     const bool fused = &mixed == &sent;
-    for (const Slots& slots : fused ? none_ : mixed) launch(slots, pass, degree, false);
-    for (const Slots& slots : sent) launch(slots, pass, fused ? degree : 0, true);
-    launch_audit({published() + pass.published_window.offset, pass.published_window.count,
-                  incoming_.get<Neighbour>(), degree, pass.replica_window.offset,
-                  pass.replica_window.count, outgoing_.get<unsigned long long>()},
-                 stream_);
-    return download_result(pass, sent);
+    for (const Slots& slots : fused ? none_ : mixed) launch(slots, plan, degree, false);
+    for (const Slots& slots : sent) launch(slots, plan, fused ? degree : 0, true);
+    launch_checksums({published() + plan.published_window.offset, plan.published_window.count,
+                      incoming_.get<Neighbour>(), degree, plan.replica_window.offset,
+                      plan.replica_window.count, outgoing_.get<unsigned long long>()},
+                     stream_);
+    return download_result(plan, sent);
   }
 
   std::optional<std::size_t> find_non_finite() override {
     const OnDevice on_device(device_);
     std::uint32_t found = 0;
     clear(scratch_.get(), sizeof found);
-    sweep({.job = Sweep::kFindNonFinite, .found = scratch_.get<std::uint32_t>()});
+    sweep({.job = TileJob::kFindNonFinite, .found = scratch_.get<std::uint32_t>()});
     channel_.download(&found, scratch_.get(), sizeof found, stream_);
     return found == 0 ? std::nullopt : std::optional<std::size_t>(~found);
   }
 
-  void capture() override { sweep_published(Sweep::kCapture); }
-  void roll_back() override { sweep_published(Sweep::kRestore); }
+  void capture() override { run_on_published(TileJob::kCapture); }
+  void roll_back() override { run_on_published(TileJob::kRestore); }
 
   void keep_replicas(std::size_t count) override {
     if (count != replicas_.size()) resize(count);
@@ -147,16 +147,16 @@ class CudaBackend final : public DeviceBackend {
     }
   }
 
-  void launch(const Slots& slots, const Pass& pass, std::uint32_t degree, bool sends) {
+  void launch(const Slots& slots, const RoundPlan& plan, std::uint32_t degree, bool sends) {
     const Segment& first = slots.segments()[0];
     launch_round(
-        {.kernel = first.codec->kernel(pass.publish.value_or(0).round).value(),
+        {.kernel = first.codec->kernel(plan.publish.value_or(0).round).value(),
          .tensors = tensors_.get<Tensor>(),
          .tiles = slots.tiles(),
          .sends = sends,
          .keeps = schedule_.algorithm() == Algorithm::kChoco,
          .gamma = first.gamma,
-         .key = pass.key,
+         .key = plan.key,
          .neighbours = incoming_.get<Neighbour>(),
          .degree = degree,
          .published = published(),
@@ -210,12 +210,12 @@ class CudaBackend final : public DeviceBackend {
     channel_.end_upload(stream_);
   }
 
-  PassResult download_result(const Pass& pass, const Phase& sent) {
-    PassResult result{.replica_checksums = std::vector<std::uint64_t>(pass.inputs.size())};
+  RoundResult download_result(const RoundPlan& plan, const Phase& sent) {
+    RoundResult result{.replica_checksums = std::vector<std::uint64_t>(plan.inputs.size())};
     channel_.begin_download(outgoing_.get(), sum_bytes_ + bytes_of(sent), stream_);
     channel_.take(&result.checksum, sizeof result.checksum);
-    channel_.take(result.replica_checksums.data(), pass.inputs.size() * sizeof(std::uint64_t));
-    channel_.take(nullptr, sum_bytes_ - (1 + pass.inputs.size()) * sizeof(std::uint64_t));
+    channel_.take(result.replica_checksums.data(), plan.inputs.size() * sizeof(std::uint64_t));
+    channel_.take(nullptr, sum_bytes_ - (1 + plan.inputs.size()) * sizeof(std::uint64_t));
     std::optional<Block> non_finite;
     for (const Slots& slots : sent) {
       for (const Segment& segment : slots.segments()) {
@@ -228,15 +228,15 @@ class CudaBackend final : public DeviceBackend {
     return result;
   }
 
-  void sweep(Sweep job) {
+  void sweep(TileJob job) {
     job.tensors = tensors_.get<Tensor>();
     for_all_slots([&](const Slots& slots) {
       job.tiles = slots.tiles();
-      launch_sweep(job, stream_);
+      launch_tile_job(job, stream_);
     });
   }
 
-  void sweep_published(Sweep::Job job) {
+  void run_on_published(TileJob::Job job) {
     const OnDevice on_device(device_);
     sweep({.job = job, .flat = published()});
     finish();
@@ -251,12 +251,12 @@ class CudaBackend final : public DeviceBackend {
     };
     std::size_t end = first + 1;
     while (end < tiles.size() && reach(end) <= scratch_.size()) ++end;
-    launch_sweep({Sweep::kRead,
-                  tensors_.get<Tensor>(),
-                  {slots.tiles().data + first, end - first},
-                  scratch_.get<float>(),
-                  start},
-                 stream_);
+    launch_tile_job({TileJob::kRead,
+                     tensors_.get<Tensor>(),
+                     {slots.tiles().data + first, end - first},
+                     scratch_.get<float>(),
+                     start},
+                    stream_);
 
     channel_.begin_download(scratch_.get(), reach(end - 1), stream_);
     std::size_t position = start;

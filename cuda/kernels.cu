@@ -135,12 +135,12 @@ __global__ void __launch_bounds__(kThreads) decode_kernel(const Decode decode) {
   store(decode.flat + place.flat, place.count, values);
 }
 
-__global__ void __launch_bounds__(kThreads) sweep_kernel(const Sweep sweep) {
+__global__ void __launch_bounds__(kThreads) sweep_kernel(const TileJob sweep) {
   const Tile tile = sweep.tiles.data[blockIdx.x];
   const Tensor& tensor = sweep.tensors[tile.tensor];
   const Place place(tile);
   if (place.count == 0) return;
-  if (sweep.job == Sweep::kFindNonFinite) {
+  if (sweep.job == TileJob::kFindNonFinite) {
     const Floats x = load_widened(tensor, place);
     bool finite = true;
     for (const float value : x.at) finite = finite && is_finite(value);
@@ -148,8 +148,8 @@ __global__ void __launch_bounds__(kThreads) sweep_kernel(const Sweep sweep) {
     return;
   }
   float* flat = sweep.flat + (place.flat - sweep.flat_start);
-  if (sweep.job == Sweep::kRestore) return store_live(tensor, place, load(flat, place.count));
-  if (sweep.job == Sweep::kRead) return store(flat, place.count, load_live(tensor, place));
+  if (sweep.job == TileJob::kRestore) return store_live(tensor, place, load(flat, place.count));
+  if (sweep.job == TileJob::kRead) return store(flat, place.count, load_live(tensor, place));
   const Floats x = load_widened(tensor, place);
   store(flat, place.count, x);
   if (tensor.dtype != DType::kFloat32) store(tensor.master + place.offset, place.count, x);
@@ -166,14 +166,14 @@ __global__ void __launch_bounds__(kThreads) gather_kernel(const Gather gather) {
   }
 }
 
-__global__ void __launch_bounds__(kThreads) audit_kernel(const Audit audit) {
+__global__ void __launch_bounds__(kThreads) audit_kernel(const ChecksumJob checksum) {
   const bool own = blockIdx.x == 0;
-  const float* window =
-      own ? audit.published : audit.neighbours[blockIdx.x - 1].replica + audit.replica_offset;
-  const std::uint64_t count = own ? audit.published_count : audit.replica_count;
+  const float* window = own ? checksum.published
+                            : checksum.neighbours[blockIdx.x - 1].replica + checksum.replica_offset;
+  const std::uint64_t count = own ? checksum.published_count : checksum.replica_count;
   unsigned long long sum = 0;
   for (std::uint64_t i = threadIdx.x; i < count; i += kThreads) sum += checksum_term(i, window[i]);
-  atomicAdd(&audit.sums[blockIdx.x], sum);
+  atomicAdd(&checksum.sums[blockIdx.x], sum);
 }
 
 template <typename Arguments>
@@ -220,7 +220,7 @@ void launch_decode(const Kernel& kernel, Tiles tiles, const std::byte* diff, flo
   });
 }
 
-void launch_sweep(const Sweep& sweep, cudaStream_t stream) {
+void launch_tile_job(const TileJob& sweep, cudaStream_t stream) {
   launch(sweep_kernel, sweep.tiles.count, sweep, stream);
 }
 
@@ -228,10 +228,10 @@ void launch_gather(const Gather& gather, cudaStream_t stream) {
   launch(gather_kernel, (gather.count + kThreads - 1) / kThreads, gather, stream);
 }
 
-void launch_audit(const Audit& audit, cudaStream_t stream) {
-  check(cudaMemsetAsync(audit.sums, 0, sizeof(std::uint64_t) * (1 + audit.degree), stream),
+void launch_checksums(const ChecksumJob& checksum, cudaStream_t stream) {
+  check(cudaMemsetAsync(checksum.sums, 0, sizeof(std::uint64_t) * (1 + checksum.degree), stream),
         "clear the checksums");
-  launch(audit_kernel, 1 + audit.degree, audit, stream);
+  launch(audit_kernel, 1 + checksum.degree, checksum, stream);
 }
 
 }  // namespace rumor::cuda

@@ -92,7 +92,7 @@ void launch_round(const Round& round, cudaStream_t stream);
 void launch_decode(const Kernel& kernel, Tiles tiles, const std::byte* diff, float* flat,
                    cudaStream_t stream);
 
-struct Sweep {
+struct TileJob {
   enum Job {
     kCapture,        ///< flat = master = x.
     kRestore,        ///< x = master = flat.
@@ -108,7 +108,7 @@ struct Sweep {
   std::uint32_t* found = nullptr;
 };
 
-void launch_sweep(const Sweep& sweep, cudaStream_t stream);
+void launch_tile_job(const TileJob& sweep, cudaStream_t stream);
 
 /// Copies `count` values from `offset` on, between a tensor and packed memory.
 struct Gather {
@@ -123,7 +123,7 @@ void launch_gather(const Gather& gather, cudaStream_t stream);
 
 /// sums[0] is the checksum of a window of `published`, and sums[1 + j] that of neighbour j's
 /// replica.
-struct Audit {
+struct ChecksumJob {
   const float* published;
   std::uint64_t published_count;
   const Neighbour* neighbours;
@@ -133,6 +133,6 @@ struct Audit {
   unsigned long long* sums;
 };
 
-void launch_audit(const Audit& audit, cudaStream_t stream);
+void launch_checksums(const ChecksumJob& checksum, cudaStream_t stream);
 
 }  // namespace rumor::cuda

@@ -24,8 +24,8 @@ class StagedBackend final : public DeviceBackend {
     return DeviceBackend::kernel() + " through " + host_->kernel();
   }
 
-  PassResult run(const Pass& pass) override {
-    PassResult result = fetched().run(pass);
+  RoundResult run(const RoundPlan& plan) override {
+    RoundResult result = fetched().run(plan);
     put_back();
     return result;
   }

@@ -45,8 +45,8 @@ Facts shared_facts(const Job& job, const Dataset& data) {
 }
 
 Facts resumable_facts(const Job& job, Facts shared, const Topology& topology, std::int64_t steps) {
-  const Rules rules(job.gossip);
-  const Compression& compression = rules.compression;
+  const ValidatedOptions options(job.gossip);
+  const Compression& compression = options.compression;
   shared.insert(
       {{"model", describe(job.model)},
        {"optimizer", describe(job.optimizer)},
@@ -57,14 +57,14 @@ Facts resumable_facts(const Job& job, Facts shared, const Topology& topology, st
        {"batch_size", cat(job.batch_size)},
        {"peers", cat(topology.names.size())},
        {"graph", cat("checksum ", std::hex, checksum_of(topology.graph.edges()))},
-       {"gossip.init", rules.broadcast ? "broadcast" : "keep"},
-       {"gossip.staleness", cat(rules.staleness)},
+       {"gossip.init", options.broadcast ? "broadcast" : "keep"},
+       {"gossip.staleness", cat(options.staleness)},
        {"gossip.algorithm", std::string(name_of(compression.algorithm()))},
        {"gossip.codec", compression.spec()},
        {"gossip.gamma", shortest(compression.gamma)},
        {"gossip.float_steps", cat(compression.float_steps)},
-       {"gossip.interval", rules.interval_text()},
-       {"gossip.overlap", rules.overlap ? "true" : "false"}});
+       {"gossip.interval", options.interval_text()},
+       {"gossip.overlap", options.overlap ? "true" : "false"}});
   if (compression.corrects_skew) shared["gossip.overlap"] += ", with skew_correction";
   if (const std::string mixing = topology.graph.describe_mixing(); !mixing.empty()) {
     shared["graph"] += cat(" and ", std::hex, checksum_of(mixing));

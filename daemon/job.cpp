@@ -138,7 +138,7 @@ Options read_gossip(const Setting& spec, const fs::path& job_file) {
     if (it.key == "float_steps") options.float_steps = static_cast<int>(it.integer(0, kMaxSteps));
     // Checking after each key gives a mistake its line.
     try {
-      const Rules checked(options);
+      const ValidatedOptions checked(options);
       parse_metrics_address(options.metrics);
     } catch (const InvalidArgument& error) {
       it.refuse(error.what());

@@ -20,9 +20,9 @@ namespace {
 namespace fs = std::filesystem;
 
 // The topology's peers divide all samples among them. A newcomer draws a share of the same size.
-Shard shard_of(const Job& job, const Dataset& data, const Placement& placement) {
-  const std::size_t peers = placement.topology.names.size();
-  const Rank id = placement.id();
+Shard shard_of(const Job& job, const Dataset& data, const ClusterSpec& cluster) {
+  const std::size_t peers = cluster.topology.names.size();
+  const Rank id = cluster.id();
   return split_samples(data.train.labels, peers, job.data.dirichlet,
                        job.seed + (id < peers ? 0 : id))[id % peers];
 }
@@ -55,19 +55,19 @@ void load_generator(std::vector<std::byte>& bytes) {
 
 class Trainer {
  public:
-  Trainer(const Job& job, const Placement& placement, const fs::path& folder, RunLog& log)
+  Trainer(const Job& job, const ClusterSpec& cluster, const fs::path& folder, RunLog& log)
       : job_(job),
-        topology_(placement.topology),
+        topology_(cluster.topology),
         folder_(folder),
         log_(log),
-        messages_(placement.name),
+        messages_(cluster.name),
         data_(load_dataset(job.data)),
-        shard_(shard_of(job, data_, placement)),
-        sampler_(shard_, Random(job.seed + 1, placement.id())),
+        shard_(shard_of(job, data_, cluster)),
+        sampler_(shard_, Random(job.seed + 1, cluster.id())),
         steps_(job.total_steps(data_.train.labels.size(), topology_.names.size())),
-        model_(seeded_model(job, data_, placement.id())),
+        model_(seeded_model(job, data_, cluster.id())),
         optimizer_(make_optimizer(job.optimizer, model_->parameters())),
-        checkpoints_(folder, placement.name, state_bytes(*model_, shard_)) {}
+        checkpoints_(folder, cluster.name, state_bytes(*model_, shard_)) {}
 
   std::string run(bool fresh) {
     Options options = job_.gossip;
@@ -223,7 +223,7 @@ class Trainer {
     Summary& summary = report.summary;
     summary.codec = job_.gossip.codec;
     summary.seconds = log_.seconds();
-    if (gossips_in_rotation(topology_.graph, Rules(job_.gossip))) {
+    if (gossips_in_rotation(topology_.graph, ValidatedOptions(job_.gossip))) {
       for (PeerTotals& peer : summary.peers)
         peer.neighbours = std::min<std::uint64_t>(peer.neighbours, 1);
     }
@@ -261,13 +261,13 @@ class Trainer {
 }  // namespace
 
 std::string train(Job job, const fs::path& folder, bool fresh) {
-  const Placement placement =
-      introduce(discover(job.gossip), Rules(job.gossip), job.gossip.interrupted);
+  const ClusterSpec cluster =
+      introduce(discover(job.gossip), ValidatedOptions(job.gossip), job.gossip.interrupted);
   // A newcomer with no name has just drawn one.
-  if (placement.join) job.gossip.name = placement.name;
-  RunLog log(folder, placement.name);
+  if (cluster.join) job.gossip.name = cluster.name;
+  RunLog log(folder, cluster.name);
   try {
-    return Trainer(job, placement, folder, log).run(fresh);
+    return Trainer(job, cluster, folder, log).run(fresh);
   } catch (const c10::Error& error) {
     log.error(error.what_without_backtrace());
     throw Error(error.what_without_backtrace());

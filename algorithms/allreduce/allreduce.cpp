@@ -22,22 +22,22 @@ std::optional<Task> Reduction::next_task() {
   if (!result) return std::nullopt;
   if (result->purpose == Purpose::kReduce) {
     stage_ = Stage::kApply;
-    if (result->standing.unchecked) doubt();
+    if (result->caller_state.unchecked) doubt();
     return ApplyTask{gradients_, std::move(result->payload)};
   }
   stage_ = Stage::kAlign;
-  aligned_ = result->standing;
+  aligned_ = result->caller_state;
   return AdoptTask{std::move(result->payload)};
 }
 
 Payload Reduction::finish(TaskResult result, std::vector<Notice>& notices) {
   if (stage_ == Stage::kStage) {
     stage_ = Stage::kCollective;
-    Standing standing = result.standing;
-    standing.progress = rounds_.clock().progress;
-    standing.round = rounds_.clock().round;
-    apart_ = standing.apart = standing.apart || apart_;
-    collectives_.begin(Purpose::kReduce, {}, standing);
+    CallerState caller_state = result.caller_state;
+    caller_state.progress = rounds_.clock().progress;
+    caller_state.round = rounds_.clock().round;
+    apart_ = caller_state.out_of_sync = caller_state.out_of_sync || apart_;
+    collectives_.begin(Purpose::kReduce, {}, caller_state);
     return {};
   }
   if (stage_ == Stage::kAlign) {

@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "algorithms/collectives/collectives.h"
-#include "algorithms/node/actions.h"
 #include "algorithms/gossip/gossip_rounds.h"
+#include "algorithms/node/actions.h"
 
 namespace rumor {
 
@@ -20,7 +20,7 @@ class Reduction {
   static constexpr std::uint64_t kCheckEvery = 64;
 
   /// Both must outlive this.
-  Reduction(Collectives& collectives, Rounds& rounds)
+  Reduction(Collectives& collectives, GossipRounds& rounds)
       : collectives_(collectives), rounds_(rounds) {}
 
   bool active() const { return stage_ != Stage::kIdle; }
@@ -31,7 +31,7 @@ class Reduction {
   /// This peer's weights may differ from the others'.
   void doubt() { doubtful_ = true; }
   /// They do.
-  void set_apart() { apart_ = true; }
+  void set_out_of_sync() { apart_ = true; }
 
   /// With no gradients, it reduces how the weights have changed since the last step.
   void begin(std::optional<std::vector<TensorView>> gradients);
@@ -46,10 +46,10 @@ class Reduction {
   Notice describe_alignment() const;
 
   Collectives& collectives_;
-  Rounds& rounds_;
+  GossipRounds& rounds_;
   Stage stage_ = Stage::kIdle;
   std::optional<std::vector<TensorView>> gradients_;
-  Standing aligned_;
+  CallerState aligned_;
   bool reduced_ = false;
   bool doubtful_ = true;
   bool apart_ = false;

@@ -1,4 +1,4 @@
-// The Worker's tasks under `allreduce`.
+// The Executor's tasks under `allreduce`.
 
 #include <rumor/error.h>
 
@@ -22,7 +22,7 @@ void check_takes_changes(const Compression& compression) {
 
 }  // namespace
 
-TaskResult Worker::perform(const StageTask& task) {
+TaskResult Executor::perform(const StageTask& task) {
   TaskResult result;
   std::vector<bool> used(layout_.weights().size(), true);
   if (task.gradients) {
@@ -30,18 +30,19 @@ TaskResult Worker::perform(const StageTask& task) {
   } else {
     stage_changes();
   }
-  result.standing.changes = !task.gradients;
-  result.standing.proposes = reducer_->offer(std::move(used), task.round);
-  result.standing.apart = std::exchange(staged_rollbacks_, rollbacks_) != rollbacks_;
+  result.caller_state.changes = !task.gradients;
+  result.caller_state.proposes = reducer_->offer(std::move(used), task.round);
+  result.caller_state.out_of_sync = std::exchange(staged_rollbacks_, rollbacks_) != rollbacks_;
   if (task.checks) {
-    result.standing.digest = backend_->run({.published_window = {0, layout_.flat_size()}}).checksum;
+    result.caller_state.digest =
+        backend_->run({.published_window = {0, layout_.flat_size()}}).checksum;
   }
   return result;
 }
 
-TaskResult Worker::perform(const ShareTask& task) { return {reducer_->combine(task)}; }
+TaskResult Executor::perform(const ShareTask& task) { return {reducer_->combine(task)}; }
 
-TaskResult Worker::perform(const ApplyTask& task) {
+TaskResult Executor::perform(const ApplyTask& task) {
   const std::vector<bool> has_mean = reducer_->apply(task.shares);
   const std::span<float> mean = reducer_->gradient();
   if (!task.gradients) {
@@ -64,8 +65,8 @@ TaskResult Worker::perform(const ApplyTask& task) {
 }
 
 // A gradient with NaN or Inf never leaves its peer, which takes the others' mean.
-void Worker::stage_gradients(std::span<const TensorView> views, std::vector<bool>& used,
-                             TaskResult& result) {
+void Executor::stage_gradients(std::span<const TensorView> views, std::vector<bool>& used,
+                               TaskResult& result) {
   std::optional<std::size_t> bad;
   {
     BoundGradients gradients(layout_, *backend_, views_, views);
@@ -87,7 +88,7 @@ void Worker::stage_gradients(std::span<const TensorView> views, std::vector<bool
   used.clear();
 }
 
-void Worker::stage_changes() {
+void Executor::stage_changes() {
   check_takes_changes(schedule_.compression());
   const std::span<float> changes = reducer_->gradient();
   const Bytes published = read_published();

@@ -20,18 +20,19 @@ void write_header(std::byte* out, std::size_t peers, bool exact, std::size_t byt
   store<std::uint64_t>(out, std::min(peers, kMaxPeers) | (exact ? 0x8000U : 0U) | bytes << 16);
 }
 
-std::optional<Share> take_share(std::span<const std::byte>& rest) {
+std::optional<PartialAggregate> take_share(std::span<const std::byte>& rest) {
   if (rest.size() < kShareHeader) return std::nullopt;
   const auto word = load<std::uint64_t>(rest.data());
   if (word >> 16 > rest.size() - kShareHeader) return std::nullopt;
-  const Share share = {word & 0x7fff, (word & 0x8000) != 0, rest.subspan(kShareHeader, word >> 16)};
-  rest = rest.subspan(kShareHeader + share.bytes.size());
-  return share;
+  const PartialAggregate aggregate = {word & 0x7fff, (word & 0x8000) != 0,
+                                      rest.subspan(kShareHeader, word >> 16)};
+  rest = rest.subspan(kShareHeader + aggregate.bytes.size());
+  return aggregate;
 }
 
-std::size_t peers_of(std::span<const Share> shares) {
+std::size_t peers_of(std::span<const PartialAggregate> aggregates) {
   std::size_t peers = 0;
-  for (const Share& share : shares) peers += share.peers;
+  for (const PartialAggregate& aggregate : aggregates) peers += aggregate.peers;
   return peers;
 }
 
@@ -47,25 +48,26 @@ std::optional<Bytes> write_share(const BlockCodec& codec, const Segment& segment
 }
 
 // Fails if the headers of a block differ, as they do only if a peer has gone wrong.
-std::optional<Bytes> average_linear(const Segment& segment, std::span<const Share> shares) {
+std::optional<Bytes> average_linear(const Segment& segment,
+                                    std::span<const PartialAggregate> aggregates) {
   std::vector<SegmentReader> readers;
-  readers.reserve(shares.size());
-  for (const Share& share : shares) {
-    readers.emplace_back(*segment.codec, segment.blocks.size(), share.bytes.data());
+  readers.reserve(aggregates.size());
+  for (const PartialAggregate& aggregate : aggregates) {
+    readers.emplace_back(*segment.codec, segment.blocks.size(), aggregate.bytes.data());
   }
-  const std::size_t peers = peers_of(shares);
+  const std::size_t peers = peers_of(aggregates);
   std::vector<double> sums;
   const auto add_block = [&](const Block& block, SegmentWriter& writer) {
     std::span<const std::byte> first;
-    for (std::size_t j = 0; j < shares.size(); ++j) {
-      const auto bytes = readers[j].take(block.count, std::to_address(shares[j].bytes.end()));
+    for (std::size_t j = 0; j < aggregates.size(); ++j) {
+      const auto bytes = readers[j].take(block.count, std::to_address(aggregates[j].bytes.end()));
       if (bytes.empty()) continue;
       if (first.empty()) {
         first = bytes;
         sums.assign((bytes.size() - kLinearHeader) / sizeof(float), 0);
       }
       if (!std::ranges::equal(first.first(kLinearHeader), bytes.first(kLinearHeader))) return false;
-      const auto weight = static_cast<double>(shares[j].peers);
+      const auto weight = static_cast<double>(aggregates[j].peers);
       for (std::size_t i = 0; i < sums.size(); ++i) {
         sums[i] += weight * load<float>(&bytes[kLinearHeader + i * sizeof(float)]);
       }
@@ -120,25 +122,26 @@ std::span<float> Agreed::of(const BlockCodec& codec, const Block& block) const {
                                      codec.proposal_size(block.count, block.rows));
 }
 
-Bytes pack_shares(std::span<const Share> shares) {
+Bytes pack_aggregates(std::span<const PartialAggregate> aggregates) {
   std::size_t size = 0;
-  for (const Share& share : shares) size += kShareHeader + share.bytes.size();
+  for (const PartialAggregate& aggregate : aggregates)
+    size += kShareHeader + aggregate.bytes.size();
   Bytes part(size);
   std::byte* out = part.data();
-  for (const Share& share : shares) {
-    write_header(out, share.peers, share.exact, share.bytes.size());
-    out = std::ranges::copy(share.bytes, out + kShareHeader).out;
+  for (const PartialAggregate& aggregate : aggregates) {
+    write_header(out, aggregate.peers, aggregate.exact, aggregate.bytes.size());
+    out = std::ranges::copy(aggregate.bytes, out + kShareHeader).out;
   }
   return part;
 }
 
-void unpack_shares(const Bytes& part, std::vector<Share>& shares) {
+void unpack_aggregates(const Bytes& part, std::vector<PartialAggregate>& aggregates) {
   for (std::span<const std::byte> rest = part.as(); !rest.empty();) {
-    shares.push_back(*take_share(rest));
+    aggregates.push_back(*take_share(rest));
   }
 }
 
-bool are_valid_shares(const Schedule& schedule, const Payload& payload) {
+bool are_valid_aggregates(const Schedule& schedule, const Payload& payload) {
   const auto segments = schedule.segments(0);
   if (payload.size() != 1 + segments.size() ||
       payload[0].size() != presence_bytes(schedule.layout().weights().size())) {
@@ -147,11 +150,11 @@ bool are_valid_shares(const Schedule& schedule, const Payload& payload) {
   for (std::size_t i = 0; i < segments.size(); ++i) {
     std::size_t peers = 0;
     for (std::span<const std::byte> rest = payload[1 + i].as(); !rest.empty();) {
-      const std::optional<Share> share = take_share(rest);
-      if (!share || share->peers == 0) return false;
-      peers += share->peers;
-      const BlockCodec& codec = share->exact ? schedule.exact() : *segments[i].codec;
-      if (peers > kMaxPeers || !is_valid_segment(codec, segments[i].blocks, share->bytes)) {
+      const std::optional<PartialAggregate> aggregate = take_share(rest);
+      if (!aggregate || aggregate->peers == 0) return false;
+      peers += aggregate->peers;
+      const BlockCodec& codec = aggregate->exact ? schedule.exact() : *segments[i].codec;
+      if (peers > kMaxPeers || !is_valid_segment(codec, segments[i].blocks, aggregate->bytes)) {
         return false;
       }
     }
@@ -165,25 +168,27 @@ bool are_valid_proposals(const Schedule& schedule, const Payload& payload) {
 }
 
 MeanReader::MeanReader(const Schedule& schedule, const Segment& segment,
-                       std::span<const Share> shares, const Agreed& agreed)
-    : segment_(segment), shares_(shares), agreed_(agreed), peers_(peers_of(shares)) {
-  readers_.reserve(shares.size());
-  for (const Share& share : shares) {
-    readers_.emplace_back(share.exact ? schedule.exact() : *segment.codec, segment.blocks.size(),
-                          share.bytes.data());
+                       std::span<const PartialAggregate> aggregates, const Agreed& agreed)
+    : segment_(segment), aggregates_(aggregates), agreed_(agreed), peers_(peers_of(aggregates)) {
+  readers_.reserve(aggregates.size());
+  for (const PartialAggregate& aggregate : aggregates) {
+    readers_.emplace_back(aggregate.exact ? schedule.exact() : *segment.codec,
+                          segment.blocks.size(), aggregate.bytes.data());
   }
 }
 
 const std::byte* MeanReader::read(const Block& block, std::span<float> mean) {
   const std::span<const float> agreed = agreed_.of(*segment_.codec, block);
   std::ranges::fill(mean, 0.0F);
-  if (shares_.size() == 1) {
+  if (aggregates_.size() == 1) {
     const std::byte* bytes = readers_[0].add_agreed(agreed, mean);
-    return shares_[0].exact ? nullptr : bytes;
+    return aggregates_[0].exact ? nullptr : bytes;
   }
   const Combine combine = segment_.codec->traits().combine;
-  const auto is_gathered = [](const Share& share) { return share.peers == 1 && !share.exact; };
-  if (combine != Combine::kRecode && std::ranges::all_of(shares_, is_gathered)) {
+  const auto is_gathered = [](const PartialAggregate& aggregate) {
+    return aggregate.peers == 1 && !aggregate.exact;
+  };
+  if (combine != Combine::kRecode && std::ranges::all_of(aggregates_, is_gathered)) {
     for (SegmentReader& reader : readers_) reader.add_agreed(agreed, mean);
     const auto peers = static_cast<float>(peers_);
     for (float& sum : mean) sum = std::max(-FLT_MAX, std::min(sum / peers, FLT_MAX));
@@ -193,7 +198,7 @@ const std::byte* MeanReader::read(const Block& block, std::span<float> mean) {
   sums_.assign(mean.size(), 0);
   for (std::size_t j = 0; j < readers_.size(); ++j) {
     if (readers_[j].add_agreed(agreed, mean) == nullptr) continue;
-    const auto weight = static_cast<double>(shares_[j].peers);
+    const auto weight = static_cast<double>(aggregates_[j].peers);
     for (std::size_t i = 0; i < mean.size(); ++i) sums_[i] += weight * std::exchange(mean[i], 0.0F);
   }
   const auto peers = static_cast<double>(peers_);
@@ -201,20 +206,22 @@ const std::byte* MeanReader::read(const Block& block, std::span<float> mean) {
   return nullptr;
 }
 
-Bytes merge_shares(const Schedule& schedule, const Segment& segment, std::span<const Share> shares,
-                   const Agreed& agreed) {
-  if (shares.size() <= 1) return pack_shares(shares);
+Bytes merge_aggregates(const Schedule& schedule, const Segment& segment,
+                       std::span<const PartialAggregate> aggregates, const Agreed& agreed) {
+  if (aggregates.size() <= 1) return pack_aggregates(aggregates);
   const Combine combine = segment.codec->traits().combine;
-  const bool coded = std::ranges::none_of(shares, &Share::exact);
+  const bool coded = std::ranges::none_of(aggregates, &PartialAggregate::exact);
   if (coded && combine == Combine::kLinear) {
-    if (std::optional<Bytes> mean = average_linear(segment, shares)) return *mean;
+    if (std::optional<Bytes> mean = average_linear(segment, aggregates)) return *mean;
   } else if (coded && combine != Combine::kRecode) {
     std::size_t size = 0;
-    for (const Share& share : shares) size += kShareHeader + share.bytes.size();
-    if (size <= max_segment_bytes(schedule.exact(), segment.blocks)) return pack_shares(shares);
+    for (const PartialAggregate& aggregate : aggregates)
+      size += kShareHeader + aggregate.bytes.size();
+    if (size <= max_segment_bytes(schedule.exact(), segment.blocks))
+      return pack_aggregates(aggregates);
   }
   const bool exact = !coded || combine != Combine::kRecode;
-  MeanReader reader(schedule, segment, shares, agreed);
+  MeanReader reader(schedule, segment, aggregates, agreed);
   std::vector<float> mean;
   return *write_share(exact ? schedule.exact() : *segment.codec, segment, reader.peers(), exact,
                       [&](SegmentWriter& writer) {

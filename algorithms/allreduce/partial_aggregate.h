@@ -10,7 +10,7 @@
 namespace rumor {
 
 /// One segment of the mean of some peers' gradients.
-struct Share {
+struct PartialAggregate {
   std::size_t peers = 1;
   bool exact = false;  ///< It is in float32, and not in the segment's codec.
   std::span<const std::byte> bytes{};
@@ -33,20 +33,20 @@ class Agreed {
   std::vector<std::size_t> lengths_;
 };
 
-Bytes pack_shares(std::span<const Share> shares);
+Bytes pack_aggregates(std::span<const PartialAggregate> aggregates);
 /// Appends those of a valid part.
-void unpack_shares(const Bytes& part, std::vector<Share>& shares);
+void unpack_aggregates(const Bytes& part, std::vector<PartialAggregate>& aggregates);
 
 /// A bit a weight tensor, which is set if any peer has a gradient for it; then a part a segment.
-[[nodiscard]] bool are_valid_shares(const Schedule& schedule, const Payload& payload);
+[[nodiscard]] bool are_valid_aggregates(const Schedule& schedule, const Payload& payload);
 [[nodiscard]] bool are_valid_proposals(const Schedule& schedule, const Payload& payload);
 
 /// Reads the mean of some shares, block by block.
 class MeanReader {
  public:
   /// There must be a share. The arguments must outlive this.
-  MeanReader(const Schedule& schedule, const Segment& segment, std::span<const Share> shares,
-             const Agreed& agreed);
+  MeanReader(const Schedule& schedule, const Segment& segment,
+             std::span<const PartialAggregate> aggregates, const Agreed& agreed);
 
   std::size_t peers() const { return peers_; }
   /// Returns the block's bytes, if there is just one share, in the segment's codec, and it has
@@ -55,7 +55,7 @@ class MeanReader {
 
  private:
   const Segment& segment_;
-  std::span<const Share> shares_;
+  std::span<const PartialAggregate> aggregates_;
   const Agreed& agreed_;
   std::vector<SegmentReader> readers_;
   std::size_t peers_ = 0;
@@ -63,7 +63,7 @@ class MeanReader {
 };
 
 /// As few bytes as the segment's codec allows, and never many more than float32 takes.
-Bytes merge_shares(const Schedule& schedule, const Segment& segment, std::span<const Share> shares,
-                   const Agreed& agreed);
+Bytes merge_aggregates(const Schedule& schedule, const Segment& segment,
+                       std::span<const PartialAggregate> aggregates, const Agreed& agreed);
 
 }  // namespace rumor

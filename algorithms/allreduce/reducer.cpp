@@ -69,13 +69,14 @@ Payload Reducer::combine(const ShareTask& task) {
   }
   own_.assign(segments.size(), {});
   threads_.for_each(segments.size(), [&](std::size_t index, std::size_t /*thread*/) {
-    std::vector<Share> shares;
+    std::vector<PartialAggregate> aggregates;
     if (gives) {
       own_[index] = encode(segments[index]);
-      shares.push_back({1, exact_, own_[index].as()});
+      aggregates.push_back({1, exact_, own_[index].as()});
     }
-    for (const PartialMean& child : task.shares) unpack_shares(child.payload[1 + index], shares);
-    payload[1 + index] = merge_shares(schedule_, segments[index], shares, agreed_);
+    for (const PartialMean& child : task.shares)
+      unpack_aggregates(child.payload[1 + index], aggregates);
+    payload[1 + index] = merge_aggregates(schedule_, segments[index], aggregates, agreed_);
   });
   return payload;
 }
@@ -97,13 +98,13 @@ bool Reducer::is_used(const Block& block) const {
   return !used_.empty() && used_[weight_numbers_[block.tensor]];
 }
 
-Site Reducer::site_of(const Segment& segment, const Block& block) const {
+BlockContext Reducer::block_context(const Segment& segment, const Block& block) const {
   const bool shared = segment.codec->traits().combine == CodecTraits::Combine::kLinear;
-  const Turn turn = {round_key(schedule_.compression().seed, shared ? 0 : self_, round_), round_,
-                     states_};
-  Site site = turn.site_of(*segment.codec, block);
-  site.agreed = agreed_.of(*segment.codec, block);
-  return site;
+  const EncodeContext turn = {round_key(schedule_.compression().seed, shared ? 0 : self_, round_),
+                              round_, states_};
+  BlockContext context = turn.block_context(*segment.codec, block);
+  context.agreed = agreed_.of(*segment.codec, block);
+  return context;
 }
 
 // What the codec is given: the gradient, with the memory worked in.
@@ -152,7 +153,7 @@ Payload Reducer::combine_proposals(const ShareTask& task) {
       const std::span<float> proposal = own.of(codec, block);
       if (proposal.empty()) continue;
       if (task.caller && is_used(block)) {
-        codec.propose(input(segments[index], block, room), site_of(segments[index], block),
+        codec.propose(input(segments[index], block, room), block_context(segments[index], block),
                       proposal);
       }
       for (std::size_t i = 0; i < proposal.size(); ++i) {
@@ -178,7 +179,7 @@ Bytes Reducer::encode(const Segment& segment) const {
   std::vector<float> room;
   for (const Block& block : segment.blocks) {
     if (is_used(block)) {
-      writer.add(input(segment, block, room), site_of(segment, block));
+      writer.add(input(segment, block, room), block_context(segment, block));
     } else {
       writer.skip();
     }
@@ -187,15 +188,15 @@ Bytes Reducer::encode(const Segment& segment) const {
 }
 
 void Reducer::apply(const Segment& segment, const Bytes& own, const Bytes& result) {
-  std::vector<Share> shares;
-  unpack_shares(result, shares);
-  if (shares.empty()) {
+  std::vector<PartialAggregate> aggregates;
+  unpack_aggregates(result, aggregates);
+  if (aggregates.empty()) {
     for (const Block& block : segment.blocks)
       std::fill_n(&gradient()[block.flat], block.count, 0.0F);
     return;
   }
   const BlockCodec& codec = *segment.codec;
-  MeanReader reader(schedule_, segment, shares, agreed_);
+  MeanReader reader(schedule_, segment, aggregates, agreed_);
   std::optional<SegmentReader> own_reader;
   if (!own.empty() && !exact_ && codec.traits().memory != Memory::kNone) {
     own_reader.emplace(codec, segment.blocks.size(), own.data());
@@ -209,7 +210,7 @@ void Reducer::apply(const Segment& segment, const Bytes& own, const Bytes& resul
     }
     const std::span<float> mean = gradient().subspan(block.flat, block.count);
     if (const std::byte* bytes = reader.read(block, mean)) {
-      codec.remember(bytes, block.count, Turn{.states = states_}.state_of(codec, block));
+      codec.remember(bytes, block.count, EncodeContext{.states = states_}.state_of(codec, block));
     }
     if (exact_ || codec.traits().combine != CodecTraits::Combine::kVote) continue;
     // A tie may be off zero by its rounding.

@@ -34,7 +34,7 @@ class Reducer {
 
  private:
   bool is_used(const Block& block) const;
-  Site site_of(const Segment& segment, const Block& block) const;
+  BlockContext block_context(const Segment& segment, const Block& block) const;
   std::span<const float> input(const Segment& segment, const Block& block,
                                std::vector<float>& room) const;
   Payload combine_proposals(const ShareTask& task);

@@ -11,10 +11,10 @@ namespace {
 // A result comes from one of the last few attempts, if it comes at all.
 constexpr std::size_t kRememberedAttempts = 4096;
 
-void merge(Standing& total, const Standing& part) {
-  total.apart = total.apart || part.apart || total.progress != part.progress ||
-                total.round != part.round || total.changes != part.changes ||
-                (total.digest && part.digest && total.digest != part.digest);
+void merge(CallerState& total, const CallerState& part) {
+  total.out_of_sync = total.out_of_sync || part.out_of_sync || total.progress != part.progress ||
+                      total.round != part.round || total.changes != part.changes ||
+                      (total.digest && part.digest && total.digest != part.digest);
   total.progress = std::max(total.progress, part.progress);
   total.round = std::max(total.round, part.round);
   total.changes = total.changes || part.changes;
@@ -28,14 +28,14 @@ void merge(Ready& total, const Ready& part) {
     total = part;
   else if (part.purpose == total.purpose) {
     total.callers += part.callers;
-    total.clash = total.clash || part.clash;
-    merge(total.standing, part.standing);
+    total.size_mismatch = total.size_mismatch || part.size_mismatch;
+    merge(total.caller_state, part.caller_state);
     if (total.purpose == Purpose::kGather) {
       total.values.insert(total.values.end(), part.values.begin(), part.values.end());
     } else if (total.values.size() == part.values.size()) {
       std::ranges::transform(total.values, part.values, total.values.begin(), std::plus());
     } else {
-      total.clash = true;
+      total.size_mismatch = true;
     }
   }
 }
@@ -56,12 +56,12 @@ std::vector<Rank> Collectives::awaited() const {
   return ids;
 }
 
-void Collectives::begin(Purpose purpose, std::vector<double> values, Standing standing) {
+void Collectives::begin(Purpose purpose, std::vector<double> values, CallerState caller_state) {
   RUMOR_ASSERT(!active());
   stage_ = Stage::kGather;
   wanted_ = purpose;
   values_ = std::move(values);
-  standing_ = standing;
+  caller_state_ = caller_state;
   joined_.clear();
   shared_in_.reset();
 }
@@ -84,21 +84,21 @@ void Collectives::report(std::uint64_t round, Outbox& outbox) {
   if (!gathering() || reported_round_ == round || !std::ranges::all_of(tree.children, waits))
     return;
 
-  Ready total{attempt_, round, wanted_, 1, false, values_, standing_};
+  Ready total{attempt_, round, wanted_, 1, false, values_, caller_state_};
   for (const Rank child : tree.children) merge(total, *children_[child].ready);
   if (!std::exchange(reported_round_, round)) joined_.push_back(attempt_);
   if (joined_.size() > kRememberedAttempts) joined_.pop_front();
   if (tree.parent) {
     outbox.push_back({*tree.parent, std::move(total)});
   } else if (moves_tensors(total.purpose)) {
-    const bool aligns = total.purpose == Purpose::kReduce && total.standing.apart;
-    total.standing.proposes = total.standing.proposes && !aligns;
-    decide({attempt_, aligns ? Purpose::kAlign : total.purpose, total.standing}, outbox);
+    const bool aligns = total.purpose == Purpose::kReduce && total.caller_state.out_of_sync;
+    total.caller_state.proposes = total.caller_state.proposes && !aligns;
+    decide({attempt_, aligns ? Purpose::kAlign : total.purpose, total.caller_state}, outbox);
   } else {
     if (total.purpose == Purpose::kMean) {
       for (double& sum : total.values) sum /= static_cast<double>(total.callers);
     }
-    receive(Result{attempt_, total.purpose, total.clash, std::move(total.values)}, outbox);
+    receive(Result{attempt_, total.purpose, total.size_mismatch, std::move(total.values)}, outbox);
   }
 }
 
@@ -120,12 +120,12 @@ std::optional<Task> Collectives::next_task() {
   subtree_peers_ += counts ? 1 : 0;
   stage_ = Stage::kCombine;
   if (!is_reducing()) return ContributeTask{std::move(shares), !tree.parent, counts};
-  shared_in_ = decision_.standing.proposes ? std::nullopt : std::optional(attempt_);
+  shared_in_ = decision_.caller_state.proposes ? std::nullopt : std::optional(attempt_);
   return ShareTask{std::move(shares),
-                   decision_.standing.round + 1,
+                   decision_.caller_state.round + 1,
                    counts,
                    !tree.parent && tree.children.empty(),
-                   decision_.standing.proposes,
+                   decision_.caller_state.proposes,
                    decision_.payload};
 }
 
@@ -133,33 +133,35 @@ void Collectives::finish(TaskResult result, Outbox& outbox) {
   if (stage_ != Stage::kCombine) return;
   stage_ = Stage::kAwaitMean;
   if (const auto parent = view_.tree.parent) {
-    outbox.push_back({*parent, PartialMean{attempt_, subtree_peers_, decision_.cargo(),
+    outbox.push_back({*parent, PartialMean{attempt_, subtree_peers_, decision_.payload_kind(),
                                            subtree_peers_ > 0 ? result.payload : Payload()}});
-  } else if (decision_.cargo() == Cargo::kProposals) {
-    Decision second = {attempt_, Purpose::kReduce, decision_.standing, std::move(result.payload)};
-    second.standing.proposes = false;
+  } else if (decision_.payload_kind() == PayloadKind::kProposals) {
+    Decision second = {attempt_, Purpose::kReduce, decision_.caller_state,
+                       std::move(result.payload)};
+    second.caller_state.proposes = false;
     decide(std::move(second), outbox);
   } else {
     receive(Result{.attempt = attempt_,
                    .purpose = decision_.purpose,
                    .payload = std::move(result.payload),
-                   .standing = decision_.standing},
+                   .caller_state = decision_.caller_state},
             outbox);
   }
 }
 
 void Collectives::receive(Rank from, Decision decision, Outbox& outbox) {
   if (decision.attempt != attempt_) return;
-  const bool due = decision.payload.empty()
-                       ? gathering() && reported_round_ && decision.purpose <= wanted_
-                       : stage_ == Stage::kAwaitMean && decision_.cargo() == Cargo::kProposals;
+  const bool due =
+      decision.payload.empty()
+          ? gathering() && reported_round_ && decision.purpose <= wanted_
+          : stage_ == Stage::kAwaitMean && decision_.payload_kind() == PayloadKind::kProposals;
   if (from != view_.tree.parent || !due) throw Violation{from, "decided a collective out of turn"};
   decide(std::move(decision), outbox);
 }
 
 void Collectives::receive(Rank from, PartialMean partial) {
   if (partial.attempt != attempt_) return;
-  if (stage_ != Stage::kContribute || partial.cargo != decision_.cargo()) {
+  if (stage_ != Stage::kContribute || partial.payload_kind != decision_.payload_kind()) {
     throw Violation{from, "sent a partial mean out of turn"};
   }
   children_[from].partial = std::move(partial);
@@ -173,8 +175,8 @@ void Collectives::receive(Result result, Outbox& outbox) {
                           ? shared_in_ == result.attempt
                           : std::ranges::count(joined_, result.attempt) > 0;
   if (active() && purpose == wanted_ && joined) {
-    result.clash =
-        result.clash || (wanted_ == Purpose::kMean && result.values.size() != values_.size());
+    result.size_mismatch = result.size_mismatch ||
+                           (wanted_ == Purpose::kMean && result.values.size() != values_.size());
     result_ = std::move(result);
     stage_ = Stage::kIdle;
   }
@@ -184,7 +186,7 @@ void Collectives::receive(Result result, Outbox& outbox) {
 // Under `allreduce`, a peer that is behind has only old weights to give.
 bool Collectives::takes_part() const {
   if (decision_.purpose <= Purpose::kReduce && wanted_ != Purpose::kReduce) return false;
-  return standing_.progress >= decision_.standing.progress;
+  return caller_state_.progress >= decision_.caller_state.progress;
 }
 
 void Collectives::decide(Decision decision, Outbox& outbox) {

@@ -18,7 +18,7 @@ namespace rumor {
 class Collectives {
  public:
   /// `view` and `results` must outlive this.
-  Collectives(const View& view, Results& results) : view_(view), results_(results) {}
+  Collectives(const View& view, ResultDelivery& results) : view_(view), results_(results) {}
 
   /// Whether this peer is in a collective that has no result yet.
   bool active() const { return stage_ != Stage::kIdle; }
@@ -28,7 +28,7 @@ class Collectives {
   /// The children that have yet to do their part, or else the parent.
   std::vector<Rank> awaited() const;
 
-  void begin(Purpose purpose, std::vector<double> values, Standing standing);
+  void begin(Purpose purpose, std::vector<double> values, CallerState caller_state);
   /// Starts anew, if the view or the count of results has changed.
   void follow();
   /// Reports that this peer waits at `round`, once its subtree does.
@@ -59,12 +59,12 @@ class Collectives {
   void decide(Decision decision, Outbox& outbox);
 
   const View& view_;
-  Results& results_;
+  ResultDelivery& results_;
   std::map<Rank, Child> children_;
   Stage stage_ = Stage::kIdle;
   Purpose wanted_ = Purpose::kMean;
   std::vector<double> values_;
-  Standing standing_;
+  CallerState caller_state_;
   std::deque<Attempt> joined_;        // The attempts that this call has reported to.
   std::optional<Attempt> shared_in_;  // The one that the worker last encoded gradients for.
   std::optional<Result> result_;

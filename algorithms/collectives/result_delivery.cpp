@@ -5,64 +5,64 @@
 
 namespace rumor {
 
-void Results::on_new_view(Outbox& outbox) {
-  claimed_ = false;
-  if (count_ > 0) outbox.push_back({kEveryone, tally()});
+void ResultDelivery::on_new_view(Outbox& outbox) {
+  fetching_ = false;
+  if (count_ > 0) outbox.push_back({kEveryone, offer()});
 }
 
-bool Results::hold(const Result& result, Outbox& outbox) {
+bool ResultDelivery::hold(const Result& result, Outbox& outbox) {
   if (result.attempt.number < count_) return false;
   count_ = result.attempt.number + 1;
   held_ = result;
-  claimed_ = false;
+  fetching_ = false;
   if (result.attempt.view == view_.id) {
     for (const Rank child : view_.tree.children) outbox.push_back({child, result});
   } else {
-    outbox.push_back({kEveryone, tally()});
+    outbox.push_back({kEveryone, offer()});
   }
   return true;
 }
 
 // A peer fetches a result even if it took no part, since the way to one that did may lead through
 // it.
-void Results::receive(Rank from, const Tally& tally, Outbox& outbox) {
-  if (tally.count < count_) {
-    outbox.push_back({from, this->tally()});
-  } else if (!tally.held) {
-    if (std::exchange(count_, tally.count) != count_ || held_) release(outbox);
-  } else if (tally.count > count_) {
-    const bool on_its_way = tally.count == count_ + 1 && tally.held == view_.id;
-    if (!on_its_way && !std::exchange(claimed_, true)) outbox.push_back({from, Claim{}});
+void ResultDelivery::receive(Rank from, const ResultOffer& offer, Outbox& outbox) {
+  if (offer.count < count_) {
+    outbox.push_back({from, this->offer()});
+  } else if (!offer.held) {
+    if (std::exchange(count_, offer.count) != count_ || held_) release(outbox);
+  } else if (offer.count > count_) {
+    const bool on_its_way = offer.count == count_ + 1 && offer.held == view_.id;
+    if (!on_its_way && !std::exchange(fetching_, true)) outbox.push_back({from, ResultFetch{}});
   }
 }
 
-void Results::receive(Rank from, const Claim& /*claim*/, Outbox& outbox) const {
-  outbox.push_back({from, held_ ? Message(*held_) : tally()});
+void ResultDelivery::receive(Rank from, const ResultFetch& /*fetch*/, Outbox& outbox) const {
+  outbox.push_back({from, held_ ? Message(*held_) : offer()});
 }
 
-void Results::advance(Outbox& outbox) {
+void ResultDelivery::advance(Outbox& outbox) {
   const Attempt next = {count_, view_.id};
   const auto has_it = [&](Rank child) {
-    const auto receipt = receipts_.find(child);
-    return receipt != receipts_.end() && receipt->second == next;
+    const auto ack = acks_.find(child);
+    return ack != acks_.end() && ack->second == next;
   };
-  if (!held_ || receipt_sent_ == next || !std::ranges::all_of(view_.tree.children, has_it)) return;
-  receipt_sent_ = next;
+  if (!held_ || ack_sent_ == next || !std::ranges::all_of(view_.tree.children, has_it)) return;
+  ack_sent_ = next;
   if (view_.tree.parent) {
-    outbox.push_back({*view_.tree.parent, Receipt{next}});
+    outbox.push_back({*view_.tree.parent, ResultAck{next}});
   } else {
     release(outbox);
   }
 }
 
-Tally Results::tally() const {
+ResultOffer ResultDelivery::offer() const {
   return {count_, held_ ? std::optional(held_->attempt.view) : std::nullopt};
 }
 
-void Results::release(Outbox& outbox) {
+void ResultDelivery::release(Outbox& outbox) {
   held_.reset();
-  claimed_ = false;
-  outbox.push_back({kEveryone, tally()});
+  fetching_ = false;
+  outbox.push_back({kEveryone, offer()});
 }
 
 }  // namespace rumor

@@ -17,37 +17,37 @@ struct View {
 ///
 /// A result goes down the tree. After a change of view, those that have it offer it on every link.
 /// Each peer holds it until receipts have gone up the tree and word has come that all have it.
-class Results {
+class ResultDelivery {
  public:
   /// `view` must outlive this.
-  explicit Results(const View& view) : view_(view) {}
+  explicit ResultDelivery(const View& view) : view_(view) {}
 
   /// How many have been completed, which is also the number of the next.
   std::uint64_t count() const { return count_; }
   bool holds() const { return held_.has_value(); }
 
   void on_new_view(Outbox& outbox);
-  void on_close(Rank neighbour) { receipts_.erase(neighbour); }
+  void on_close(Rank neighbour) { acks_.erase(neighbour); }
 
   /// Returns whether it is news.
   bool hold(const Result& result, Outbox& outbox);
-  void receive(Rank from, const Tally& tally, Outbox& outbox);
-  void receive(Rank from, const Claim& claim, Outbox& outbox) const;
-  void receive(Rank from, const Receipt& receipt) { receipts_[from] = receipt.attempt; }
+  void receive(Rank from, const ResultOffer& offer, Outbox& outbox);
+  void receive(Rank from, const ResultFetch& fetch, Outbox& outbox) const;
+  void receive(Rank from, const ResultAck& ack) { acks_[from] = ack.attempt; }
 
   /// Sends the receipt, once the subtree's are here. Call it only while this peer is not searching.
   void advance(Outbox& outbox);
 
  private:
-  Tally tally() const;
+  ResultOffer offer() const;
   void release(Outbox& outbox);
 
   const View& view_;
   std::uint64_t count_ = 0;
   std::optional<Result> held_;
-  bool claimed_ = false;
-  std::map<Rank, Attempt> receipts_;
-  std::optional<Attempt> receipt_sent_;
+  bool fetching_ = false;
+  std::map<Rank, Attempt> acks_;
+  std::optional<Attempt> ack_sent_;
 };
 
 }  // namespace rumor

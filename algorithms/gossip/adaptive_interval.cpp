@@ -22,37 +22,39 @@ double median_of(std::vector<double> samples) {
 
 }  // namespace
 
-bool Pace::allows(std::size_t interval) { return std::ranges::binary_search(kLadder, interval); }
+bool AdaptiveInterval::allows(std::size_t interval) {
+  return std::ranges::binary_search(kLadder, interval);
+}
 
-void Pace::on_step(double seconds) {
+void AdaptiveInterval::on_step(double seconds) {
   if (seconds > 0) steps_.push_back(seconds);
 }
 
-void Pace::on_diff(Rank from, const Publication& diff) {
-  crossings_[from].push_back(diff.seconds * static_cast<double>(diff.pace.interval));
+void AdaptiveInterval::on_diff(Rank from, const Publication& diff) {
+  crossings_[from].push_back(diff.seconds * static_cast<double>(diff.vote.interval));
 }
 
-void Pace::hear(const Publication& publication) {
+void AdaptiveInterval::hear(const Publication& publication) {
   if (publication.round / epoch_rounds_ != epoch_) return;
-  word_ = {std::max(word_.interval, publication.pace.interval),
-           std::max(word_.wish, publication.pace.wish)};
+  vote_ = {std::max(vote_.interval, publication.vote.interval),
+           std::max(vote_.proposal, publication.vote.proposal)};
 }
 
-void Pace::enter(std::uint64_t round) {
+void AdaptiveInterval::enter(std::uint64_t round) {
   if (std::exchange(epoch_, round / epoch_rounds_) == round / epoch_rounds_) return;
-  if (word_.wish > 0) word_.interval = word_.wish;
-  word_.wish = make_wish();
+  if (vote_.proposal > 0) vote_.interval = vote_.proposal;
+  vote_.proposal = make_proposal();
   steps_.clear();
   crossings_.clear();
 }
 
-std::size_t Pace::make_wish() {
+std::size_t AdaptiveInterval::make_proposal() {
   if (steps_.empty() || crossings_.empty()) return 0;
   double slowest = 0;
   for (const auto& [neighbour, times] : crossings_) slowest = std::max(slowest, median_of(times));
   const double needed = slowest / median_of(steps_);
-  const auto now = static_cast<double>(word_.interval);
-  if (needed >= kLeastLoad * now && needed <= kMostLoad * now) return word_.interval;
+  const auto now = static_cast<double>(vote_.interval);
+  if (needed >= kLeastLoad * now && needed <= kMostLoad * now) return vote_.interval;
   // A small diff may pass in one burst, and show nothing of the link. So it comes down by halves.
   const double least = std::max(needed, now / 2);
   return *std::find_if(kLadder.begin(), kLadder.end() - 1,

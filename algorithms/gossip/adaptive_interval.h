@@ -13,17 +13,17 @@ namespace rumor {
 /// Rounds are grouped in epochs. At the start of one, each peer makes a wish from what it measured
 /// in the last. Publications spread the greatest wish, which is everyone's interval in the next. If
 /// a fault leaves peers with different intervals, the greater spreads in the same way.
-class Pace {
+class AdaptiveInterval {
  public:
   /// Whether a peer may choose it. They are few, since each takes a table of all blocks.
   static bool allows(std::size_t interval);
 
   /// Word must cross the graph in fewer rounds than `epoch`.
-  explicit Pace(std::size_t epoch) : epoch_rounds_(epoch) {}
+  explicit AdaptiveInterval(std::size_t epoch) : epoch_rounds_(epoch) {}
 
-  const PaceWord& word() const { return word_; }
+  const IntervalVote& vote() const { return vote_; }
   bool may_change_in(std::uint64_t round) const {
-    return round / epoch_rounds_ != epoch_ && word_.wish != word_.interval;
+    return round / epoch_rounds_ != epoch_ && vote_.proposal != vote_.interval;
   }
 
   /// How long this peer worked on a step, apart from waiting.
@@ -35,11 +35,11 @@ class Pace {
   void enter(std::uint64_t round);
 
  private:
-  std::size_t make_wish();
+  std::size_t make_proposal();
 
   const std::size_t epoch_rounds_;
   std::uint64_t epoch_ = 0;
-  PaceWord word_ = {1, 0};
+  IntervalVote vote_ = {1, 0};
   std::vector<double> steps_;
   std::map<Rank, std::vector<double>> crossings_;  // How long the whole model would have taken.
 };

@@ -27,16 +27,17 @@ double squared_distance(std::span<const float> own, const float* other) {
 
 }  // namespace
 
-double Gaps::relative(std::size_t input) const {
+double ConsensusDistance::relative(std::size_t input) const {
   return inputs[input] == 0 ? 0
                             : std::sqrt(inputs[input] / (weights > 0 ? weights : inputs[input]));
 }
 
-Gaps measure_gaps(const Schedule& schedule, Backend& backend, std::span<const MixInput> inputs) {
+ConsensusDistance measure_gaps(const Schedule& schedule, Backend& backend,
+                               std::span<const MixInput> inputs) {
   const std::size_t size = schedule.layout().flat_size();
   std::vector<float> own(std::min(size, kSampleValues));
   std::vector<float> theirs(own.size());
-  Gaps gaps{0, std::vector<double>(inputs.size())};
+  ConsensusDistance gaps{0, std::vector<double>(inputs.size())};
   for (std::size_t window = 0; window < kSampleWindows; ++window) {
     const std::size_t offset = (size - own.size()) * window / (kSampleWindows - 1);
     backend.read_published(own, offset);
@@ -50,9 +51,10 @@ Gaps measure_gaps(const Schedule& schedule, Backend& backend, std::span<const Mi
 }
 
 // Only a segment's first block can be found without decoding the others.
-Gaps measure_whole_gaps(const Schedule& schedule, Backend& backend, const Pass& pass) {
+ConsensusDistance measure_whole_gaps(const Schedule& schedule, Backend& backend,
+                                     const RoundPlan& pass) {
   const auto segments = schedule.segments(*pass.mix);
-  Gaps gaps{0, std::vector<double>(pass.inputs.size())};
+  ConsensusDistance gaps{0, std::vector<double>(pass.inputs.size())};
   DiffReader reader;
   for (std::size_t at = 0; at < segments.size(); at += 1 + segments.size() / kSampleWindows) {
     const Block& block = segments[at].blocks[0];
@@ -73,7 +75,8 @@ Gaps measure_whole_gaps(const Schedule& schedule, Backend& backend, const Pass& 
   return gaps;
 }
 
-std::optional<std::string> DriftWatch::check(const Compression& compression, const Gaps& sample) {
+std::optional<std::string> DivergenceWatch::check(const Compression& compression,
+                                                  const ConsensusDistance& sample) {
   const double weights = sample.weights;
   const double gaps = std::accumulate(sample.inputs.begin(), sample.inputs.end(), 0.0) /
                       static_cast<double>(sample.inputs.size());

@@ -12,7 +12,7 @@
 namespace rumor {
 
 /// Sums of squares, over a sample of the published weights.
-struct Gaps {
+struct ConsensusDistance {
   double weights = 0;
   std::vector<double> inputs{};  ///< Of their differences from each input's.
 
@@ -21,18 +21,20 @@ struct Gaps {
 };
 
 /// Against the replicas.
-Gaps measure_gaps(const Schedule& schedule, Backend& backend, std::span<const MixInput> inputs);
+ConsensusDistance measure_gaps(const Schedule& schedule, Backend& backend,
+                               std::span<const MixInput> inputs);
 /// Against the whole weights that a pass is about to mix.
-Gaps measure_whole_gaps(const Schedule& schedule, Backend& backend, const Pass& pass);
+ConsensusDistance measure_whole_gaps(const Schedule& schedule, Backend& backend,
+                                     const RoundPlan& pass);
 
 /// Notices when `choco` diverges.
 ///
 /// Peers always drift somewhat apart, and may start far apart. So it speaks only once they differ
 /// by a good part of the weights' own size, and that has then grown several times over.
-class DriftWatch {
+class DivergenceWatch {
  public:
   /// Returns a warning, if one is due.
-  std::optional<std::string> check(const Compression& compression, const Gaps& sample);
+  std::optional<std::string> check(const Compression& compression, const ConsensusDistance& sample);
 
  private:
   double mark_ = 0;    // The least distance since it became large; 0 while it is not.

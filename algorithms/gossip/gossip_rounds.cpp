@@ -10,21 +10,21 @@ namespace rumor {
 
 using Kind = Publication::Kind;
 
-Rounds::Rounds(Rank self, const Graph& graph, const Rules& rules)
+GossipRounds::GossipRounds(Rank self, const Graph& graph, const ValidatedOptions& options)
     : self_(self),
       size_(graph.size()),
-      mixing_(self, graph, rules),
-      gossips_(!rules.reduces()),
-      overlap_(rules.overlap || !gossips_),
-      broadcast_(rules.broadcast),
-      staleness_(rules.staleness) {
-  if (rules.interval > 0) return;
+      mixing_(self, graph, options),
+      gossips_(!options.reduces()),
+      overlap_(options.overlap || !gossips_),
+      broadcast_(options.broadcast),
+      staleness_(options.staleness) {
+  if (options.interval > 0) return;
   // No two peers are further apart than by way of the first.
   const std::size_t hops = std::min(2 * graph.depth(), size_ - 1);
-  word_ = pace_.emplace((staleness_ + 1) * hops + 3).word();
+  word_ = pace_.emplace((staleness_ + 1) * hops + 3).vote();
 }
 
-std::vector<Rank> Rounds::neighbours() const {
+std::vector<Rank> GossipRounds::neighbours() const {
   std::vector<Rank> ids;
   for (const Link& link : links_) {
     if (gossips_ ? link.publishing : !link.left) ids.push_back(link.neighbour);
@@ -32,7 +32,7 @@ std::vector<Rank> Rounds::neighbours() const {
   return ids;
 }
 
-std::vector<Rank> Rounds::awaited() const {
+std::vector<Rank> GossipRounds::awaited() const {
   std::vector<Rank> ids;
   for (const Link& link : links_) {
     if (awaits(link)) ids.push_back(link.neighbour);
@@ -40,13 +40,13 @@ std::vector<Rank> Rounds::awaited() const {
   return ids;
 }
 
-std::size_t Rounds::queued() const {
+std::size_t GossipRounds::queued() const {
   std::size_t count = 0;
   for (const Link& link : links_) count += link.inflow.pending().size();
   return count;
 }
 
-void Rounds::on_open(Rank neighbour, bool initial, Outbox& outbox) {
+void GossipRounds::on_open(Rank neighbour, bool initial, Outbox& outbox) {
   on_close(neighbour, false);
   const auto order = [this](Rank id) {
     return std::max(id, self_) < size_ ? (self_ + size_ - id) % size_ : id;
@@ -57,7 +57,7 @@ void Rounds::on_open(Rank neighbour, bool initial, Outbox& outbox) {
   if (started_) outbox.push_back({neighbour, Subscribe{}});
 }
 
-void Rounds::on_close(Rank neighbour, bool left) {
+void GossipRounds::on_close(Rank neighbour, bool left) {
   Link* link = find(neighbour);
   if (link != nullptr && left && (link->publishing || link->initial)) {
     link->left = true;
@@ -66,17 +66,17 @@ void Rounds::on_close(Rank neighbour, bool left) {
   }
 }
 
-void Rounds::on_new_view() {
+void GossipRounds::on_new_view() {
   for (Link& link : links_) link.marker_due = false;
 }
 
-std::size_t Rounds::initial_links() const {
+std::size_t GossipRounds::initial_links() const {
   return keeps_replicas() ? std::ranges::count(links_, true, &Link::initial) : 0;
 }
 
 // Founders wait for each other from the first round on, so that no result depends on timing. After
 // a broadcast, every replica is known. Peers that keep their own weights publish them as round 0.
-void Rounds::start(const Tensors& from, Outbox& outbox) {
+void GossipRounds::start(const Tensors& from, Outbox& outbox) {
   started_ = true;
   pristine_ = from.round == 0;
   clock_ = {from.round, from.progress, from.founding && !broadcast_};
@@ -99,14 +99,14 @@ void Rounds::start(const Tensors& from, Outbox& outbox) {
   }
 }
 
-void Rounds::receive(Rank from, const Subscribe& subscribe) {
+void GossipRounds::receive(Rank from, const Subscribe& subscribe) {
   Link& link = *find(from);
   link.subscribed = true;
   link.asked = link.asked || subscribe.snapshot;
   if (subscribe.snapshot && link.debt == Debt::kNone) link.debt = Debt::kPlain;
 }
 
-void Rounds::receive(Rank from, Publication publication) {
+void GossipRounds::receive(Rank from, Publication publication) {
   Link& link = *find(from);
   const std::uint64_t round = publication.round;
   if (publication.kind == (mixing_.rotates() ? Kind::kDiff : Kind::kWhole)) {
@@ -122,17 +122,17 @@ void Rounds::receive(Rank from, Publication publication) {
   }
 }
 
-void Rounds::note_step(double seconds) {
+void GossipRounds::note_step(double seconds) {
   if (pace_) pace_->on_step(seconds);
 }
 
-void Rounds::begin(bool step) {
+void GossipRounds::begin(bool step) {
   RUMOR_ASSERT(!running());
   stage_ = Stage::kPublish;
   stepping_ = step;
 }
 
-void Rounds::restore(const Clock& clock) {
+void GossipRounds::restore(const Clock& clock) {
   pristine_ = false;
   clock_.progress = clock.progress;
   if (clock.round < clock_.round) return resync();
@@ -142,13 +142,13 @@ void Rounds::restore(const Clock& clock) {
   for (Link& link : links_) link.debt = clock.unmixed ? Debt::kMixable : Debt::kPlain;
 }
 
-void Rounds::skip_to(std::uint64_t round, std::uint64_t progress) {
+void GossipRounds::skip_to(std::uint64_t round, std::uint64_t progress) {
   clock_.round = std::max(clock_.round, round);
   clock_.progress = std::max(clock_.progress, progress);
 }
 
-void Rounds::adopt(KnownAverage average, bool all_follow, std::uint64_t collectives,
-                   Outbox& outbox) {
+void GossipRounds::adopt(KnownAverage average, bool all_follow, std::uint64_t collectives,
+                         Outbox& outbox) {
   clock_.unmixed = resync_ = false;
   for (Link& link : links_) {
     link.sent = {};
@@ -160,20 +160,20 @@ void Rounds::adopt(KnownAverage average, bool all_follow, std::uint64_t collecti
   average_ = std::move(average);
 }
 
-bool Rounds::is_behind(std::uint64_t collectives) const {
+bool GossipRounds::is_behind(std::uint64_t collectives) const {
   return std::ranges::any_of(links_, [&](const Link& link) {
     const auto& heard = link.inflow.heard();
     return !link.left && heard && heard->round > clock_.round && heard->collectives <= collectives;
   });
 }
 
-bool Rounds::owes_snapshot() const {
+bool GossipRounds::owes_snapshot() const {
   return gossips_ && started_ && std::ranges::any_of(links_, [](const Link& link) {
            return link.subscribed && !link.left && link.debt != Debt::kNone;
          });
 }
 
-std::optional<Task> Rounds::next_task(Outbox& outbox) {
+std::optional<Task> GossipRounds::next_task(Outbox& outbox) {
   if (owes_snapshot()) {
     work_ = Work::kSnapshot;
     return SnapshotTask{};
@@ -190,7 +190,7 @@ std::optional<Task> Rounds::next_task(Outbox& outbox) {
   return plan_round(outbox);
 }
 
-std::optional<RoundTask> Rounds::foresee() const {
+std::optional<RoundTask> GossipRounds::predict_diff() const {
   if (stage_ != Stage::kPublish || !overlap_ || staleness_ > 0 || resync_ || !clock_.unmixed) {
     return std::nullopt;
   }
@@ -213,7 +213,7 @@ std::optional<RoundTask> Rounds::foresee() const {
   return task;
 }
 
-std::optional<Task> Rounds::read_replica(Rank neighbour, Outbox& outbox) {
+std::optional<Task> GossipRounds::read_replica(Rank neighbour, Outbox& outbox) {
   Link* link = find(neighbour);
   if (link == nullptr || awaits(*link)) return std::nullopt;
   std::optional<NeighbourRound> input = take_input(*link, outbox);
@@ -221,13 +221,13 @@ std::optional<Task> Rounds::read_replica(Rank neighbour, Outbox& outbox) {
   return ReadReplicaTask{replicas(), std::move(*input)};
 }
 
-bool Rounds::expects_replica(Rank neighbour) {
+bool GossipRounds::expects_replica(Rank neighbour) {
   const Link* link = find(neighbour);
   return gossips_ && link != nullptr && !link->left && link->subscribed &&
          (awaits(*link) || link->mending);
 }
 
-void Rounds::finish(TaskResult result, std::uint64_t collectives, Outbox& outbox) {
+void GossipRounds::finish(TaskResult result, std::uint64_t collectives, Outbox& outbox) {
   const Work work = std::exchange(work_, Work::kNone);
   if (work == Work::kSnapshot) return pay_snapshots(result.payload, collectives, outbox);
   if (work == Work::kNone) return;
@@ -236,47 +236,47 @@ void Rounds::finish(TaskResult result, std::uint64_t collectives, Outbox& outbox
   stage_ = Stage::kIdle;
 }
 
-void Rounds::mend(Rank neighbour, Outbox& outbox) {
+void GossipRounds::mend(Rank neighbour, Outbox& outbox) {
   Link* link = find(neighbour);
   if (link == nullptr) return;
   link->inflow.invalidate();
   if (!std::exchange(link->mending, true)) outbox.push_back({neighbour, Subscribe{}});
 }
 
-Rounds::Link* Rounds::find(Rank neighbour) {
+GossipRounds::Link* GossipRounds::find(Rank neighbour) {
   const auto link = std::ranges::find(links_, neighbour, &Link::neighbour);
   return link == links_.end() ? nullptr : &*link;
 }
 
-bool Rounds::is_current(const Link& link) const {
+bool GossipRounds::is_current(const Link& link) const {
   return link.inflow.heard() && link.inflow.heard()->round + staleness_ >= clock_.round;
 }
 
-bool Rounds::awaits(const Link& link) const {
+bool GossipRounds::awaits(const Link& link) const {
   if (!link.publishing || link.left) return false;
   return !is_current(link) || (link.marker_due && !link.inflow.has_marked(average_->id));
 }
 
-std::size_t Rounds::degree() const {
+std::size_t GossipRounds::degree() const {
   return std::ranges::count_if(links_, [](const Link& link) { return link.subscribed; });
 }
 
-std::size_t Rounds::replicas() const {
+std::size_t GossipRounds::replicas() const {
   std::size_t count = 0;
   for (const Link& link : links_) count = std::max(count, link.replica ? *link.replica + 1 : 0);
   return keeps_replicas() ? count : 0;
 }
 
-bool Rounds::is_upset() const {
+bool GossipRounds::has_extra_links() const {
   return std::ranges::any_of(links_, [this](const Link& link) {
-    return link.subscribed && mixing_.upsets_weights(link.neighbour);
+    return link.subscribed && mixing_.is_extra_link(link.neighbour);
   });
 }
 
 // With other blocks than ours, its end could not mix what we do.
-bool Rounds::is_mixable(const Link& link, const NeighbourRound& input) const {
+bool GossipRounds::is_mixable(const Link& link, const NeighbourRound& input) const {
   const Publication& theirs = *link.inflow.applied();
-  if (theirs.degree == 0 || theirs.pace.interval != word_.interval ||
+  if (theirs.degree == 0 || theirs.vote.interval != word_.interval ||
       theirs.round + staleness_ < clock_.round) {
     return false;
   }
@@ -286,17 +286,17 @@ bool Rounds::is_mixable(const Link& link, const NeighbourRound& input) const {
 
 // In a rotation, a neighbour whose turn it is not needs our weights only if they are a
 // checkpoint's.
-void Rounds::send(Link& link, Publication publication, Outbox& outbox) const {
+void GossipRounds::send(Link& link, Publication publication, Outbox& outbox) const {
   if (!mixing_.sends_to(link.neighbour, publication.slice())) publication.degree = 0;
   if (mixing_.rotates() && publication.degree == 0 && publication.kind != Kind::kResumed) {
     publication.kind = Kind::kWhole;
     publication.payload.clear();
   }
-  link.sent = {.degree = publication.degree, .upset = publication.upset};
+  link.sent = {.degree = publication.degree, .has_extra_links = publication.has_extra_links};
   if (!link.left) outbox.push_back({link.neighbour, std::move(publication)});
 }
 
-std::optional<NeighbourRound> Rounds::take_input(Link& link, Outbox& outbox) {
+std::optional<NeighbourRound> GossipRounds::take_input(Link& link, Outbox& outbox) {
   const std::size_t waiting = link.inflow.pending().size();
   std::vector<Publication> backlog = link.inflow.take(clock_.round, average_);
   if (!link.inflow.applied()) {
@@ -310,7 +310,7 @@ std::optional<NeighbourRound> Rounds::take_input(Link& link, Outbox& outbox) {
   return NeighbourRound{link.neighbour, *link.replica, 0, std::move(backlog)};
 }
 
-const Publication* Rounds::find_resumed() const {
+const Publication* GossipRounds::find_resumed() const {
   if (!pristine_) return nullptr;
   for (const Link& link : links_) {
     for (const Publication& it : link.inflow.pending()) {
@@ -321,7 +321,7 @@ const Publication* Rounds::find_resumed() const {
 }
 
 // A neighbour's last word may be of the epoch that ends, or already of the next.
-PaceWord Rounds::pace_for(std::uint64_t round) {
+IntervalVote GossipRounds::pace_for(std::uint64_t round) {
   if (!pace_) return {};
   const auto hear_all = [this] {
     for (const Link& link : links_) {
@@ -332,10 +332,10 @@ PaceWord Rounds::pace_for(std::uint64_t round) {
   hear_all();
   pace_->enter(round);
   hear_all();
-  return pace_->word();
+  return pace_->vote();
 }
 
-RoundTask Rounds::plan_round(Outbox& outbox) {
+RoundTask GossipRounds::plan_round(Outbox& outbox) {
   // Dropping a link here, and not when its Leave arrives, keeps timing out of the result.
   std::erase_if(links_, [this](const Link& link) { return link.left && !is_current(link); });
 
@@ -377,29 +377,29 @@ RoundTask Rounds::plan_round(Outbox& outbox) {
             .kind = task.snapshot ? Kind::kSnapshot
                     : task.whole  ? Kind::kWhole
                                   : Kind::kDiff,
-            .pace = pace_for(next),
-            .upset = is_upset()};
+            .vote = pace_for(next),
+            .has_extra_links = has_extra_links()};
   task.publish = draft_.slice();
   return task;
 }
 
-void Rounds::publish(TaskResult result, std::uint64_t collectives, Outbox& outbox) {
+void GossipRounds::publish(TaskResult result, std::uint64_t collectives, Outbox& outbox) {
   Publication publication = draft_;
   publication.collectives = collectives;
-  publication.audit = result.audit;
+  publication.checksum = result.checksum;
   publication.payload = std::move(result.payload);
   for (Link& link : links_) {
     if (link.publishing) send(link, publication, outbox);
   }
   clock_ = {publication.round, publication.progress, true};
-  word_ = publication.pace;
+  word_ = publication.vote;
   stage_ = overlap_ ? Stage::kIdle : Stage::kMix;
   resync_ = resumed_ = false;
 }
 
 // A new link takes no part in the round that its snapshot is stamped with: the weights of that
 // round are already spoken for.
-void Rounds::pay_snapshots(const Payload& flat, std::uint64_t collectives, Outbox& outbox) {
+void GossipRounds::pay_snapshots(const Payload& flat, std::uint64_t collectives, Outbox& outbox) {
   for (Link& link : links_) {
     if (!link.subscribed || link.left || link.debt == Debt::kNone) continue;
     const bool mixable = std::exchange(link.debt, Debt::kNone) == Debt::kMixable;
@@ -411,8 +411,8 @@ void Rounds::pay_snapshots(const Payload& flat, std::uint64_t collectives, Outbo
           .degree = mixable ? degree() : 0,
           .kind = resumed_ ? Kind::kResumed : Kind::kSnapshot,
           .payload = flat,
-          .pace = word_,
-          .upset = is_upset()},
+          .vote = word_,
+          .has_extra_links = has_extra_links()},
          outbox);
   }
 }

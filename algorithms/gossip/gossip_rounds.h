@@ -3,11 +3,11 @@
 #include <optional>
 #include <vector>
 
-#include "algorithms/gossip/receive_queue.h"
-#include "algorithms/gossip/mixing.h"
 #include "algorithms/gossip/adaptive_interval.h"
-#include "algorithms/validated_options.h"
+#include "algorithms/gossip/mixing.h"
+#include "algorithms/gossip/receive_queue.h"
 #include "algorithms/node/tasks.h"
+#include "algorithms/validated_options.h"
 
 namespace rumor {
 
@@ -25,11 +25,11 @@ struct Clock {
 ///
 /// In a rotation, every link still has each round, so the clock is the same; but only one has its
 /// payload. Under `allreduce` nothing is published on any link, and a round only keeps the weights.
-class Rounds {
+class GossipRounds {
  public:
   /// `graph` is the topology's, and must outlive this. Links are summed downward from `self`, as in
   /// it.
-  Rounds(Rank self, const Graph& graph, const Rules& rules);
+  GossipRounds(Rank self, const Graph& graph, const ValidatedOptions& options);
 
   const Clock& clock() const { return clock_; }
   /// That of the last round, with `interval: auto`; else 0.
@@ -78,7 +78,7 @@ class Rounds {
   std::optional<Task> next_task(Outbox& outbox);
   /// While a round waits, and all links are in step: its likely task. The backlog of an input is
   /// its diff, or empty if that is awaited.
-  std::optional<RoundTask> foresee() const;
+  std::optional<RoundTask> predict_diff() const;
   /// Nothing, while that neighbour is awaited or its replica is being mended.
   std::optional<Task> read_replica(Rank neighbour, Outbox& outbox);
   /// Whether what `read_replica` waits for is on its way.
@@ -103,9 +103,9 @@ class Rounds {
     bool asked = false;       // It has asked for a snapshot.
     bool mending = false;     // We have asked for one.
     bool marker_due = false;  // It is about to take our last average.
-    Publication sent{};       // Only its `degree` and `upset`.
+    Publication sent{};       // Only its `degree` and `has_extra_links`.
     std::optional<std::size_t> replica{};
-    Inflow inflow{};
+    ReceiveQueue inflow{};
   };
 
   Link* find(Rank neighbour);
@@ -115,10 +115,10 @@ class Rounds {
   std::size_t replicas() const;
   bool is_mixable(const Link& link, const NeighbourRound& input) const;
   void send(Link& link, Publication publication, Outbox& outbox) const;
-  bool is_upset() const;
+  bool has_extra_links() const;
   std::optional<NeighbourRound> take_input(Link& link, Outbox& outbox);
   const Publication* find_resumed() const;
-  PaceWord pace_for(std::uint64_t round);
+  IntervalVote pace_for(std::uint64_t round);
   RoundTask plan_round(Outbox& outbox);
   void publish(TaskResult result, std::uint64_t collectives, Outbox& outbox);
   void pay_snapshots(const Payload& flat, std::uint64_t collectives, Outbox& outbox);
@@ -133,8 +133,8 @@ class Rounds {
   std::vector<Link> links_;
   bool started_ = false;
   Clock clock_;
-  std::optional<Pace> pace_;
-  PaceWord word_;  // Of the last round.
+  std::optional<AdaptiveInterval> pace_;
+  IntervalVote word_;  // Of the last round.
   Stage stage_ = Stage::kIdle;
   bool stepping_ = false;
   bool resync_ = false;

@@ -26,22 +26,22 @@ double stable_gain(const Graph& graph) {
 
 }  // namespace
 
-Mixing::Mixing(Rank self, const Graph& graph, const Rules& rules)
+Mixing::Mixing(Rank self, const Graph& graph, const ValidatedOptions& options)
     : self_(self),
       graph_(graph),
-      interval_(rules.interval),
-      rotates_(gossips_in_rotation(graph, rules)),
-      gain_(rules.compression.corrects_skew ? static_cast<float>(stable_gain(graph)) : 0) {
+      interval_(options.interval),
+      rotates_(gossips_in_rotation(graph, options)),
+      gain_(options.compression.corrects_skew ? static_cast<float>(stable_gain(graph)) : 0) {
   const auto refuse_if = [&](bool wrong, const char* what) {
     if (wrong) throw InvalidArgument(cat("the graph ", name_of(graph.rotation), what));
   };
-  refuse_if(rotates_ && rules.compression.algorithm() == Algorithm::kChoco,
+  refuse_if(rotates_ && options.compression.algorithm() == Algorithm::kChoco,
             " sends whole weights and keeps no replicas, which choco needs. Use low_precision.");
-  refuse_if(rotates_ && rules.staleness > 0,
+  refuse_if(rotates_ && options.staleness > 0,
             " mixes each round with one peer's weights of that round, so staleness must be 0.");
-  refuse_if(graph.rotation == Rotation::kShiftOne && rules.compression.corrects_skew,
+  refuse_if(graph.rotation == Rotation::kShiftOne && options.compression.corrects_skew,
             " diverges with skew_correction. Use one_peer_exponential.");
-  if (rules.compression.corrects_skew && gain_ < 0.001F) {
+  if (options.compression.corrects_skew && gain_ < 0.001F) {
     throw InvalidArgument("skew_correction needs every peer to keep some weight for itself.");
   }
 }
@@ -53,7 +53,7 @@ bool Mixing::sends_to(Rank neighbour, Slice slice) const {
   return graph_.target(self_, slice.round / interval) == neighbour;
 }
 
-bool Mixing::upsets_weights(Rank neighbour) const {
+bool Mixing::is_extra_link(Rank neighbour) const {
   return !graph_.weights.empty() && !graph_.has_edge(self_, neighbour);
 }
 
@@ -62,7 +62,7 @@ float Mixing::weight(Rank neighbour, const Publication& ours, const Publication&
   const auto usual = mixing_weight<float>(ours.degree, theirs.degree);
   if (graph_.weights.empty() || !graph_.has_edge(self_, neighbour)) return usual;
   const auto given = static_cast<float>(graph_.weight(self_, neighbour));
-  return ours.upset || theirs.upset ? std::min(given, usual) : given;
+  return ours.has_extra_links || theirs.has_extra_links ? std::min(given, usual) : given;
 }
 
 }  // namespace rumor

@@ -13,30 +13,30 @@ Publication without_payload(Publication publication) {
 
 }  // namespace
 
-bool Inflow::push(Publication publication, std::size_t limit) {
+bool ReceiveQueue::push(Publication publication, std::size_t limit) {
   const bool whole = publication.kind != Kind::kDiff;
   if (heard_ && publication.round < heard_->round + (whole ? 0 : 1)) return false;
   while (whole && !pending_.empty() && pending_.back().round == publication.round)
     pending_.pop_back();
   if (pending_.size() >= limit) return false;
-  if (publication.kind == Kind::kAverage) marked_ = publication.audit;
+  if (publication.kind == Kind::kAverage) marked_ = publication.checksum;
   heard_ = without_payload(publication);
   pending_.push_back(std::move(publication));
   return true;
 }
 
-void Inflow::assume_start() {
+void ReceiveQueue::assume_start() {
   applied_.emplace();
   if (!heard_) heard_.emplace();
 }
 
-std::vector<Publication> Inflow::take(std::uint64_t round,
-                                      const std::optional<KnownAverage>& average) {
+std::vector<Publication> ReceiveQueue::take(std::uint64_t round,
+                                            const std::optional<KnownAverage>& average) {
   std::vector<Publication> backlog;
   for (; !pending_.empty() && pending_.front().round <= round; pending_.pop_front()) {
     Publication& next = pending_.front();
     if (next.kind != Kind::kDiff) backlog.clear();
-    if (next.kind == Kind::kAverage && average && average->id == next.audit) {
+    if (next.kind == Kind::kAverage && average && average->id == next.checksum) {
       next.payload = {average->flat};
     } else if (next.kind == Kind::kAverage || (next.kind == Kind::kDiff && !applied_)) {
       applied_.reset();

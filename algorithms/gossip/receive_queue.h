@@ -15,7 +15,7 @@ struct KnownAverage {
 };
 
 /// The publications of one neighbour, on their way into its replica.
-class Inflow {
+class ReceiveQueue {
  public:
   /// Returns false if it is out of turn, or if `limit` are waiting.
   [[nodiscard]] bool push(Publication publication, std::size_t limit);

@@ -24,16 +24,16 @@ std::vector<Rank> flood(const std::vector<Rank>& starts, const Next& next, const
 
 }  // namespace
 
-LiveGraph::LiveGraph(const Roster& roster) : roster_(roster) {
+LiveGraph::LiveGraph(const MemberList& member_list) : member_list_(member_list) {
   std::set<Rank> grouped;
-  for (const Rank id : roster.ids()) {
-    if (roster.is_present(id) || grouped.contains(id)) continue;
+  for (const Rank id : member_list.ids()) {
+    if (member_list.is_present(id) || grouped.contains(id)) continue;
     std::set<Rank> rim;
     const auto group = flood(
-        {id}, [&](Rank it) { return roster.planned(it); },
+        {id}, [&](Rank it) { return member_list.planned(it); },
         [&](Rank it) {
-          if (roster.is_present(it)) rim.insert(it);
-          return !roster.is_present(it);
+          if (member_list.is_present(it)) rim.insert(it);
+          return !member_list.is_present(it);
         });
     grouped.insert(group.begin(), group.end());
     bridge(rim);
@@ -43,12 +43,12 @@ LiveGraph::LiveGraph(const Roster& roster) : roster_(roster) {
 // Two peers that only dial cannot link. So the path runs through those that listen, and each of the
 // others hangs from one of them, or else from any present peer that listens.
 void LiveGraph::bridge(const std::set<Rank>& rim) {
-  const auto listens = [this](Rank id) { return !roster_.is_dial_only(id); };
+  const auto listens = [this](Rank id) { return !member_list_.is_dial_only(id); };
   std::vector<Rank> path;
   std::ranges::copy_if(rim, std::back_inserter(path), listens);
   for (std::size_t i = 1; i < path.size(); ++i) add(path[i - 1], path[i]);
   if (path.empty() && rim.size() > 1) {
-    const std::vector<Rank> present = roster_.present();
+    const std::vector<Rank> present = member_list_.present();
     const auto host = std::ranges::find_if(present, listens);
     if (host != present.end()) path.push_back(*host);
   }
@@ -64,10 +64,10 @@ void LiveGraph::add(Rank a, Rank b) {
 }
 
 std::vector<Rank> LiveGraph::wanted(Rank id) const {
-  std::vector<Rank> ids = roster_.planned(id);
+  std::vector<Rank> ids = member_list_.planned(id);
   const auto [first, last] = bridges_.equal_range(id);
   for (auto it = first; it != last; ++it) ids.push_back(it->second);
-  std::erase_if(ids, [&](Rank other) { return other == id || !roster_.is_present(other); });
+  std::erase_if(ids, [&](Rank other) { return other == id || !member_list_.is_present(other); });
   std::ranges::sort(ids);
   ids.erase(std::unique(ids.begin(), ids.end()), ids.end());
   return ids;
@@ -76,20 +76,21 @@ std::vector<Rank> LiveGraph::wanted(Rank id) const {
 bool LiveGraph::joins(Rank from, Rank to) const {
   const auto next = [this](Rank id) {
     std::vector<Rank> ids = wanted(id);
-    std::erase_if(ids, [&](Rank it) { return !roster_.lists(id, it) || !roster_.lists(it, id); });
+    std::erase_if(
+        ids, [&](Rank it) { return !member_list_.lists(id, it) || !member_list_.lists(it, id); });
     return ids;
   };
   const std::vector<Rank> found = flood({from}, next, [](Rank /*id*/) { return true; });
   return std::ranges::find(found, to) != found.end();
 }
 
-std::vector<Rank> absent_behind(const Roster& roster, const std::vector<Rank>& nearest) {
+std::vector<Rank> absent_behind(const MemberList& member_list, const std::vector<Rank>& nearest) {
   const auto next = [&](Rank id) {
-    std::vector<Rank> ids = roster.planned(id);
-    ids.insert(ids.end(), roster.links(id).begin(), roster.links(id).end());
+    std::vector<Rank> ids = member_list.planned(id);
+    ids.insert(ids.end(), member_list.links(id).begin(), member_list.links(id).end());
     return ids;
   };
-  return flood(nearest, next, [&](Rank id) { return !roster.is_present(id); });
+  return flood(nearest, next, [&](Rank id) { return !member_list.is_present(id); });
 }
 
 }  // namespace rumor

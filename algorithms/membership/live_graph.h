@@ -11,8 +11,8 @@ namespace rumor {
 /// ones among them, and a path through those around each connected group of absent peers.
 class LiveGraph {
  public:
-  /// `roster` must outlive this, and not change.
-  explicit LiveGraph(const Roster& roster);
+  /// `member_list` must outlive this, and not change.
+  explicit LiveGraph(const MemberList& member_list);
 
   /// Sorted.
   std::vector<Rank> wanted(Rank id) const;
@@ -23,12 +23,12 @@ class LiveGraph {
   void bridge(const std::set<Rank>& rim);
   void add(Rank a, Rank b);
 
-  const Roster& roster_;
+  const MemberList& member_list_;
   std::multimap<Rank, Rank> bridges_;
 };
 
 /// The absent peers that lie behind these, nearest first: a search goes on through absent peers,
 /// along their planned edges and their last known links.
-std::vector<Rank> absent_behind(const Roster& roster, const std::vector<Rank>& nearest);
+std::vector<Rank> absent_behind(const MemberList& member_list, const std::vector<Rank>& nearest);
 
 }  // namespace rumor

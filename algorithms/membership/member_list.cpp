@@ -21,7 +21,7 @@ std::uint64_t stamp(const Member& record) {
 
 }  // namespace
 
-Roster::Roster(const Topology& topology, Member self)
+MemberList::MemberList(const Topology& topology, Member self)
     : topology_(topology), self_(std::move(self)) {
   if (self_.id >= topology.names.size()) return;
   self_.links = topology.graph.neighbours(self_.id);
@@ -29,7 +29,7 @@ Roster::Roster(const Topology& topology, Member self)
   tree_ = topology.graph.tree(self_.id);
 }
 
-bool Roster::merge(Rank from, const Members& members) {
+bool MemberList::merge(Rank from, const Members& members) {
   std::size_t newcomers = newcomers_.size();
   for (const Member& record : members.records) {
     if (record.id >= topology_.names.size() && !records_.contains(record.id)) ++newcomers;
@@ -53,7 +53,7 @@ bool Roster::merge(Rank from, const Members& members) {
   return changed;
 }
 
-void Roster::refresh() {
+void MemberList::refresh() {
   const bool has_new_edges = std::exchange(has_new_edges_, false);
   if (std::exchange(explored_links_, self_.links) != self_.links || has_new_edges || !present_)
     find_tree();
@@ -62,7 +62,7 @@ void Roster::refresh() {
   });
 }
 
-void Roster::find_tree() {
+void MemberList::find_tree() {
   present_ = explore(self_.id);
   const Rank root = present_->begin()->first;
   const auto visits = explore(root);
@@ -76,7 +76,7 @@ void Roster::find_tree() {
   }
 }
 
-void Roster::announce(const std::set<Rank>& links, std::optional<Rank> opened, Outbox& outbox) {
+void MemberList::announce(const std::set<Rank>& links, std::optional<Rank> opened, Outbox& outbox) {
   const auto known = records_.find(self_.id);
   if (known == records_.end() || known->second != self_) {
     self_.version = (known == records_.end() ? 0 : known->second.version) + 1;
@@ -97,15 +97,15 @@ void Roster::announce(const std::set<Rank>& links, std::optional<Rank> opened, O
   news_.clear();
 }
 
-bool Roster::has_namesake() const { return overwrites_ > kMaxOverwrites; }
+bool MemberList::has_namesake() const { return overwrites_ > kMaxOverwrites; }
 
-const Member* Roster::record(Rank id) const {
+const Member* MemberList::record(Rank id) const {
   if (id == self_.id) return &self_;
   const auto found = records_.find(id);
   return found == records_.end() ? nullptr : &found->second;
 }
 
-std::vector<Rank> Roster::ids() const {
+std::vector<Rank> MemberList::ids() const {
   std::vector<Rank> ids(topology_.names.size());
   for (Rank rank = 0; rank < ids.size(); ++rank) ids[rank] = rank;
   for (auto it = records_.lower_bound(ids.size()); it != records_.end(); ++it)
@@ -113,13 +113,13 @@ std::vector<Rank> Roster::ids() const {
   return ids;
 }
 
-std::string Roster::name(Rank id) const {
+std::string MemberList::name(Rank id) const {
   if (const Member* known = record(id)) return known->name;
   if (id < topology_.names.size()) return topology_.names[id];
   return id == self_.contact && topology_.contact ? topology_.contact->name : "a newcomer";
 }
 
-Address Roster::address(Rank id) const {
+Address MemberList::address(Rank id) const {
   if (id == self_.contact && topology_.contact) return topology_.contact->address;
   // Under a launcher, a peer may know itself by a loopback address that is of no use to others.
   const Member* known = record(id);
@@ -131,34 +131,34 @@ Address Roster::address(Rank id) const {
   return id < topology_.addresses.size() ? topology_.addresses[id] : Address();
 }
 
-std::string Roster::describe(Rank id) const {
+std::string MemberList::describe(Rank id) const {
   const Address place = address(id);
   return cat("peer ", quote(name(id)), place.empty() ? "" : cat(" (", place.text(), ")"));
 }
 
-bool Roster::is_dial_only(Rank id) const {
+bool MemberList::is_dial_only(Rank id) const {
   const Member* known = record(id);
   if (known != nullptr) return known->dial_only;
   return id < topology_.names.size() ? topology_.is_dial_only(id) : id != self_.contact;
 }
 
-bool Roster::has_finished(Rank id) const {
+bool MemberList::has_finished(Rank id) const {
   return record(id) != nullptr && record(id)->state == Member::State::kFinished;
 }
 
-bool Roster::has_left(Rank id) const { return record(id) != nullptr && record(id)->has_left(); }
+bool MemberList::has_left(Rank id) const { return record(id) != nullptr && record(id)->has_left(); }
 
-const std::vector<Rank>& Roster::links(Rank id) const {
+const std::vector<Rank>& MemberList::links(Rank id) const {
   static const std::vector<Rank> none;
   if (const Member* known = record(id)) return known->links;
   return id < topology_.names.size() ? topology_.graph.neighbours(id) : none;
 }
 
-bool Roster::lists(Rank id, Rank other) const {
+bool MemberList::lists(Rank id, Rank other) const {
   return std::ranges::find(links(id), other) != links(id).end();
 }
 
-std::vector<Rank> Roster::planned(Rank id) const {
+std::vector<Rank> MemberList::planned(Rank id) const {
   std::vector<Rank> ids;
   if (id < topology_.names.size()) {
     ids = topology_.graph.neighbours(id);
@@ -170,7 +170,7 @@ std::vector<Rank> Roster::planned(Rank id) const {
   return ids;
 }
 
-bool Roster::can_found() const {
+bool MemberList::can_found() const {
   if (self_.contact) return false;
   for (Rank id = self_.id; topology_.graph.tree(id).parent;) {
     const Rank parent = *topology_.graph.tree(id).parent;
@@ -182,24 +182,24 @@ bool Roster::can_found() const {
   return false;
 }
 
-bool Roster::is_present(Rank id) const {
+bool MemberList::is_present(Rank id) const {
   return present_ ? present_->contains(id) : id < topology_.names.size();
 }
 
-std::vector<Rank> Roster::present() const {
+std::vector<Rank> MemberList::present() const {
   std::vector<Rank> all = ids();
   std::erase_if(all, [this](Rank id) { return !is_present(id); });
   return all;
 }
 
-std::size_t Roster::reach() const {
+std::size_t MemberList::reach() const {
   std::size_t most = 0;
   for (const auto& [id, visit] : explore(self_.id)) most = std::max(most, visit.depth);
   return most;
 }
 
 // Peers must find the same tree, whether or not they have a peer's record in their own draft.
-std::map<Rank, Roster::Visit> Roster::explore(Rank start) const {
+std::map<Rank, MemberList::Visit> MemberList::explore(Rank start) const {
   std::map<Rank, Visit> visits = {{start, {start, 0}}};
   std::vector<Rank> queue = {start};
   for (std::size_t next = 0; next < queue.size(); ++next) {
@@ -214,7 +214,7 @@ std::map<Rank, Roster::Visit> Roster::explore(Rank start) const {
   return visits;
 }
 
-void Roster::store(const Member& record) {
+void MemberList::store(const Member& record) {
   const auto [place, added] = records_.try_emplace(record.id);
   if (!added) view_ -= stamp(place->second);
   view_ += stamp(record);

@@ -15,10 +15,10 @@ namespace rumor {
 /// An edge is live if both ends list it, and a peer is present if live edges lead to it. So nobody
 /// is ever declared dead, and a peer that one neighbour cannot reach stays while another can. A
 /// peer with no record has the links of the topology, so a run without faults sends none.
-class Roster {
+class MemberList {
  public:
   /// `topology` must outlive the roster. `self` needs no version and no links.
-  Roster(const Topology& topology, Member self);
+  MemberList(const Topology& topology, Member self);
 
   const Topology& topology() const { return topology_; }
   /// The draft of this peer's record. A change counts from the next `refresh` or `announce`.

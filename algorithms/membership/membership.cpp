@@ -29,199 +29,200 @@ std::string some_of(std::vector<std::string> names) {
 
 }  // namespace
 
-Membership::Membership(const Topology& topology, Member self, const Rules& rules)
-    : roster_(topology, std::move(self)),
-      healer_(roster_, rules.failure_timeout),
-      muster_(roster_, healer_, rules),
-      timeout_(rules.failure_timeout),
-      min_peers_(rules.min_peers),
-      disturbed_(roster_.self().contact.has_value()),
-      reported_(roster_.ids()) {}
+Membership::Membership(const Topology& topology, Member self, const ValidatedOptions& options)
+    : member_list_(topology, std::move(self)),
+      repair_(member_list_, options.failure_timeout),
+      barrier_(member_list_, repair_, options),
+      timeout_(options.failure_timeout),
+      min_peers_(options.min_peers),
+      disturbed_(member_list_.self().contact.has_value()),
+      reported_(member_list_.ids()) {}
 
-bool Membership::owes_word() const { return has_left() && stance_.run == 0 && !is_mustered(); }
-
-Greeting Membership::greeting() const {
-  return {roster_.self().name, roster_.self().instance, stance_.run, is_fresh()};
+bool Membership::must_report_failure() const {
+  return has_left() && node_state_.run == 0 && !has_passed_barrier();
 }
 
-std::optional<std::string> Membership::objection(Rank id, const Greeting& greeting,
-                                                 bool dialed) const {
-  if (id == roster_.self().id) return "both ends have the same name";
+Hello Membership::hello() const {
+  return {member_list_.self().name, member_list_.self().instance, node_state_.run, is_fresh()};
+}
+
+std::optional<std::string> Membership::objection(Rank id, const Hello& hello, bool dialed) const {
+  if (id == member_list_.self().id) return "both ends have the same name";
   if (has_left()) {
-    if (owes_word() && muster_.expects(id)) return std::nullopt;
+    if (must_report_failure() && barrier_.expects(id)) return std::nullopt;
     return "the run is ending";
   }
-  if (stance_.halting) return "the run is stopping";
-  if (healer_.shuns(id)) return "one end has broken the protocol too often";
-  if (stance_.run != 0 && greeting.run != 0 && greeting.run != stance_.run) {
+  if (node_state_.halting) return "the run is stopping";
+  if (repair_.is_banned(id)) return "one end has broken the protocol too often";
+  if (node_state_.run != 0 && hello.run != 0 && hello.run != node_state_.run) {
     return "the two ends are in different runs";
   }
-  const bool newcomer = id >= roster_.topology().names.size() && greeting.run == 0;
-  if (!greeting.fresh && !(newcomer && is_fresh())) return std::nullopt;
+  const bool newcomer = id >= member_list_.topology().names.size() && hello.run == 0;
+  if (!hello.fresh && !(newcomer && is_fresh())) return std::nullopt;
   if (is_fresh()) {
-    if (muster_.expects(id) && dialed == healer_.is_dialer_for(id)) return std::nullopt;
+    if (barrier_.expects(id) && dialed == repair_.is_dialer_for(id)) return std::nullopt;
     return "the run has not started";
   }
   // A program may close its peer and start another, while its neighbours have yet to close theirs.
   const bool next_run =
-      roster_.has_finished(id)
-          ? !awake_ || ((roster_.record(id)->instance ^ greeting.instance) & kProcessBits) == 0
-          : stance_.run != 0 && roster_.is_present(id);
+      member_list_.has_finished(id)
+          ? !awake_ || ((member_list_.record(id)->instance ^ hello.instance) & kProcessBits) == 0
+          : node_state_.run != 0 && member_list_.is_present(id);
   if (next_run) return "the run still counts an earlier peer of that name";
   return std::nullopt;
 }
 
-void Membership::on_open(Rank id, const Greeting& greeting) {
-  disturbed_ = disturbed_ || !greeting.fresh || !muster_.expects(id);
-  saw_run_ = saw_run_ || greeting.run != 0;
+void Membership::on_open(Rank id, const Hello& hello) {
+  disturbed_ = disturbed_ || !hello.fresh || !barrier_.expects(id);
+  saw_run_ = saw_run_ || hello.run != 0;
   links_.insert(id);
   unheard_.insert(id);
   opened_ = id;
   changed_ = true;
-  healer_.on_open(id);
-  muster_.on_open(id);
+  repair_.on_open(id);
+  barrier_.on_open(id);
 }
 
-void Membership::on_unopened(Rank id, const LinkEnd& end, Orders& orders) {
+void Membership::on_unopened(Rank id, const LinkEnd& end, Actions& actions) {
   if (end.kind != LinkEnd::Kind::kStranger)
-    healer_.on_failed_dial(id, end.kind == LinkEnd::Kind::kDeclined);
+    repair_.on_failed_dial(id, end.kind == LinkEnd::Kind::kDeclined);
   const bool refused = end.kind == LinkEnd::Kind::kRefused || end.kind == LinkEnd::Kind::kStranger;
   const bool explains_itself =
-      is_fresh() && (end.kind == LinkEnd::Kind::kRefused || muster_.expects(id));
-  muster_.on_unopened(id, end);
+      is_fresh() && (end.kind == LinkEnd::Kind::kRefused || barrier_.expects(id));
+  barrier_.on_unopened(id, end);
   if (refused && std::exchange(last_refusal_, end.text) != end.text && !explains_itself &&
       !has_left()) {
-    orders.notices.push_back({Level::kWarning, cat("refused a link: ", end.text)});
+    actions.notices.push_back({Level::kWarning, cat("refused a link: ", end.text)});
   }
 }
 
-void Membership::on_close(Rank id, const std::optional<LinkEnd>& end, Orders& orders) {
+void Membership::on_close(Rank id, const std::optional<LinkEnd>& end, Actions& actions) {
   links_.erase(id);
   unheard_.erase(id);
   disturbed_ = changed_ = true;
   // What was on its way is lost. So even if the link is back at once, collectives must start anew.
-  roster_.renew();
-  healer_.on_close(id, end && end->kind == LinkEnd::Kind::kSilent);
-  if (!end || roster_.has_left(id)) return;
-  last_loss_ = cat("lost the link to ", roster_.describe(id), ": ", end->text);
-  const bool routine = end->kind == LinkEnd::Kind::kDeclined || stance_.halting;
-  orders.notices.push_back({routine ? Level::kDebug : Level::kWarning, last_loss_ + "."});
+  member_list_.renew();
+  repair_.on_close(id, end && end->kind == LinkEnd::Kind::kSilent);
+  if (!end || member_list_.has_left(id)) return;
+  last_loss_ = cat("lost the link to ", member_list_.describe(id), ": ", end->text);
+  const bool routine = end->kind == LinkEnd::Kind::kDeclined || node_state_.halting;
+  actions.notices.push_back({routine ? Level::kDebug : Level::kWarning, last_loss_ + "."});
 }
 
 void Membership::receive(Rank from, const Members& members) {
   for (const Member& record : members.records) {
-    if (record.state == State::kFinished && !roster_.has_finished(record.id)) awake_ = false;
+    if (record.state == State::kFinished && !member_list_.has_finished(record.id)) awake_ = false;
     saw_run_ = saw_run_ || record.state == State::kTraining || record.state == State::kFinished;
   }
   unheard_.erase(from);
-  if (roster_.merge(from, members)) disturbed_ = changed_ = true;
+  if (member_list_.merge(from, members)) disturbed_ = changed_ = true;
 }
 
-bool Membership::strike(const Violation& violation, Orders& orders) {
+bool Membership::record_violation(const Violation& violation, Actions& actions) {
   ++violations_;
-  const bool shunned = healer_.strike(violation.neighbour);
-  orders.notices.push_back(
-      {Level::kWarning, cat(roster_.describe(violation.neighbour), " ", violation.deed,
-                            shunned ? ". It keeps doing so, and is shut out for a while."
-                                    : ". The link starts anew from a snapshot.")});
-  return shunned;
+  const bool banned = repair_.record_violation(violation.neighbour);
+  actions.notices.push_back(
+      {Level::kWarning, cat(member_list_.describe(violation.neighbour), " ", violation.deed,
+                            banned ? ". It keeps doing so, and is shut out for a while."
+                                   : ". The link starts anew from a snapshot.")});
+  return banned;
 }
 
-std::optional<std::string> Membership::update(const Stance& stance, Orders& orders,
+std::optional<std::string> Membership::update(const NodeState& node_state, Actions& actions,
                                               Outbox& outbox) {
   if (has_left()) {
-    say_farewell(orders);
-    if (owes_word()) muster_.reach(orders);
+    say_farewell(actions);
+    if (must_report_failure()) barrier_.reach(actions);
     return std::nullopt;
   }
-  const bool has_started = stance_.run != stance.run;
-  stance_ = stance;
+  const bool has_started = node_state_.run != node_state.run;
+  node_state_ = node_state;
   if (!disturbed_) {
     opened_.reset();
     if (!is_fresh()) return std::nullopt;
-    muster_.reach(orders);
-    return muster_.watch(orders);
+    barrier_.reach(actions);
+    return barrier_.watch(actions);
   }
   if (std::exchange(changed_, false) || has_started) survey();
-  if (has_started) reported_ = roster_.present();
-  roster_.self().searching = !stance.halting && healer_.search(is_awake(), orders.dials);
-  if (is_awake()) healer_.heal(orders.dials);
-  roster_.announce(links_, std::exchange(opened_, std::nullopt), outbox);
-  report_changes(orders);
-  return verdict();
+  if (has_started) reported_ = member_list_.present();
+  member_list_.self().searching = !node_state.halting && repair_.search(is_awake(), actions.dials);
+  if (is_awake()) repair_.heal(actions.dials);
+  member_list_.announce(links_, std::exchange(opened_, std::nullopt), outbox);
+  report_changes(actions);
+  return find_fatal_error();
 }
 
 // The other end may have dialed because it knows of a loss that we do not.
 std::optional<Rank> Membership::surplus() const {
-  if (has_left() || !is_awake() || !roster_.is_settled()) return std::nullopt;
-  for (const Rank id : healer_.surplus()) {
+  if (has_left() || !is_awake() || !member_list_.is_settled()) return std::nullopt;
+  for (const Rank id : repair_.surplus()) {
     if (!unheard_.contains(id)) return id;
   }
   return std::nullopt;
 }
 
-void Membership::leave(const std::optional<std::string>& reason, Orders& orders) {
-  Member& self = roster_.self();
+void Membership::leave(const std::optional<std::string>& reason, Actions& actions) {
+  Member& self = member_list_.self();
   self.state = reason ? State::kFailed : State::kFinished;
   self.reason = reason.value_or("").substr(0, kMaxReasonBytes);
   self.searching = false;
   self.links.clear();
-  say_farewell(orders);
+  say_farewell(actions);
 }
 
 // When a peer finishes, the others most often do too. Nobody dials until that proves false.
 bool Membership::is_awake() const {
-  return !stance_.halting && (awake_ || stance_.needs_others || stance_.run == 0);
+  return !node_state_.halting && (awake_ || node_state_.needs_others || node_state_.run == 0);
 }
 
 void Membership::survey() {
-  Member& self = roster_.self();
+  Member& self = member_list_.self();
   self.links.assign(links_.begin(), links_.end());
-  self.state = stance_.run == 0 ? State::kStarting : State::kTraining;
-  roster_.refresh();
-  healer_.survey();
+  self.state = node_state_.run == 0 ? State::kStarting : State::kTraining;
+  member_list_.refresh();
+  repair_.survey();
   std::size_t counted = 0;
   stranded_ = true;
-  for (const Rank id : roster_.ids()) {
-    if (id != self.id && (roster_.is_present(id) || roster_.has_finished(id))) ++counted;
-    const Member* record = roster_.record(id);
-    if (roster_.is_present(id) && (record == nullptr || record->state != State::kStarting)) {
+  for (const Rank id : member_list_.ids()) {
+    if (id != self.id && (member_list_.is_present(id) || member_list_.has_finished(id))) ++counted;
+    const Member* record = member_list_.record(id);
+    if (member_list_.is_present(id) && (record == nullptr || record->state != State::kStarting)) {
       stranded_ = false;
     }
   }
-  stranded_ = stranded_ && stance_.run == 0;
-  short_ = stance_.run != 0 && counted + 1 < min_peers_;
-  surveyed_at_ = healer_.now();
+  stranded_ = stranded_ && node_state_.run == 0;
+  short_ = node_state_.run != 0 && counted + 1 < min_peers_;
+  surveyed_at_ = repair_.now();
   report_due_ = true;
 }
 
-void Membership::say_farewell(Orders& orders) {
+void Membership::say_farewell(Actions& actions) {
   if (links_.empty()) return;
-  roster_.announce(links_, std::exchange(opened_, std::nullopt), orders.messages);
-  for (const Rank id : std::exchange(links_, {})) orders.messages.push_back({id, Leave{}});
+  member_list_.announce(links_, std::exchange(opened_, std::nullopt), actions.messages);
+  for (const Rank id : std::exchange(links_, {})) actions.messages.push_back({id, Leave{}});
 }
 
-std::optional<std::string> Membership::verdict() {
-  if (roster_.has_namesake()) {
-    return cat("another peer of this run is named ", quote(roster_.self().name),
+std::optional<std::string> Membership::find_fatal_error() {
+  if (member_list_.has_namesake()) {
+    return cat("another peer of this run is named ", quote(member_list_.self().name),
                " too. Give each its own name.");
   }
-  if (stance_.halting || !(stranded_ || short_) || !roster_.is_settled()) {
+  if (node_state_.halting || !(stranded_ || short_) || !member_list_.is_settled()) {
     doomed_since_.reset();
     return std::nullopt;
   }
-  if (!doomed_since_) doomed_since_ = healer_.now();
+  if (!doomed_since_) doomed_since_ = repair_.now();
   const double doubt =
       std::min(kDoubtShare * timeout_, saw_run_ || short_ ? kLongestDoubt : kBriefDoubt);
-  if (healer_.now() < *doomed_since_ + doubt) return std::nullopt;
+  if (repair_.now() < *doomed_since_ + doubt) return std::nullopt;
   return short_ ? explain_shortage() : explain_failed_start();
 }
 
 std::string Membership::explain_failed_start() const {
-  const std::string name = quote(roster_.self().name);
+  const std::string name = quote(member_list_.self().name);
   if (saw_run_) return cat("the run ended, or was lost, before peer ", name, " could join it.");
-  for (const Rank id : roster_.ids()) {
-    const Member* record = roster_.record(id);
+  for (const Rank id : member_list_.ids()) {
+    const Member* record = member_list_.record(id);
     if (record != nullptr && record->state == State::kFailed) return reason_of(*record);
   }
   if (!last_refusal_.empty()) return last_refusal_;
@@ -231,41 +232,41 @@ std::string Membership::explain_failed_start() const {
 std::string Membership::explain_shortage() const {
   std::vector<std::string> absent;
   std::string reason;
-  for (const Rank id : roster_.ids()) {
-    if (roster_.is_present(id) || roster_.has_finished(id)) continue;
-    absent.push_back(quote(roster_.name(id)));
-    if (roster_.has_left(id) && reason.empty()) reason = reason_of(*roster_.record(id));
+  for (const Rank id : member_list_.ids()) {
+    if (member_list_.is_present(id) || member_list_.has_finished(id)) continue;
+    absent.push_back(quote(member_list_.name(id)));
+    if (member_list_.has_left(id) && reason.empty()) reason = reason_of(*member_list_.record(id));
   }
   // A peer that gave up for the same cause has said it all.
   if (reason.starts_with("min_peers is ")) return reason;
   return cat("min_peers is ", min_peers_, ", but the run is down to ",
-             roster_.ids().size() - absent.size(), ". It has lost ", some_of(absent),
+             member_list_.ids().size() - absent.size(), ". It has lost ", some_of(absent),
              reason.empty() ? "." : ": ", reason);
 }
 
-void Membership::report_changes(Orders& orders) {
+void Membership::report_changes(Actions& actions) {
   const double doubt = std::min(kDoubtShare * timeout_, kBriefDoubt);
-  if (!report_due_ || !roster_.is_settled() || healer_.now() < surveyed_at_ + doubt) return;
+  if (!report_due_ || !member_list_.is_settled() || repair_.now() < surveyed_at_ + doubt) return;
   report_due_ = false;
-  const std::vector<Rank> before = std::exchange(reported_, roster_.present());
-  if (stance_.halting || stance_.run == 0) return;
+  const std::vector<Rank> before = std::exchange(reported_, member_list_.present());
+  if (node_state_.halting || node_state_.run == 0) return;
   std::vector<std::string> gone;
   std::vector<std::string> come;
   std::string reason;
   for (const Rank id : before) {
-    if (roster_.is_present(id) || roster_.has_finished(id)) continue;
-    gone.push_back(quote(roster_.name(id)));
-    if (roster_.has_left(id)) reason = cat(": ", reason_of(*roster_.record(id)));
+    if (member_list_.is_present(id) || member_list_.has_finished(id)) continue;
+    gone.push_back(quote(member_list_.name(id)));
+    if (member_list_.has_left(id)) reason = cat(": ", reason_of(*member_list_.record(id)));
   }
   for (const Rank id : reported_) {
-    if (!std::ranges::binary_search(before, id)) come.push_back(quote(roster_.name(id)));
+    if (!std::ranges::binary_search(before, id)) come.push_back(quote(member_list_.name(id)));
   }
   if (!gone.empty()) {
-    orders.notices.push_back({Level::kWarning, cat("going on without ", some_of(gone),
-                                                   " (peers: ", reported_.size(), ")", reason)});
+    actions.notices.push_back({Level::kWarning, cat("going on without ", some_of(gone),
+                                                    " (peers: ", reported_.size(), ")", reason)});
   }
   if (!come.empty()) {
-    orders.notices.push_back(
+    actions.notices.push_back(
         {Level::kInfo, cat("joined by ", some_of(come), " (peers: ", reported_.size(), ")")});
   }
 }

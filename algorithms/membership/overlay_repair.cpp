@@ -23,21 +23,21 @@ constexpr double kMemoryOfStrikes = 60;
 
 }  // namespace
 
-void Healer::Target::forget_search() {
+void OverlayRepair::Target::forget_search() {
   sought_since.reset();
   missed = false;
   rebuffs = 0;
 }
 
 // Its record must come before it is present, and the search waits for that.
-void Healer::on_open(Rank id) {
+void OverlayRepair::on_open(Rank id) {
   Target& it = target(id);
   it.linked = true;
   it.dialing = false;
   it.forget_search();
 }
 
-void Healer::on_close(Rank id, bool silent) {
+void OverlayRepair::on_close(Rank id, bool silent) {
   Target& it = target(id);
   it.linked = false;
   it.forget_search();
@@ -47,7 +47,7 @@ void Healer::on_close(Rank id, bool silent) {
 }
 
 // A peer that answers and then hangs up may be dialing us at the same moment.
-void Healer::on_failed_dial(Rank id, bool answered) {
+void OverlayRepair::on_failed_dial(Rank id, bool answered) {
   if (!targets_.contains(id)) return;
   Target& it = target(id);
   it.dialing = false;
@@ -57,55 +57,58 @@ void Healer::on_failed_dial(Rank id, bool answered) {
   ++misses_;
 }
 
-bool Healer::strike(Rank id) {
+bool OverlayRepair::record_violation(Rank id) {
   Target& it = target(id);
-  if (now_ - it.last_strike > kMemoryOfStrikes * timeout_) it.strikes = 0;
-  it.last_strike = now_;
-  ++it.strikes;
-  return shuns(id);
+  if (now_ - it.last_violation > kMemoryOfStrikes * timeout_) it.violations = 0;
+  it.last_violation = now_;
+  ++it.violations;
+  return is_banned(id);
 }
 
-bool Healer::shuns(Rank id) const {
+bool OverlayRepair::is_banned(Rank id) const {
   const auto it = targets_.find(id);
-  if (it == targets_.end() || it->second.strikes < kMaxStrikes) return false;
-  return now_ < it->second.last_strike + timeout_ * std::min(it->second.strikes, kLongestShunning);
+  if (it == targets_.end() || it->second.violations < kMaxStrikes) return false;
+  return now_ <
+         it->second.last_violation + timeout_ * std::min(it->second.violations, kLongestShunning);
 }
 
-bool Healer::is_dialer_for(Rank id) const {
-  return !roster_.is_dial_only(id) && (roster_.self().dial_only || roster_.self().id > id);
+bool OverlayRepair::is_dialer_for(Rank id) const {
+  return !member_list_.is_dial_only(id) &&
+         (member_list_.self().dial_only || member_list_.self().id > id);
 }
 
-void Healer::reach(const std::vector<Rank>& ids, std::vector<Rank>& dials) {
+void OverlayRepair::reach(const std::vector<Rank>& ids, std::vector<Rank>& dials) {
   for (const Rank id : ids) dial(id, std::clamp(now_ / 10, kRebuffPause / 2, kLongestPause), dials);
 }
 
-void Healer::probe(const std::vector<Rank>& ids, std::vector<Rank>& dials) {
+void OverlayRepair::probe(const std::vector<Rank>& ids, std::vector<Rank>& dials) {
   if (ids.empty() || !is_probe_due()) return;
   const double pause = std::min(kRedialShare * timeout_, kLongestPause);
   next_probe_ = now_ + pause;
   // The nearest are the likeliest to be needed, and one of the others takes its turn.
-  const std::vector<Rank> nearest = roster_.planned(roster_.self().id);
+  const std::vector<Rank> nearest = member_list_.planned(member_list_.self().id);
   const Rank turn = ids[probes_++ % ids.size()];
   for (const Rank id : ids) {
     const bool due = id == turn || std::ranges::find(nearest, id) != nearest.end();
-    if (due && !roster_.has_finished(id) && !roster_.is_dial_only(id)) dial(id, pause, dials);
+    if (due && !member_list_.has_finished(id) && !member_list_.is_dial_only(id))
+      dial(id, pause, dials);
   }
 }
 
-void Healer::survey() {
-  const Member& self = roster_.self();
-  std::erase_if(lost_, [this](Rank id) { return roster_.is_present(id); });
+void OverlayRepair::survey() {
+  const Member& self = member_list_.self();
+  std::erase_if(lost_, [this](Rank id) { return member_list_.is_present(id); });
   std::vector<Rank> nearest(lost_.begin(), lost_.end());
-  for (const Rank id : roster_.planned(self.id)) nearest.push_back(id);
+  for (const Rank id : member_list_.planned(self.id)) nearest.push_back(id);
   nearest.insert(nearest.end(), self.links.begin(), self.links.end());
-  absent_ = absent_behind(roster_, nearest);
+  absent_ = absent_behind(member_list_, nearest);
   wanted_.reset();
   surplus_.clear();
 }
 
-void Healer::plan_links() {
-  const Member& self = roster_.self();
-  const LiveGraph graph(roster_);
+void OverlayRepair::plan_links() {
+  const Member& self = member_list_.self();
+  const LiveGraph graph(member_list_);
   wanted_ = graph.wanted(self.id);
   for (const Rank id : self.links) {
     if (id < self.id && !std::ranges::binary_search(*wanted_, id) && graph.joins(self.id, id)) {
@@ -114,10 +117,10 @@ void Healer::plan_links() {
   }
 }
 
-bool Healer::search(bool awake, std::vector<Rank>& dials) {
+bool OverlayRepair::search(bool awake, std::vector<Rank>& dials) {
   // What we know of a present peer grows old.
   for (auto& [id, it] : targets_) {
-    if (it.sought_since && now_ - *it.sought_since > timeout_ && roster_.is_present(id)) {
+    if (it.sought_since && now_ - *it.sought_since > timeout_ && member_list_.is_present(id)) {
       it.forget_search();
     }
   }
@@ -125,7 +128,7 @@ bool Healer::search(bool awake, std::vector<Rank>& dials) {
   std::size_t sought = 0;
   for (const Rank id : absent_) {
     Target& it = target(id);
-    if (it.missed || roster_.has_left(id) || shuns(id)) continue;
+    if (it.missed || member_list_.has_left(id) || is_banned(id)) continue;
     if (it.sought_since && now_ - *it.sought_since >= kSearchShare * timeout_) {
       it.missed = true;
       ++misses_;
@@ -137,15 +140,15 @@ bool Healer::search(bool awake, std::vector<Rank>& dials) {
       it.next_dial = it.last_dial + kRebuffPause;
     }
     // One that only dials is given the time to.
-    if (!roster_.is_dial_only(id)) dial(id, kRebuffPause, dials);
+    if (!member_list_.is_dial_only(id)) dial(id, kRebuffPause, dials);
   }
   if (sought == 0) misses_ = 0;
   return sought > 0;
 }
 
-void Healer::heal(std::vector<Rank>& dials) {
+void OverlayRepair::heal(std::vector<Rank>& dials) {
   probe(absent_, dials);
-  if (!roster_.is_settled()) return;
+  if (!member_list_.is_settled()) return;
   if (!wanted_) plan_links();
   for (const Rank id : *wanted_) {
     if (is_dialer_for(id)) dial(id, std::min(kRedialShare * timeout_, kLongestPause), dials);
@@ -153,18 +156,18 @@ void Healer::heal(std::vector<Rank>& dials) {
 }
 
 // A newer record shows that its peer has lived since we looked for it.
-Healer::Target& Healer::target(Rank id) {
+OverlayRepair::Target& OverlayRepair::target(Rank id) {
   Target& it = targets_[id];
-  const Member* record = roster_.record(id);
+  const Member* record = member_list_.record(id);
   if (record != nullptr && std::exchange(it.version, record->version) != record->version) {
     it.forget_search();
   }
   return it;
 }
 
-void Healer::dial(Rank id, double pause, std::vector<Rank>& dials) {
+void OverlayRepair::dial(Rank id, double pause, std::vector<Rank>& dials) {
   Target& it = target(id);
-  if (it.linked || it.dialing || now_ < it.next_dial || shuns(id)) return;
+  if (it.linked || it.dialing || now_ < it.next_dial || is_banned(id)) return;
   it.dialing = true;
   it.last_dial = now_;
   it.next_dial = now_ + pause;

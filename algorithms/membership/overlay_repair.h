@@ -14,10 +14,11 @@ namespace rumor {
 /// A peer that has lost touch with others first searches: it dials each of them once, nearest
 /// first. When nobody searches any more, peers open the edges of the LiveGraph and drop those that
 /// are not needed. Absent peers are still dialed now and then, so that a partition can merge.
-class Healer {
+class OverlayRepair {
  public:
   /// `timeout` is the failure timeout, and scales all waits.
-  Healer(const Roster& roster, double timeout) : roster_(roster), timeout_(timeout) {}
+  OverlayRepair(const MemberList& member_list, double timeout)
+      : member_list_(member_list), timeout_(timeout) {}
 
   double now() const { return now_; }
   void tick(double seconds) { now_ += seconds; }
@@ -29,8 +30,8 @@ class Healer {
   void on_failed_dial(Rank id, bool answered);
 
   /// Counts a violation. Returns whether there have been so many that the peer is shunned.
-  bool strike(Rank id);
-  bool shuns(Rank id) const;
+  bool record_violation(Rank id);
+  bool is_banned(Rank id) const;
 
   /// Whether, of two peers that should link, this is the one that dials.
   bool is_dialer_for(Rank id) const;
@@ -60,8 +61,8 @@ class Healer {
     bool missed = false;
     int rebuffs = 0;
     // Of its violations.
-    int strikes = 0;
-    double last_strike = 0;
+    int violations = 0;
+    double last_violation = 0;
 
     void forget_search();
   };
@@ -70,7 +71,7 @@ class Healer {
   void plan_links();
   void dial(Rank id, double pause, std::vector<Rank>& dials);
 
-  const Roster& roster_;
+  const MemberList& member_list_;
   double timeout_;
   double now_ = 0;
   std::map<Rank, Target> targets_;

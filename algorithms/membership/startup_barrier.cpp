@@ -13,16 +13,17 @@ constexpr double kRefusalGrace = 5;
 
 }  // namespace
 
-Muster::Muster(const Roster& roster, Healer& healer, const Rules& rules)
-    : roster_(roster),
-      healer_(healer),
-      start_timeout_(rules.start_timeout),
-      first_probe_(std::min(rules.failure_timeout, 1.0)),
+StartupBarrier::StartupBarrier(const MemberList& member_list, OverlayRepair& repair,
+                               const ValidatedOptions& options)
+    : member_list_(member_list),
+      repair_(repair),
+      start_timeout_(options.start_timeout),
+      first_probe_(std::min(options.failure_timeout, 1.0)),
       next_report_(kReportInterval) {
-  for (const Rank id : roster.self().links) missing_[id];
+  for (const Rank id : member_list.self().links) missing_[id];
 }
 
-void Muster::on_unopened(Rank id, const LinkEnd& end) {
+void StartupBarrier::on_unopened(Rank id, const LinkEnd& end) {
   if (end.kind == LinkEnd::Kind::kRefused) {
     if (!refusal_) refusal_ = end.text;
     missing_.erase(id);
@@ -31,46 +32,46 @@ void Muster::on_unopened(Rank id, const LinkEnd& end) {
   if (found == missing_.end()) return;
   Missing& it = found->second;
   if (end.kind != LinkEnd::Kind::kStranger) {
-    if (end.kind != LinkEnd::Kind::kDeclined || healer_.is_dialer_for(id)) it.cause = end.text;
+    if (end.kind != LinkEnd::Kind::kDeclined || repair_.is_dialer_for(id)) it.cause = end.text;
   } else if (!it.refused_at) {
     // Most likely the neighbour itself, set up wrongly. But a stranger must not end the run while
     // the true neighbour is on its way.
-    it.refused_at = healer_.now();
+    it.refused_at = repair_.now();
     it.refusal = end.text;
   }
 }
 
-void Muster::reach(Orders& orders) {
+void StartupBarrier::reach(Actions& actions) {
   std::vector<Rank> ids;
   for (const auto& [id, it] : missing_) {
-    if (healer_.is_dialer_for(id)) ids.push_back(id);
+    if (repair_.is_dialer_for(id)) ids.push_back(id);
   }
-  healer_.reach(ids, orders.dials);
+  repair_.reach(ids, actions.dials);
 }
 
-std::optional<std::string> Muster::watch(Orders& orders) {
+std::optional<std::string> StartupBarrier::watch(Actions& actions) {
   if (refusal_ || is_complete()) return refusal_;
-  const double now = healer_.now();
+  const double now = repair_.now();
   const bool report = now >= next_report_;
   if (report) next_report_ += kReportInterval;
   for (const auto& [id, it] : missing_) {
     if (it.refused_at && now >= *it.refused_at + kRefusalGrace) return it.refusal;
     if (now >= start_timeout_) {
-      return cat("peer ", quote(roster_.self().name), " waited ", start_timeout_, " s for ",
-                 roster_.describe(id), ": ", it.cause,
+      return cat("peer ", quote(member_list_.self().name), " waited ", start_timeout_, " s for ",
+                 member_list_.describe(id), ": ", it.cause,
                  ". If it has failed, its own output says why. If it is slow to start, raise "
                  "start_timeout.");
     }
     if (report) {
-      orders.notices.push_back(
-          {Notice::Level::kInfo, cat("waiting for ", roster_.describe(id), ": ", it.cause)});
+      actions.notices.push_back(
+          {Notice::Level::kInfo, cat("waiting for ", member_list_.describe(id), ": ", it.cause)});
     }
   }
   // If this is a restart, those that should dial may be dead, or may not know that they should.
-  if (now >= first_probe_ && healer_.is_probe_due()) {
-    std::vector<Rank> others = roster_.ids();
-    std::erase(others, roster_.self().id);
-    healer_.probe(others, orders.dials);
+  if (now >= first_probe_ && repair_.is_probe_due()) {
+    std::vector<Rank> others = member_list_.ids();
+    std::erase(others, member_list_.self().id);
+    repair_.probe(others, actions.dials);
   }
   return std::nullopt;
 }

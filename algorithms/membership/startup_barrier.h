@@ -11,10 +11,11 @@
 namespace rumor {
 
 /// A fresh peer's wait for its neighbours in the topology.
-class Muster {
+class StartupBarrier {
  public:
-  /// `roster` and `healer` must outlive this.
-  Muster(const Roster& roster, Healer& healer, const Rules& rules);
+  /// `member_list` and `repair` must outlive this.
+  StartupBarrier(const MemberList& member_list, OverlayRepair& repair,
+                 const ValidatedOptions& options);
 
   bool expects(Rank id) const { return missing_.contains(id); }
   /// Whether each neighbour has linked, or has learned that it cannot.
@@ -24,9 +25,9 @@ class Muster {
   void on_unopened(Rank id, const LinkEnd& end);
 
   /// Dials those that are missing.
-  void reach(Orders& orders);
+  void reach(Actions& actions);
   /// Reports a long wait, and looks for a run that is under way. Returns why to give up, if so.
-  std::optional<std::string> watch(Orders& orders);
+  std::optional<std::string> watch(Actions& actions);
 
  private:
   struct Missing {
@@ -35,8 +36,8 @@ class Muster {
     std::string refusal{};
   };
 
-  const Roster& roster_;
-  Healer& healer_;
+  const MemberList& member_list_;
+  OverlayRepair& repair_;
   const double start_timeout_;
   const double first_probe_;
   std::map<Rank, Missing> missing_;

@@ -10,7 +10,7 @@
 namespace rumor {
 
 /// What each end says of itself before a link opens.
-struct Greeting {
+struct Hello {
   std::string name{};
   std::uint64_t instance = 0;  ///< As in Member.
   std::uint64_t run = 0;       ///< 0 until it has weights.
@@ -44,7 +44,7 @@ struct Notice {
 };
 
 /// Carry these out in the order of the fields.
-struct Orders {
+struct Actions {
   Outbox messages{};  ///< A Leave closes its link.
   std::vector<Rank> hangups{};
   std::vector<Rank> dials{};  ///< Each must end in `on_open` or `on_unopened`.

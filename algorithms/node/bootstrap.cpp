@@ -5,31 +5,31 @@
 
 namespace rumor {
 
-Startup::Startup(TreeNode tree, bool broadcast, std::uint64_t instance)
+Bootstrap::Bootstrap(TreeNode tree, bool broadcast, std::uint64_t instance)
     : tree_(std::move(tree)), broadcast_(broadcast), instance_(instance) {}
 
 // Only a request from before our own start can be one of the founding.
-void Startup::receive(Rank from, Digests digests) {
+void Bootstrap::receive(Rank from, TensorsRequest checksums) {
   Link& link = links_.at(from);
   if (link.request) throw Violation{from, "asked for the starting weights twice"};
-  digests.founding = digests.founding && !has_weights();
-  link.request = std::move(digests);
+  checksums.founding = checksums.founding && !has_weights();
+  link.request = std::move(checksums);
 }
 
 // A peer may have asked two neighbours, and takes the first answer.
-void Startup::receive(Rank from, Tensors tensors) {
+void Bootstrap::receive(Rank from, Tensors tensors) {
   if (!std::exchange(links_.at(from).asked, false) || (tensors.founding && from != tree_.parent)) {
     throw Violation{from, "sent starting weights out of turn"};
   }
   if (!start_ && !has_weights()) start_ = {std::move(tensors), from};
 }
 
-bool Startup::is_asked() const {
+bool Bootstrap::is_asked() const {
   return std::ranges::any_of(links_,
                              [](const auto& link) { return link.second.request.has_value(); });
 }
 
-std::optional<Task> Startup::next_task(std::size_t replicas) {
+std::optional<Task> Bootstrap::next_task(std::size_t replicas) {
   if (has_weights()) {
     for (auto& [neighbour, link] : links_) {
       if (!link.request) continue;
@@ -44,20 +44,20 @@ std::optional<Task> Startup::next_task(std::size_t replicas) {
     const bool alike = start_->tensors.founding && broadcast_;
     return LoadTask{std::move(start_->tensors.payload), alike ? replicas : 0};
   }
-  if (!digests_ && (tree_.parent || disturbed_)) return DigestTask{};
+  if (!checksums_ && (tree_.parent || disturbed_)) return DigestTask{};
   return std::nullopt;
 }
 
-std::optional<Startup::Start> Startup::finish(TaskResult result, std::uint64_t round,
-                                              std::uint64_t progress, Outbox& outbox) {
+std::optional<Bootstrap::Start> Bootstrap::finish(TaskResult result, std::uint64_t round,
+                                                  std::uint64_t progress, Outbox& outbox) {
   if (std::exchange(loading_, false)) {
     run_ = start_->tensors.run;
     founding_ = start_->tensors.founding;
-    digests_.reset();
+    checksums_.reset();
     return std::exchange(start_, std::nullopt);
   }
   if (!has_weights()) {
-    digests_ = std::move(result.payload);
+    checksums_ = std::move(result.payload);
     return std::nullopt;
   }
   for (auto& [neighbour, link] : links_) {
@@ -69,12 +69,12 @@ std::optional<Startup::Start> Startup::finish(TaskResult result, std::uint64_t r
   return std::nullopt;
 }
 
-void Startup::advance(Outbox& outbox) {
+void Bootstrap::advance(Outbox& outbox) {
   if (has_weights() || start_) return;
   const auto ask = [&](Rank neighbour, bool founding) {
-    if (!digests_ || std::exchange(links_.at(neighbour).asked, true)) return;
+    if (!checksums_ || std::exchange(links_.at(neighbour).asked, true)) return;
     links_.at(neighbour).asked_to_found = founding;
-    outbox.push_back({neighbour, Digests{founding, *digests_}});
+    outbox.push_back({neighbour, TensorsRequest{founding, *checksums_}});
   };
   if (!disturbed_) {
     if (!connected_ || !is_subtree_up()) return;
@@ -90,7 +90,7 @@ void Startup::advance(Outbox& outbox) {
   if (donor) ask(*donor, false);
 }
 
-bool Startup::is_subtree_up() const {
+bool Bootstrap::is_subtree_up() const {
   return std::ranges::all_of(tree_.children, [this](Rank child) {
     const auto& request = links_.at(child).request;
     return request && request->founding;

@@ -13,10 +13,10 @@ namespace rumor {
 /// A run is founded once every peer of the topology is up and none has heard of a fault: requests
 /// go up the spanning tree, and the first peer's tensors come down. Any other start is a join, and
 /// takes the tensors of a neighbour that has some. So a first peer that restarts founds nothing.
-class Startup {
+class Bootstrap {
  public:
   /// `instance` becomes the run's id, if this peer founds one. It must not be 0.
-  Startup(TreeNode tree, bool broadcast, std::uint64_t instance);
+  Bootstrap(TreeNode tree, bool broadcast, std::uint64_t instance);
 
   bool has_weights() const { return run_ != 0; }
   std::uint64_t run() const { return run_; }
@@ -36,7 +36,7 @@ class Startup {
   /// This peer's weights may no longer be those that the run was founded with.
   void on_call() { founding_ = false; }
 
-  void receive(Rank from, Digests digests);
+  void receive(Rank from, TensorsRequest checksums);
   void receive(Rank from, Tensors tensors);
 
   /// Whether a neighbour waits for this peer's tensors.
@@ -59,7 +59,7 @@ class Startup {
     bool has_weights = false;
     bool asked = false;
     bool asked_to_found = false;
-    std::optional<Digests> request{};
+    std::optional<TensorsRequest> request{};
     bool serving = false;
   };
 
@@ -73,7 +73,7 @@ class Startup {
   bool disturbed_ = false;
   bool can_found_ = true;
   bool founding_ = false;
-  std::optional<Payload> digests_;
+  std::optional<Payload> checksums_;
   std::optional<Start> start_;
   bool loading_ = false;
   std::uint64_t run_ = 0;

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "algorithms/node/validation.h"
 #include "algorithms/collectives/tree_mean.h"
+#include "algorithms/node/validation.h"
 #include "core/buffer/checksum.h"
 #include "core/util/float_mode.h"
 #include "core/util/text.h"
@@ -18,14 +18,14 @@ constexpr std::uint64_t kMixesASample = 8;
 
 }  // namespace
 
-std::size_t Worker::memory_size(const Schedule& schedule) {
+std::size_t Executor::memory_size(const Schedule& schedule) {
   return schedule.state_size() +
          (schedule.compression().corrects_skew ? schedule.layout().flat_size() : 0) +
          (schedule.algorithm() == Algorithm::kAllreduce ? Reducer::memory_size(schedule) : 0);
 }
 
-Worker::Worker(const Schedule& schedule, std::unique_ptr<Backend> backend, Rank self,
-               ThreadPool& threads)
+Executor::Executor(const Schedule& schedule, std::unique_ptr<Backend> backend, Rank self,
+                   ThreadPool& threads)
     : schedule_(schedule),
       layout_(schedule.layout()),
       backend_(std::move(backend)),
@@ -36,17 +36,17 @@ Worker::Worker(const Schedule& schedule, std::unique_ptr<Backend> backend, Rank 
                    memory_.as<float>().subspan(schedule.state_size()), threads);
 }
 
-void Worker::bind(std::vector<TensorView> views) {
+void Executor::bind(std::vector<TensorView> views) {
   backend_->bind(views);
   views_ = std::move(views);
 }
 
-TaskResult Worker::run(const Task& task) {
+TaskResult Executor::run(const Task& task) {
   const IeeeMode ieee;
   return std::visit([this](const auto& it) { return perform(it); }, task);
 }
 
-Payload Worker::foresee(const RoundTask& task) {
+Payload Executor::predict_diff(const RoundTask& task) {
   const IeeeMode ieee;
   if (!schedule_.can_fuse(task.mix, *task.publish)) return {};
   std::size_t parts = schedule_.segments(*task.publish).size();
@@ -57,10 +57,10 @@ Payload Worker::foresee(const RoundTask& task) {
     parts = std::min(parts, count_parts(diff.payload, diff.ends));
     inputs.push_back({input.replica, input.weight, &diff.payload, &diff.ends});
   }
-  return backend_->foresee(with_turn({task.mix, inputs, task.publish}), parts);
+  return backend_->predict_diff(with_turn({task.mix, inputs, task.publish}), parts);
 }
 
-SavedTensors Worker::save() {
+SavedTensors Executor::save() {
   const IeeeMode ieee;
   SavedTensors saved{zeroed_floats(layout_.flat_size()), read_published(),
                      Payload(layout_.tensors().size()), to_bytes(text_of(memory_.as()))};
@@ -79,7 +79,7 @@ SavedTensors Worker::save() {
   return saved;
 }
 
-void Worker::restore(const SavedTensors& saved) {
+void Executor::restore(const SavedTensors& saved) {
   run(FollowTask{saved.live});
   backend_->write_published(saved.published.as<float>());
   std::fill(std::ranges::copy(saved.memory.as(), memory_.data()).out,
@@ -89,12 +89,12 @@ void Worker::restore(const SavedTensors& saved) {
   }
 }
 
-void Worker::revert() {
+void Executor::revert() {
   const IeeeMode ieee;
   backend_->roll_back();
 }
 
-std::vector<MixInput> Worker::take_in(const RoundTask& task, TaskResult& result) {
+std::vector<MixInput> Executor::take_in(const RoundTask& task, TaskResult& result) {
   std::vector<MixInput> inputs;
   inputs.reserve(task.inputs.size());
   for (const NeighbourRound& input : task.inputs) {
@@ -120,14 +120,14 @@ std::vector<MixInput> Worker::take_in(const RoundTask& task, TaskResult& result)
   return inputs;
 }
 
-void Worker::sample_gaps(const RoundTask& task, const Pass& pass, TaskResult& result) {
+void Executor::sample_gaps(const RoundTask& task, const RoundPlan& pass, TaskResult& result) {
   if (pass.inputs.empty()) return;
   // In a rotation, an even stride could meet the same neighbour every time.
   const std::uint64_t due = task.whole ? mixes_ / kMixesASample % kMixesASample : 0;
   ++mixes_;
   if (mixes_ > 1 && mixes_ % kMixesASample != due) return;
-  const Gaps gaps = task.whole ? measure_whole_gaps(schedule_, *backend_, pass)
-                               : measure_gaps(schedule_, *backend_, pass.inputs);
+  const ConsensusDistance gaps = task.whole ? measure_whole_gaps(schedule_, *backend_, pass)
+                                            : measure_gaps(schedule_, *backend_, pass.inputs);
   for (std::size_t i = 0; i < task.inputs.size(); ++i) {
     result.gaps[task.inputs[i].neighbour] = gaps.relative(i);
   }
@@ -137,7 +137,7 @@ void Worker::sample_gaps(const RoundTask& task, const Pass& pass, TaskResult& re
   }
 }
 
-TaskResult Worker::perform(const RoundTask& task) {
+TaskResult Executor::perform(const RoundTask& task) {
   backend_->keep_replicas(task.replicas);
   TaskResult result;
   const std::vector<MixInput> inputs = take_in(task, result);
@@ -146,18 +146,18 @@ TaskResult Worker::perform(const RoundTask& task) {
     backend_->capture();
   }
   const auto mix = inputs.empty() ? std::nullopt : std::optional(task.mix);
-  Pass plan = {mix, inputs, task.snapshot ? std::nullopt : task.publish, audited(task.publish),
-               audited(mix)};
+  RoundPlan plan = {mix, inputs, task.snapshot ? std::nullopt : task.publish, audited(task.publish),
+                    audited(mix)};
   plan.whole = task.whole;
   if (task.gain > 0 && !task.snapshot) {
     plan.correction = memory_.as<float>().subspan(schedule_.state_size());
     plan.gain = task.gain;
   }
   if (task.whole) sample_gaps(task, plan, result);
-  PassResult pass = run_pass(plan);
+  RoundResult pass = run_pass(plan);
   for (std::size_t i = 0; i < pass.replica_checksums.size(); ++i) {
     const NeighbourRound& input = task.inputs[i];
-    if (inputs[i].diff != nullptr && pass.replica_checksums[i] != input.backlog.back().audit) {
+    if (inputs[i].diff != nullptr && pass.replica_checksums[i] != input.backlog.back().checksum) {
       result.mismatched.push_back(input.neighbour);
     }
   }
@@ -169,11 +169,11 @@ TaskResult Worker::perform(const RoundTask& task) {
     recent_rollbacks_ = 0;
   if (!task.alone)
     result.payload = task.snapshot ? Payload{read_published()} : std::move(pass.diff);
-  result.audit = pass.checksum;
+  result.checksum = pass.checksum;
   return result;
 }
 
-TaskResult Worker::perform(const ReadReplicaTask& task) {
+TaskResult Executor::perform(const ReadReplicaTask& task) {
   backend_->keep_replicas(task.replicas);
   if (!catch_up(task.input.replica, task.input.backlog))
     return {.mismatched = {task.input.neighbour}};
@@ -182,28 +182,28 @@ TaskResult Worker::perform(const ReadReplicaTask& task) {
   return {{flat}};
 }
 
-TaskResult Worker::perform(const SnapshotTask& /*task*/) { return {{read_published()}}; }
+TaskResult Executor::perform(const SnapshotTask& /*task*/) { return {{read_published()}}; }
 
-TaskResult Worker::perform(const CaptureTask& /*task*/) {
+TaskResult Executor::perform(const CaptureTask& /*task*/) {
   capture_or_refuse();
   return {};
 }
 
-TaskResult Worker::perform(const FollowTask& task) {
+TaskResult Executor::perform(const FollowTask& task) {
   backend_->write_published(task.flat.as<float>());
   backend_->roll_back();
   return {};
 }
 
-TaskResult Worker::perform(const DigestTask& /*task*/) {
-  const Bytes digests(layout_.tensors().size() * sizeof(std::uint64_t));
+TaskResult Executor::perform(const DigestTask& /*task*/) {
+  const Bytes checksums(layout_.tensors().size() * sizeof(std::uint64_t));
   for (std::size_t tensor = 0; tensor < layout_.tensors().size(); ++tensor) {
-    digests.as<std::uint64_t>()[tensor] = checksum(read_tensor(tensor).as());
+    checksums.as<std::uint64_t>()[tensor] = checksum(read_tensor(tensor).as());
   }
-  return {{digests}};
+  return {{checksums}};
 }
 
-TaskResult Worker::perform(const LoadTask& task) {
+TaskResult Executor::perform(const LoadTask& task) {
   for (std::size_t tensor = 0; tensor < task.tensors.size(); ++tensor) {
     if (!task.tensors[tensor].empty()) backend_->write_tensor(tensor, task.tensors[tensor].data());
   }
@@ -217,13 +217,13 @@ TaskResult Worker::perform(const LoadTask& task) {
   return {};
 }
 
-TaskResult Worker::perform(const ServeTask& task) {
-  if (task.digests.empty()) return {};
+TaskResult Executor::perform(const ServeTask& task) {
+  if (task.checksums.empty()) return {};
   roll_back_if(backend_->find_non_finite());
   TaskResult result;
   for (std::size_t tensor = 0; tensor < layout_.tensors().size(); ++tensor) {
     const Bytes values = read_tensor(tensor);
-    const bool known = checksum(values.as()) == task.digests[0].as<std::uint64_t>()[tensor];
+    const bool known = checksum(values.as()) == task.checksums[0].as<std::uint64_t>()[tensor];
     // A NaN among the weights has often passed through a buffer too, such as a running mean.
     const bool poisoned = rollbacks_ > 0 && layout_[tensor].role == Role::kBuffer &&
                           !is_finite(layout_[tensor], values);
@@ -232,52 +232,52 @@ TaskResult Worker::perform(const ServeTask& task) {
   return result;
 }
 
-TaskResult Worker::perform(const ContributeTask& task) {
+TaskResult Executor::perform(const ContributeTask& task) {
   roll_back_if(backend_->find_non_finite());
   return {contribute(layout_, *backend_, task)};
 }
 
-TaskResult Worker::perform(const AdoptTask& task) {
+TaskResult Executor::perform(const AdoptTask& task) {
   adopt_mean(layout_, *backend_, task.mean);
   return {};
 }
 
-Pass Worker::with_turn(Pass pass) const {
+RoundPlan Executor::with_turn(RoundPlan pass) const {
   pass.key = round_key(schedule_.compression().seed, self_, pass.publish->round);
   pass.states = memory_.as<float>();
   return pass;
 }
 
-PassResult Worker::run_pass(Pass pass) {
+RoundResult Executor::run_pass(RoundPlan pass) {
   if (!pass.publish) return backend_->run(pass);
   pass = with_turn(pass);
   if (!pass.mix || schedule_.can_fuse(*pass.mix, *pass.publish)) return backend_->run(pass);
-  PassResult mixed = backend_->run({.mix = pass.mix,
-                                    .inputs = pass.inputs,
-                                    .replica_window = pass.replica_window,
-                                    .whole = pass.whole});
+  RoundResult mixed = backend_->run({.mix = pass.mix,
+                                     .inputs = pass.inputs,
+                                     .replica_window = pass.replica_window,
+                                     .whole = pass.whole});
   pass.mix.reset();
   pass.inputs = {};
-  PassResult result = backend_->run(pass);
+  RoundResult result = backend_->run(pass);
   result.replica_checksums = std::move(mixed.replica_checksums);
   return result;
 }
 
 // Returns whether the replica passed its audits.
-bool Worker::catch_up(std::size_t replica, std::span<const Publication> backlog) {
+bool Executor::catch_up(std::size_t replica, std::span<const Publication> backlog) {
   return std::ranges::all_of(backlog, [&](const Publication& sent) {
     if (sent.kind != Publication::Kind::kDiff) {
       backend_->write_replica(replica, sent.payload[0].as<float>());
       return true;
     }
     const MixInput input = {replica, 0, &sent.payload, &sent.ends};
-    const Pass pass = {sent.slice(), {&input, 1}, std::nullopt, {}, audited(sent.round)};
-    return backend_->run(pass).replica_checksums[0] == sent.audit;
+    const RoundPlan pass = {sent.slice(), {&input, 1}, std::nullopt, {}, audited(sent.round)};
+    return backend_->run(pass).replica_checksums[0] == sent.checksum;
   });
 }
 
 // Hashing all of p would cost as much as a round, so each round takes the next window of it.
-Window Worker::audited(std::optional<Slice> slice) const {
+Window Executor::audited(std::optional<Slice> slice) const {
   const std::size_t size = layout_.flat_size();
   if (size == 0 || !slice) return {};
   const std::size_t offset =
@@ -285,19 +285,19 @@ Window Worker::audited(std::optional<Slice> slice) const {
   return {offset, std::min(kAuditValues, size - offset)};
 }
 
-Bytes Worker::read_tensor(std::size_t tensor) {
+Bytes Executor::read_tensor(std::size_t tensor) {
   Bytes values(layout_[tensor].bytes());
   backend_->read_tensor(tensor, values.data());
   return values;
 }
 
-Bytes Worker::read_published() {
+Bytes Executor::read_published() {
   Bytes flat(layout_.flat_size() * sizeof(float));
   backend_->read_published(flat.as<float>(), 0);
   return flat;
 }
 
-void Worker::capture_or_refuse() {
+void Executor::capture_or_refuse() {
   if (const auto tensor = backend_->find_non_finite()) {
     throw InvalidArgument(cat("tensor ", quote(layout_[*tensor].name),
                               " holds NaN or Inf. Gossip needs finite weights to start from."));
@@ -305,7 +305,7 @@ void Worker::capture_or_refuse() {
   backend_->capture();
 }
 
-void Worker::roll_back_if(std::optional<std::size_t> non_finite) {
+void Executor::roll_back_if(std::optional<std::size_t> non_finite) {
   if (!non_finite) return;
   backend_->roll_back();
   culprit_ = *non_finite;

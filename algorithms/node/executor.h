@@ -3,8 +3,8 @@
 #include <memory>
 #include <optional>
 
-#include "algorithms/gossip/consensus_distance.h"
 #include "algorithms/allreduce/reducer.h"
+#include "algorithms/gossip/consensus_distance.h"
 #include "algorithms/node/tasks.h"
 #include "core/backend/backend.h"
 #include "core/backend/schedule.h"
@@ -23,7 +23,7 @@ struct SavedTensors {
 };
 
 /// Does a Node's tasks on a back end.
-class Worker {
+class Executor {
  public:
   /// This many rollbacks, with no clean sweep of the weights between them, end this peer.
   static constexpr std::size_t kMaxRollbacks = 10;
@@ -35,8 +35,8 @@ class Worker {
   static std::size_t memory_size(const Schedule& schedule);
 
   /// `schedule` and `threads` must outlive the worker.
-  Worker(const Schedule& schedule, std::unique_ptr<Backend> backend, Rank self,
-         ThreadPool& threads);
+  Executor(const Schedule& schedule, std::unique_ptr<Backend> backend, Rank self,
+           ThreadPool& threads);
 
   Backend& backend() { return *backend_; }
   /// As `Backend::bind`.
@@ -45,7 +45,7 @@ class Worker {
   TaskResult run(const Task& task);
   /// As many of the first parts of the diff as the task's inputs allow, which may be unscreened
   /// heads. It changes nothing.
-  Payload foresee(const RoundTask& task);
+  Payload predict_diff(const RoundTask& task);
 
   /// Live weights that are not finite are saved as the published ones.
   SavedTensors save();
@@ -75,9 +75,9 @@ class Worker {
   TaskResult perform(const ApplyTask& task);
 
   std::vector<MixInput> take_in(const RoundTask& task, TaskResult& result);
-  void sample_gaps(const RoundTask& task, const Pass& pass, TaskResult& result);
-  Pass with_turn(Pass pass) const;
-  PassResult run_pass(Pass pass);
+  void sample_gaps(const RoundTask& task, const RoundPlan& pass, TaskResult& result);
+  RoundPlan with_turn(RoundPlan pass) const;
+  RoundResult run_pass(RoundPlan pass);
   void stage_gradients(std::span<const TensorView> views, std::vector<bool>& used,
                        TaskResult& result);
   void stage_changes();
@@ -95,7 +95,7 @@ class Worker {
   std::vector<TensorView> views_;
   Bytes memory_;  // The codecs' states, then the reducer's memory or the skew correction.
   std::optional<Reducer> reducer_;
-  DriftWatch drift_;
+  DivergenceWatch drift_;
   std::uint64_t mixes_ = 0;
   bool is_captured_ = false;  // p is x already, with the masters' extra bits.
   std::size_t bad_gradients_ = 0;

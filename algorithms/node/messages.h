@@ -6,8 +6,8 @@
 #include <variant>
 #include <vector>
 
-#include "core/buffer/bytes.h"
 #include "core/backend/schedule.h"
+#include "core/buffer/bytes.h"
 #include "topology/address.h"
 #include "topology/graph.h"
 
@@ -59,7 +59,7 @@ struct Leave {};
 
 /// Asks for starting weights, with a checksum of each of the sender's tensors. With `founding`, it
 /// also says that the sender's whole subtree is up, and has not been in this run before.
-struct Digests {
+struct TensorsRequest {
   bool founding = false;
   Payload payload{};
 };
@@ -81,9 +81,9 @@ struct Subscribe {
 };
 
 /// With `interval: auto`; else all zero.
-struct PaceWord {
+struct IntervalVote {
   std::size_t interval = 0;  ///< Of this round.
-  std::size_t wish = 0;      ///< The greatest that the sender knows of for the next epoch, or 0.
+  std::size_t proposal = 0;  ///< The greatest that the sender knows of for the next epoch, or 0.
 };
 
 /// One round of a peer's published weights.
@@ -92,7 +92,7 @@ struct Publication {
     kDiff,
     kSnapshot,  ///< The payload is a flat copy of p.
     kResumed,   ///< A snapshot of weights from a checkpoint.
-    kAverage,   ///< p is the result that `audit` names. There is no payload.
+    kAverage,   ///< p is the result that `checksum` names. There is no payload.
     kWhole,     ///< In a rotation: the round's blocks of p, encoded; or nothing, out of turn.
   };
 
@@ -101,14 +101,15 @@ struct Publication {
   std::uint64_t progress = 0;     ///< The step that the sender's training had reached.
   std::size_t degree = 0;         ///< 0 if this round is not to be mixed on this link.
   Kind kind = Kind::kDiff;
-  std::uint64_t audit = 0;  ///< The checksum of this round's sample of the sender's p.
+  std::uint64_t checksum = 0;  ///< The checksum of this round's sample of the sender's p.
   Payload payload{};
-  PaceWord pace{};
+  IntervalVote vote{};
   double seconds = 0;  ///< From its first frame to its last, as the receiver saw it.
   PartEnds ends{};
-  bool upset = false;  ///< The sender has links that its graph's given weights leave no room for.
+  bool has_extra_links =
+      false;  ///< The sender has links that its graph's given weights leave no room for.
 
-  Slice slice() const { return {round, pace.interval}; }
+  Slice slice() const { return {round, vote.interval}; }
 };
 
 // Collectives.
@@ -128,18 +129,18 @@ inline bool moves_tensors(Purpose purpose) {
 }
 
 /// Under `allreduce`: where the callers of a collective stand.
-struct Standing {
+struct CallerState {
   std::uint64_t progress = 0;             ///< The greatest,
   std::uint64_t round = 0;                ///< and likewise.
   std::optional<std::uint64_t> digest{};  ///< Of the weights, if any caller has taken it.
-  bool apart = false;                     ///< Their weights differ.
+  bool out_of_sync = false;               ///< Their weights differ.
   bool changes = false;                   ///< Any reduces changes of the weights, not gradients.
   bool proposes = false;                  ///< The codecs' proposals have to travel first.
   bool unchecked = false;  ///< Only some have taken a digest, so all must at the next step.
 };
 
 /// What a partial mean is of.
-enum class Cargo { kTensors, kProposals, kShares };
+enum class PayloadKind { kTensors, kProposals, kAggregates };
 
 inline constexpr std::size_t kMaxMeanValues = std::size_t{1} << 16;
 inline constexpr std::size_t kMaxGatherValues = kMaxMeanValues / kMaxPeers - 2;
@@ -158,10 +159,10 @@ struct Ready {
   Attempt attempt{};
   std::uint64_t round = 0;
   Purpose purpose = Purpose::kMean;
-  std::size_t callers = 0;  ///< With that purpose.
-  bool clash = false;       ///< They gave different numbers of values.
+  std::size_t callers = 0;     ///< With that purpose.
+  bool size_mismatch = false;  ///< They gave different numbers of values.
   std::vector<double> values{};
-  Standing standing{};
+  CallerState caller_state{};
 };
 
 /// Down the tree: every peer is ready, and the tensors may travel. After proposals, a second one
@@ -169,12 +170,12 @@ struct Ready {
 struct Decision {
   Attempt attempt{};
   Purpose purpose = Purpose::kAverage;
-  Standing standing{};
+  CallerState caller_state{};
   Payload payload{};
 
-  Cargo cargo() const {
-    if (purpose != Purpose::kReduce) return Cargo::kTensors;
-    return standing.proposes ? Cargo::kProposals : Cargo::kShares;
+  PayloadKind payload_kind() const {
+    if (purpose != Purpose::kReduce) return PayloadKind::kTensors;
+    return caller_state.proposes ? PayloadKind::kProposals : PayloadKind::kAggregates;
   }
 };
 
@@ -182,37 +183,38 @@ struct Decision {
 struct PartialMean {
   Attempt attempt{};
   std::size_t peers = 0;  ///< Those that take part. With none, there is no payload.
-  Cargo cargo = Cargo::kTensors;
+  PayloadKind payload_kind = PayloadKind::kTensors;
   Payload payload{};
 };
 
-/// Down the tree, or in reply to a Claim.
+/// Down the tree, or in reply to a ResultFetch.
 struct Result {
   Attempt attempt{};
   Purpose purpose = Purpose::kMean;
-  bool clash = false;
+  bool size_mismatch = false;
   std::vector<double> values{};
   Payload payload{};
-  Standing standing{};
+  CallerState caller_state{};
 };
 
 /// The sender has completed this many collectives.
-struct Tally {
+struct ResultOffer {
   std::uint64_t count = 0;
   /// The view of the last one's result, which the sender offers. None once every peer has it.
   std::optional<std::uint64_t> held{};
 };
 
-/// Asks for the result that a Tally offered.
-struct Claim {};
+/// Asks for the result that a ResultOffer offered.
+struct ResultFetch {};
 
 /// Up the tree: the sender's whole subtree has the result before `attempt`.
-struct Receipt {
+struct ResultAck {
   Attempt attempt{};
 };
 
-using Message = std::variant<Members, Halt, Leave, Digests, Tensors, Subscribe, Publication, Ready,
-                             Decision, PartialMean, Result, Tally, Claim, Receipt>;
+using Message =
+    std::variant<Members, Halt, Leave, TensorsRequest, Tensors, Subscribe, Publication, Ready,
+                 Decision, PartialMean, Result, ResultOffer, ResultFetch, ResultAck>;
 
 /// The bulk of a message, or null if it has none.
 inline const Payload* payload_of(const Message& message) {

@@ -3,11 +3,11 @@
 #include <exception>
 #include <optional>
 
-#include "algorithms/node/requests.h"
+#include "algorithms/allreduce/allreduce.h"
 #include "algorithms/collectives/collectives.h"
 #include "algorithms/membership/membership.h"
-#include "algorithms/allreduce/allreduce.h"
 #include "algorithms/node/bootstrap.h"
+#include "algorithms/node/requests.h"
 
 namespace rumor {
 
@@ -18,11 +18,11 @@ namespace rumor {
 class Node {
  public:
   /// `topology` must outlive the node. `self` needs no version and no links.
-  Node(const Topology& topology, const Member& self, const Rules& rules);
+  Node(const Topology& topology, const Member& self, const ValidatedOptions& options);
 
   const Membership& membership() const { return membership_; }
-  const Roster& roster() const { return membership_.roster(); }
-  const Rounds& rounds() const { return rounds_; }
+  const MemberList& member_list() const { return membership_.member_list(); }
+  const GossipRounds& rounds() const { return rounds_; }
   std::uint64_t alignments() const { return reduction_.alignments(); }
   /// Whether the start or a call is under way.
   bool busy() const { return call_.has_value(); }
@@ -36,7 +36,7 @@ class Node {
   bool keeps_weights() const;
 
   /// Needs `!busy()`, and a peer that has not left.
-  void begin(Call call);
+  void begin(Request call);
   Outcome take_outcome() { return std::exchange(outcome_, {}); }
   /// Asks all peers to stop after one and the same round.
   void halt();
@@ -45,10 +45,10 @@ class Node {
 
   void tick(double seconds);
   /// It replaces the link to that peer, if there is one.
-  void on_open(Rank id, const Greeting& greeting);
+  void on_open(Rank id, const Hello& hello);
   void on_unopened(Rank id, const LinkEnd& end);
   void on_close(Rank id, const LinkEnd& end);
-  /// The message must have passed `screen`.
+  /// The message must have passed `validate`.
   void receive(Rank from, Message message);
   /// That neighbour has sent a message that did not.
   void reject(const Violation& violation);
@@ -57,13 +57,13 @@ class Node {
   std::optional<Task> take_task() { return std::exchange(task_, std::nullopt); }
   void finish(TaskResult result);
 
-  Orders take_orders() { return std::exchange(orders_, {}); }
+  Actions take_actions() { return std::exchange(actions_, {}); }
 
  private:
   enum class Owner { kNobody, kStartup, kRounds, kCollectives, kReduction, kCall };
 
-  void begin_step(const StepCall& call);
-  void begin_collective(CollectiveCall& call);
+  void begin_step(const StepRequest& call);
+  void begin_collective(CollectiveRequest& call);
   void dispatch(Rank from, Message& message);
   void on_halt(std::uint64_t round);
   void close(Rank id, const std::optional<LinkEnd>& end);
@@ -81,14 +81,14 @@ class Node {
   void post();
 
   Membership membership_;
-  Startup startup_;
-  Rounds rounds_;
+  Bootstrap bootstrap_;
+  GossipRounds rounds_;
   View view_;
-  Results results_;
+  ResultDelivery results_;
   Collectives collectives_;
   Reduction reduction_;
 
-  std::optional<Call> call_ = PollCall{};
+  std::optional<Request> call_ = PollRequest{};
   bool call_has_task_ = false;     // One of its own, which is still to be done.
   std::optional<Result> average_;  // To be adopted.
   Outcome outcome_;
@@ -99,7 +99,7 @@ class Node {
   Owner owner_ = Owner::kNobody;  // Of the task that is out.
   std::optional<Task> task_;
   Outbox outbox_;
-  Orders orders_;
+  Actions actions_;
   const std::size_t staleness_;
   const bool reduces_;
 };

@@ -10,42 +10,42 @@
 // What the user can ask of a peer. In any call, it also serves the neighbours that wait for it.
 namespace rumor {
 
-struct StepCall {
+struct StepRequest {
   double seconds = 0;  ///< Since the last one began, less the waits.
 };
-struct PollCall {};
-struct ResyncCall {};
+struct PollRequest {};
+struct ResyncRequest {};
 
 /// The tensors are now those of a checkpoint.
-struct RestoreCall {
+struct RestoreRequest {
   Clock clock;
 };
 
-struct CollectiveCall {
+struct CollectiveRequest {
   Purpose purpose = Purpose::kMean;
   std::vector<double> values{};
 };
 
 /// Under `allreduce`. Its outcome is that of an ApplyTask.
-struct ReduceCall {
+struct ReduceRequest {
   std::vector<TensorView> gradients;
 };
 
-struct ReplicaCall {
+struct ReplicaRequest {
   Rank neighbour = 0;
 };
 
 /// Leaves, once every peer has the last collective's result.
-struct FinishCall {};
+struct FinishRequest {};
 
-using Call = std::variant<StepCall, PollCall, ResyncCall, RestoreCall, CollectiveCall, ReplicaCall,
-                          FinishCall, ReduceCall>;
+using Request = std::variant<StepRequest, PollRequest, ResyncRequest, RestoreRequest,
+                             CollectiveRequest, ReplicaRequest, FinishRequest, ReduceRequest>;
 
 struct Outcome {
   std::vector<double> values{};
   Payload payload{};
   /// Why the call has no result. The peer goes on.
-  std::optional<std::string> mistake{};
+  std::optional<std::string> error{};
 };
 
 }  // namespace rumor

@@ -11,7 +11,7 @@
 
 #include "algorithms/node/messages.h"
 
-// The tensor work that a Node asks for, and a Worker does. Every payload in it has been screened.
+// The tensor work that a Node asks for, and a Executor does. Every payload in it has been screened.
 namespace rumor {
 
 struct NeighbourRound {
@@ -31,7 +31,7 @@ struct RoundTask {
   bool snapshot = false;
   bool alone = false;  ///< Nobody needs the payload.
   bool whole = false;  ///< There are no replicas: each input's backlog is its weights.
-  float gain = 0;      ///< As in Pass.
+  float gain = 0;      ///< As in RoundPlan.
 };
 
 /// Gives a flat copy of a replica, once it has taken in its backlog.
@@ -51,7 +51,7 @@ struct FollowTask {
   Bytes flat;
 };
 
-/// Gives the payload of a Digests message.
+/// Gives the payload of a TensorsRequest message.
 struct DigestTask {};
 
 /// Takes the payload of a Tensors message as the starting point of this peer, and of that many
@@ -61,9 +61,9 @@ struct LoadTask {
   std::size_t replicas = 0;
 };
 
-/// Gives the payload of the Tensors message that answers `digests`.
+/// Gives the payload of the Tensors message that answers `checksums`.
 struct ServeTask {
-  Payload digests;
+  Payload checksums;
 };
 
 /// Gives the mean of this peer's tensors and its children's subtrees.
@@ -109,10 +109,10 @@ using Task =
 
 struct TaskResult {
   Payload payload{};
-  std::uint64_t audit = 0;
+  std::uint64_t checksum = 0;
   /// The neighbours whose replicas failed their audit.
   std::vector<Rank> mismatched{};
-  Standing standing{};
+  CallerState caller_state{};
   std::optional<std::string> warning{};
   /// Now and then: how far neighbours' weights are from this peer's, as a share of their size.
   std::map<Rank, double> gaps{};

@@ -4,9 +4,9 @@
 #include <array>
 #include <cmath>
 
-#include "algorithms/gossip/adaptive_interval.h"
 #include "algorithms/allreduce/partial_aggregate.h"
 #include "algorithms/collectives/tree_mean.h"
+#include "algorithms/gossip/adaptive_interval.h"
 #include "core/util/text.h"
 #include "topology/topology.h"
 
@@ -25,9 +25,9 @@ bool is_sound(const Schedule& schedule, const Publication& it) {
   if (reduces(schedule)) return false;
   if (std::max(it.round, it.progress) >= kMaxCount || it.degree >= kMaxPeers) return false;
   const auto is_choice = [&](std::size_t interval) {
-    return interval == 0 || (schedule.is_paced() && Pace::allows(interval));
+    return interval == 0 || (schedule.is_adaptive() && AdaptiveInterval::allows(interval));
   };
-  if (!is_choice(it.pace.interval) || !is_choice(it.pace.wish)) return false;
+  if (!is_choice(it.vote.interval) || !is_choice(it.vote.proposal)) return false;
   if (it.kind == Publication::Kind::kWhole && it.payload.empty()) return true;
   if (it.kind == Publication::Kind::kDiff || it.kind == Publication::Kind::kWhole)
     return schedule.is_valid_diff(it.slice(), it.payload, it.ends);
@@ -59,24 +59,25 @@ bool are_sound(Purpose purpose, const std::vector<double>& values) {
 // Of a Ready, a Decision or a Result.
 template <typename Step>
 bool has_sound_purpose(const Schedule& schedule, const Step& it) {
-  const std::uint64_t clock = std::max(it.standing.progress, it.standing.round);
+  const std::uint64_t clock = std::max(it.caller_state.progress, it.caller_state.round);
   if (!reduces(schedule)) return it.purpose > Purpose::kReduce && clock == 0;
-  return clock < kMaxCount && (!it.standing.proposes || it.purpose == Purpose::kReduce);
+  return clock < kMaxCount && (!it.caller_state.proposes || it.purpose == Purpose::kReduce);
 }
 
 bool is_sound(const Schedule& schedule, const Decision& it) {
   return moves_tensors(it.purpose) && has_sound_purpose(schedule, it) &&
-         (it.payload.empty() ||
-          (it.cargo() == Cargo::kShares && are_valid_proposals(schedule, it.payload)));
+         (it.payload.empty() || (it.payload_kind() == PayloadKind::kAggregates &&
+                                 are_valid_proposals(schedule, it.payload)));
 }
 
 bool is_sound(const Schedule& schedule, const PartialMean& it) {
   if (it.peers > kMaxPeers) return false;
   if (it.peers == 0) return reduces(schedule) && it.payload.empty();
-  if (it.cargo == Cargo::kTensors) return is_valid_mean(schedule.layout(), it.payload, false);
+  if (it.payload_kind == PayloadKind::kTensors)
+    return is_valid_mean(schedule.layout(), it.payload, false);
   return reduces(schedule) &&
-         (it.cargo == Cargo::kShares ? are_valid_shares(schedule, it.payload)
-                                     : are_valid_proposals(schedule, it.payload));
+         (it.payload_kind == PayloadKind::kAggregates ? are_valid_aggregates(schedule, it.payload)
+                                                      : are_valid_proposals(schedule, it.payload));
 }
 
 bool is_sound(const Schedule& schedule, const Result& it) {
@@ -84,7 +85,7 @@ bool is_sound(const Schedule& schedule, const Result& it) {
       !are_sound(it.purpose, it.values)) {
     return false;
   }
-  if (it.purpose == Purpose::kReduce) return are_valid_shares(schedule, it.payload);
+  if (it.purpose == Purpose::kReduce) return are_valid_aggregates(schedule, it.payload);
   return moves_tensors(it.purpose) ? is_valid_mean(schedule.layout(), it.payload, true)
                                    : it.payload.empty();
 }
@@ -103,10 +104,10 @@ bool is_finite(const TensorInfo& tensor, const Bytes& values) {
   return true;
 }
 
-std::optional<std::string> screen(const Schedule& schedule, const Message& message) {
-  using Verdict = std::optional<std::string>;
+std::optional<std::string> validate(const Schedule& schedule, const Message& message) {
+  using MaybeError = std::optional<std::string>;
   const Layout& layout = schedule.layout();
-  const auto unless = [](bool sound, const auto&... what) -> Verdict {
+  const auto unless = [](bool sound, const auto&... what) -> MaybeError {
     if (sound) return std::nullopt;
     return cat("sent ", what...);
   };
@@ -116,7 +117,7 @@ std::optional<std::string> screen(const Schedule& schedule, const Message& messa
             const auto sound = [](const Member& record) { return is_sound(record); };
             return unless(std::ranges::all_of(it.records, sound), "a malformed member list");
           },
-          [&](const Digests& it) {
+          [&](const TensorsRequest& it) {
             const std::size_t bytes = layout.tensors().size() * sizeof(std::uint64_t);
             return unless(it.payload.size() == 1 && it.payload[0].size() == bytes,
                           "malformed checksums");
@@ -140,8 +141,8 @@ std::optional<std::string> screen(const Schedule& schedule, const Message& messa
             return unless(is_sound(schedule, it), "a malformed partial mean");
           },
           [&](const Result& it) { return unless(is_sound(schedule, it), "a malformed result"); },
-          [&](const Tally& it) { return unless(it.count <= kMaxCount, "a malformed tally"); },
-          [](const auto& /*plain*/) { return Verdict(); }},
+          [&](const ResultOffer& it) { return unless(it.count <= kMaxCount, "a malformed tally"); },
+          [](const auto& /*plain*/) { return MaybeError(); }},
       message);
 }
 

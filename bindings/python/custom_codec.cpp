@@ -51,12 +51,12 @@ class CustomCodec final : public BlockCodec {
     return kHeader + std::min<std::size_t>(12 * count + 1024, UINT32_MAX);
   }
 
-  std::size_t encode(std::span<const float> values, const Site& site,
+  std::size_t encode(std::span<const float> values, const BlockContext& context,
                      std::byte* out) const override {
     if (are_all_zero(values)) return 0;
     return in_python<Error>(name_, [&] {
       const auto payload = nb::cast<nb::bytes>(
-          adapter_->attr("encode")(nb::bytearray(values.data(), values.size_bytes()), site.key,
+          adapter_->attr("encode")(nb::bytearray(values.data(), values.size_bytes()), context.key,
                                    max_bytes(values.size()) - kHeader));
       store(out, static_cast<std::uint32_t>(payload.size()));
       std::memcpy(out + kHeader, payload.data(), payload.size());

@@ -10,8 +10,8 @@
 
 #include "cli/show_topology.h"
 #include "core/util/text.h"
-#include "runtime/util/files.h"
 #include "runtime/security/token.h"
+#include "runtime/util/files.h"
 
 namespace rumor::cli {
 namespace {

@@ -192,7 +192,7 @@ void Supervisor::stop_at_signal() {
   wait(kCheckpointGrace);
 }
 
-std::vector<std::optional<Status>> Supervisor::ask_running(const Request& request,
+std::vector<std::optional<Status>> Supervisor::ask_running(const AdminRequest& request,
                                                            std::size_t most) {
   std::vector<Rank> ranks;
   std::vector<Contact> contacts;

@@ -68,7 +68,7 @@ class Supervisor {
   void dismiss_if_too_late();
   void wait(std::chrono::milliseconds time);
   void stop_at_signal();
-  std::vector<std::optional<Status>> ask_running(const Request& request,
+  std::vector<std::optional<Status>> ask_running(const AdminRequest& request,
                                                  std::size_t most = kMaxPeers);
   bool has_started(std::size_t peers_to_ask = kMaxPeers);
   std::string list_failures() const;

@@ -4,8 +4,8 @@
 
 #include <iostream>
 
-#include "cli/report/chart.h"
 #include "cli/commands.h"
+#include "cli/report/chart.h"
 #include "cli/report/drawing.h"
 #include "cli/report/history.h"
 #include "cli/report/markup.h"

@@ -7,8 +7,8 @@
 #include "cli/status/survey.h"
 #include "cli/table.h"
 #include "core/util/text.h"
-#include "runtime/util/command.h"
 #include "runtime/admin/preflight_responder.h"
+#include "runtime/util/command.h"
 
 namespace rumor::cli {
 namespace {
@@ -33,12 +33,12 @@ void judge(Verdict& verdict, const Answer& answer, const Topology& ours) {
     return;
   }
   verdict = {verdict.peer, "ok",
-             status.stands_in ? "rumor check listens"
-                              : cat("a peer is ", Sighting{verdict.peer, answer}.state())};
+             status.is_preflight ? "rumor check listens"
+                                 : cat("a peer is ", PeerReport{verdict.peer, answer}.state())};
 }
 
 // Returns whether asking again could change anything.
-bool ask_unreached(std::vector<Verdict>& verdicts, const Placement& self) {
+bool ask_unreached(std::vector<Verdict>& verdicts, const ClusterSpec& self) {
   std::vector<Verdict*> open;
   std::vector<Contact> contacts;
   for (Verdict& it : verdicts) {
@@ -70,7 +70,7 @@ void print_verdicts(const std::vector<Verdict>& verdicts, bool as_json) {
             << std::flush;
 }
 
-Placement find_self(const CheckArguments& arguments) {
+ClusterSpec find_self(const CheckArguments& arguments) {
   std::filesystem::path file = arguments.topology;
   if (std::filesystem::is_directory(file)) file /= "topology.yaml";
   const Options options = {.topology = file,
@@ -78,7 +78,7 @@ Placement find_self(const CheckArguments& arguments) {
                            .token = token_of_launch(file),
                            .tls = arguments.tls};
   if (!arguments.name.empty()) return discover(options);
-  Placement outsider{read_topology(file), ""};
+  ClusterSpec outsider{read_topology(file), ""};
   outsider.credentials = find_credentials(options, outsider.topology, "");
   return outsider;
 }
@@ -86,10 +86,10 @@ Placement find_self(const CheckArguments& arguments) {
 }  // namespace
 
 int check_addresses(const CheckArguments& arguments) {
-  const Placement self = find_self(arguments);
+  const ClusterSpec self = find_self(arguments);
   const Topology& topology = self.topology;
   catch_stop_signals();
-  std::optional<StandIn> stand_in;
+  std::optional<PreflightResponder> stand_in;
   if (self.listen) stand_in.emplace(self);
   std::vector<Verdict> verdicts(topology.names.size());
   for (Rank rank = 0; rank < verdicts.size(); ++rank) {

@@ -55,12 +55,12 @@ void find_slow_links(const Statuses& peers, double step, std::vector<Trouble>& f
 }
 
 void find_slow_parts(const Statuses& peers, std::vector<Trouble>& found) {
-  const double usual = lower_median(peers, [](const Status& it) { return it.work_a_step; });
+  const double usual = lower_median(peers, [](const Status& it) { return it.work_per_step; });
   const double step =
-      lower_median(peers, [](const Status& it) { return it.work_a_step + it.wait_a_step; });
+      lower_median(peers, [](const Status& it) { return it.work_per_step + it.wait_per_step; });
   bool paced = false;
   for (const Status* peer : peers) {
-    const double work = peer->work_a_step;
+    const double work = peer->work_per_step;
     paced = paced || work >= kPaceShare * step;
     if (work < std::max({kPaceShare * step, kSlowFactor * usual, usual + kLeastSeconds})) continue;
     found.push_back({"slow_peer",
@@ -73,10 +73,10 @@ void find_slow_parts(const Statuses& peers, std::vector<Trouble>& found) {
 
 }  // namespace
 
-std::vector<Trouble> diagnose(const std::vector<Sighting>& sightings) {
+std::vector<Trouble> diagnose(const std::vector<PeerReport>& sightings) {
   std::vector<Trouble> found;
   Statuses stepping;
-  for (const Sighting& it : sightings) {
+  for (const PeerReport& it : sightings) {
     const std::string& name = it.peer.name;
     const std::optional<Status>& status = it.answer.status;
     if (it.state() == "absent") found.push_back({"absent", {name}, name + " is not in the run."});
@@ -88,7 +88,7 @@ std::vector<Trouble> diagnose(const std::vector<Sighting>& sightings) {
     if (status->loss && !std::isfinite(*status->loss)) {
       found.push_back({"diverged", {name}, name + " has a loss that is not finite."});
     }
-    if (status->work_a_step > 0) stepping.push_back(&*status);
+    if (status->work_per_step > 0) stepping.push_back(&*status);
   }
   if (stepping.size() > 1) find_slow_parts(stepping, found);
   return found;

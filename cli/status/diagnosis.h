@@ -14,6 +14,6 @@ struct Trouble {
 };
 
 /// Names the peers and links that hold a run up, or are missing from it.
-std::vector<Trouble> diagnose(const std::vector<Sighting>& sightings);
+std::vector<Trouble> diagnose(const std::vector<PeerReport>& sightings);
 
 }  // namespace rumor::cli

@@ -26,7 +26,7 @@ std::vector<std::string> link_names(const Status& status, bool only_awaited) {
   return names;
 }
 
-Record record_of(const Sighting& it) {
+Record record_of(const PeerReport& it) {
   Record peer = {{"name", it.peer.name},
                  {"address", it.peer.address.empty() ? Record() : Record(it.peer.address.text())},
                  {"state", it.state()}};
@@ -34,8 +34,8 @@ Record record_of(const Sighting& it) {
     peer.update({{"step", status->progress},
                  {"round", status->round},
                  {"loss", or_null(status->loss)},
-                 {"step_seconds", status->work_a_step + status->wait_a_step},
-                 {"step_seconds_waiting", status->wait_a_step},
+                 {"step_seconds", status->work_per_step + status->wait_per_step},
+                 {"step_seconds_waiting", status->wait_per_step},
                  {"seconds_waiting", status->seconds_waiting},
                  {"bytes_sent", status->bytes_sent},
                  {"bytes_received", status->bytes_received},
@@ -49,10 +49,10 @@ Record record_of(const Sighting& it) {
   return peer;
 }
 
-std::string status_as_json(const std::vector<Sighting>& sightings) {
+std::string status_as_json(const std::vector<PeerReport>& sightings) {
   Record all = {
       {"peers", Record::array()}, {"links", Record::array()}, {"trouble", Record::array()}};
-  for (const Sighting& it : sightings) {
+  for (const PeerReport& it : sightings) {
     all["peers"].push_back(record_of(it));
     if (!it.answer.status) continue;
     for (const Status::Link& link : it.answer.status->links) {
@@ -61,7 +61,7 @@ std::string status_as_json(const std::vector<Sighting>& sightings) {
                               {"bytes_sent", link.bytes_sent},
                               {"bytes_received", link.bytes_received},
                               {"round_trip_seconds", or_null(link.round_trip)},
-                              {"step_seconds_waiting", link.wait_a_step},
+                              {"step_seconds_waiting", link.wait_per_step},
                               {"seconds_waiting", link.seconds_waiting},
                               {"disagreement", or_null(link.disagreement)}});
     }
@@ -77,40 +77,40 @@ std::string share_text(const std::optional<double>& share) {
 }
 
 std::string waiting_text(double wait, const Status& status) {
-  const double step = status.work_a_step + status.wait_a_step;
-  return status.work_a_step > 0 ? fixed(std::min(100.0, 100 * wait / step), 0) + "%" : "-";
+  const double step = status.work_per_step + status.wait_per_step;
+  return status.work_per_step > 0 ? fixed(std::min(100.0, 100 * wait / step), 0) + "%" : "-";
 }
 
-TableRow row_of(const Sighting& it) {
+TableRow row_of(const PeerReport& it) {
   if (!it.answer.status) {
     return {it.peer.name, it.state(),
             it.asked ? cat(it.peer.address.text(), ": ", explain(it.answer)) : "only dials"};
   }
   const Status& status = *it.answer.status;
-  const auto most = std::ranges::max_element(status.links, {}, &Status::Link::wait_a_step);
-  const bool waits = most != status.links.end() && most->wait_a_step > status.work_a_step / 20;
+  const auto most = std::ranges::max_element(status.links, {}, &Status::Link::wait_per_step);
+  const bool waits = most != status.links.end() && most->wait_per_step > status.work_per_step / 20;
   return {it.peer.name,
           it.state(),
           cat(status.progress),
           status.loss ? rounded(*status.loss, 4) : "-",
-          status.work_a_step > 0 ? time_text(status.work_a_step + status.wait_a_step) : "-",
-          waiting_text(status.wait_a_step, status),
+          status.work_per_step > 0 ? time_text(status.work_per_step + status.wait_per_step) : "-",
+          waiting_text(status.wait_per_step, status),
           waits ? most->name : "-",
           size_text(static_cast<double>(status.bytes_sent)),
           share_text(status.disagreement)};
 }
 
-std::string status_as_text(const std::vector<Sighting>& sightings) {
+std::string status_as_text(const std::vector<PeerReport>& sightings) {
   std::vector<TableRow> peers = {{"PEER", "STATE", "STEP", "LOSS", "STEP TIME", "WAITING",
                                   "MOST FOR", "SENT", "DISAGREEMENT"}};
   std::vector<TableRow> links = {{"FROM", "TO", "SENT", "ROUND TRIP", "WAITING", "DISAGREEMENT"}};
-  for (const Sighting& it : sightings) {
+  for (const PeerReport& it : sightings) {
     peers.push_back(row_of(it));
     if (!it.answer.status) continue;
     for (const Status::Link& link : it.answer.status->links) {
       links.push_back({it.peer.name, link.name, size_text(static_cast<double>(link.bytes_sent)),
                        link.round_trip ? time_text(*link.round_trip) : "-",
-                       waiting_text(link.wait_a_step, *it.answer.status),
+                       waiting_text(link.wait_per_step, *it.answer.status),
                        share_text(link.disagreement)});
     }
   }
@@ -149,9 +149,9 @@ int show_status(const RemoteArguments& arguments) {
 
 int stop_run(const RemoteArguments& arguments) {
   Survey survey(arguments);
-  const std::vector<Sighting>& sightings = survey.take({.stop = true});
+  const std::vector<PeerReport>& sightings = survey.take({.stop = true});
   std::vector<TableRow> rows;
-  for (const Sighting& it : sightings) {
+  for (const PeerReport& it : sightings) {
     TableRow& row = rows.emplace_back(row_of(it));
     row.resize(3);
     if (it.answer.status) row[2].insert(0, "step ");

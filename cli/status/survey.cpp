@@ -11,7 +11,7 @@
 
 namespace rumor::cli {
 
-std::string Sighting::state() const {
+std::string PeerReport::state() const {
   if (!answer.status) return present ? "present" : finished ? "finished" : "absent";
   return !answer.status->started ? "starting" : answer.status->stopping ? "stopping" : "training";
 }
@@ -42,15 +42,16 @@ Survey::Survey(const RemoteArguments& arguments) {
   credentials_ = find_credentials(options, topology, "");
 }
 
-const std::vector<Sighting>& Survey::take(const Request& request) {
-  for (Sighting& it : sightings_) it = {.peer = it.peer, .finished = it.finished};
+const std::vector<PeerReport>& Survey::take(const AdminRequest& request) {
+  for (PeerReport& it : sightings_) it = {.peer = it.peer, .finished = it.finished};
   ask_unasked(request);
   ask_unasked(request);
   const auto answered = std::ranges::find_if(
-      sightings_, [](const Sighting& it) { return it.asked && it.answer.status; });
+      sightings_, [](const PeerReport& it) { return it.asked && it.answer.status; });
   if (answered == sightings_.end()) {
-    const Sighting& it = *std::ranges::max_element(
-        sightings_, {}, [](const Sighting& it) { return std::pair(it.answer.refused, it.asked); });
+    const PeerReport& it = *std::ranges::max_element(sightings_, {}, [](const PeerReport& it) {
+      return std::pair(it.answer.refused, it.asked);
+    });
     throw PeerFailure(
         cat("no peer has answered. At ", it.peer.address.text(), ": ", explain(it.answer)));
   }
@@ -58,13 +59,13 @@ const std::vector<Sighting>& Survey::take(const Request& request) {
   for (const Status::Peer& peer : answered->answer.status->peers) {
     places.emplace(peer.name, places.size());
   }
-  std::ranges::stable_sort(sightings_, {}, [&](const Sighting& it) {
+  std::ranges::stable_sort(sightings_, {}, [&](const PeerReport& it) {
     return places.contains(it.peer.name) ? places[it.peer.name] : SIZE_MAX;
   });
   return sightings_;
 }
 
-void Survey::ask_unasked(const Request& request) {
+void Survey::ask_unasked(const AdminRequest& request) {
   std::vector<std::size_t> places;
   std::vector<Contact> contacts;
   for (std::size_t i = 0; i < sightings_.size(); ++i) {
@@ -74,17 +75,17 @@ void Survey::ask_unasked(const Request& request) {
   }
   const auto answers = ask(contacts, request, credentials_, Seconds(5), is_interrupted);
   for (std::size_t i = 0; i < places.size(); ++i) {
-    Sighting& it = sightings_[places[i]];
+    PeerReport& it = sightings_[places[i]];
     it.answer = answers[i];
     if (!it.answer.status) continue;
     it.peer.name = it.answer.status->name;
-    learn_from(Sighting(it));
+    learn_from(PeerReport(it));
   }
 }
 
-void Survey::learn_from(const Sighting& source) {
+void Survey::learn_from(const PeerReport& source) {
   const auto find = [this](const std::string& name) {
-    return std::ranges::find(sightings_, name, [](const Sighting& it) { return it.peer.name; });
+    return std::ranges::find(sightings_, name, [](const PeerReport& it) { return it.peer.name; });
   };
   for (const Status::Peer& peer : source.answer.status->peers) {
     auto it = find(peer.name);
@@ -98,9 +99,9 @@ void Survey::learn_from(const Sighting& source) {
     it->present = it->present || (peer.present && source.answer.status->started);
     it->finished = it->finished || peer.finished;
   }
-  for (const Status& ward : source.answer.status->wards) {
-    const auto it = find(ward.name);
-    if (it != sightings_.end() && it->peer.address.empty()) it->answer.status = ward;
+  for (const Status& proxied_status : source.answer.status->proxied) {
+    const auto it = find(proxied_status.name);
+    if (it != sightings_.end() && it->peer.address.empty()) it->answer.status = proxied_status;
   }
 }
 

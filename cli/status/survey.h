@@ -9,7 +9,7 @@
 namespace rumor::cli {
 
 /// What is known of one peer of a run.
-struct Sighting {
+struct PeerReport {
   Contact peer;
   Answer answer{};  ///< For a peer that only dials, as a neighbour passed it on.
   bool asked = false;
@@ -26,13 +26,13 @@ class Survey {
   explicit Survey(const RemoteArguments& arguments);
 
   /// Asks the known peers, and then those that they know of. Throws PeerFailure if none answers.
-  const std::vector<Sighting>& take(const Request& request);
+  const std::vector<PeerReport>& take(const AdminRequest& request);
 
  private:
-  void ask_unasked(const Request& request);
-  void learn_from(const Sighting& source);
+  void ask_unasked(const AdminRequest& request);
+  void learn_from(const PeerReport& source);
 
-  std::vector<Sighting> sightings_;
+  std::vector<PeerReport> sightings_;
   Credentials credentials_;
 };
 

@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "core/buffer/bytes.h"
 #include "core/backend/schedule.h"
+#include "core/buffer/bytes.h"
 
 namespace rumor {
 
@@ -33,7 +33,7 @@ struct Window {
 };
 
 /// One pass over the weights: mix one round's blocks, then publish another's.
-struct Pass {
+struct RoundPlan {
   std::optional<Slice> mix;
   std::span<const MixInput> inputs;
   std::optional<Slice> publish;
@@ -54,10 +54,10 @@ struct Pass {
   float gain = 0;
   static constexpr float kLeak = 0.99F;
 
-  Turn turn() const { return {key, publish.value_or(0).round, states}; }
+  EncodeContext turn() const { return {key, publish.value_or(0).round, states}; }
 };
 
-struct PassResult {
+struct RoundResult {
   Payload diff;
   /// The first tensor with a block that was not finite, and so published a zero diff.
   std::optional<std::size_t> non_finite;
@@ -85,11 +85,11 @@ class Backend {
   /// For each mixed block:      r += decode(diff);  x += sum of gamma * weight * (r - p)
   /// For each published block:  q = encode(x - p);  p += decode(q);  x = p, except under `choco`
   /// The schedule must be able to fuse the two rounds.
-  virtual PassResult run(const Pass& pass) = 0;
+  virtual RoundResult run(const RoundPlan& plan) = 0;
 
   /// The first parts of what `run` would publish, if this back end can tell them. It changes
   /// nothing. The inputs are those of the published blocks, and need only have as many parts.
-  virtual Payload foresee(const Pass& /*pass*/, std::size_t /*parts*/) { return {}; }
+  virtual Payload predict_diff(const RoundPlan& /*plan*/, std::size_t /*parts*/) { return {}; }
 
   /// The first weight that holds NaN or Inf.
   virtual std::optional<std::size_t> find_non_finite() = 0;

@@ -27,8 +27,8 @@ void append(std::vector<Segment>& phase, const BlockCodec& codec, float gamma, c
 Schedule::Schedule(Layout layout, Compression compression, std::size_t interval)
     : layout_(std::move(layout)),
       compression_(std::move(compression)),
-      paced_(interval == 0),
-      interval_(paced_ ? 1 : interval),
+      adaptive_(interval == 0),
+      interval_(adaptive_ ? 1 : interval),
       phases_(cut(interval_, state_size_)) {}
 
 std::vector<Schedule::Phase> Schedule::cut(std::size_t interval, std::size_t& state_size) const {

@@ -8,8 +8,8 @@
 
 #include "core/buffer/bytes.h"
 #include "core/codec/compression.h"
-#include "core/tensor/layout.h"
 #include "core/codec/segment.h"
+#include "core/tensor/layout.h"
 
 namespace rumor {
 
@@ -44,7 +44,7 @@ class Schedule {
   const Layout& layout() const { return layout_; }
   const Compression& compression() const { return compression_; }
   Algorithm algorithm() const { return compression_.algorithm(); }
-  bool is_paced() const { return paced_; }
+  bool is_adaptive() const { return adaptive_; }
   std::size_t interval() const { return interval_; }
   std::size_t interval_of(Slice slice) const {
     return slice.interval > 0 ? slice.interval : interval_;
@@ -82,7 +82,7 @@ class Schedule {
   Layout layout_;
   Compression compression_;
   Codec exact_{"fp32"};
-  bool paced_;
+  bool adaptive_;
   std::size_t interval_;
   std::size_t state_size_ = 0;
   std::vector<Phase> phases_;

@@ -6,8 +6,8 @@
 #include <span>
 #include <string>
 
-#include "core/codec/codec_spec.h"
 #include "core/codec/builtin/formulas.h"
+#include "core/codec/codec_spec.h"
 
 namespace rumor {
 
@@ -48,7 +48,7 @@ struct CodecTraits {
 };
 
 /// Where and when a block is encoded.
-struct Site {
+struct BlockContext {
   std::uint32_t key = 0;  ///< For `draw`. A decoder knows it only if the block holds it.
   std::uint64_t round = 0;
   std::size_t rows = 1;             ///< Its tensor's first dimension, or 1 for a vector.
@@ -69,7 +69,7 @@ class BlockCodec {
 
   /// Encodes one or more finite values and returns the bytes written.
   /// Returns 0 if they are all zero, and may if they would all decode to zero.
-  virtual std::size_t encode(std::span<const float> values, const Site& site,
+  virtual std::size_t encode(std::span<const float> values, const BlockContext& context,
                              std::byte* out) const = 0;
 
   /// The size of the block at the front of `bytes`, or nothing if it is malformed.
@@ -102,7 +102,7 @@ class BlockCodec {
   // For a codec whose peers agree on some floats, under `allreduce`, before they encode.
 
   virtual std::size_t proposal_size(std::size_t /*count*/, std::size_t /*rows*/) const { return 0; }
-  virtual void propose(std::span<const float> /*values*/, const Site& /*site*/,
+  virtual void propose(std::span<const float> /*values*/, const BlockContext& /*context*/,
                        std::span<float> /*proposal*/) const {}
   virtual std::size_t decode_agreed(const std::byte* block, std::span<const float> /*agreed*/,
                                     std::span<float> target) const {

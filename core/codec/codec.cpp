@@ -6,10 +6,10 @@
 #include <array>
 #include <cmath>
 
-#include "core/codec/builtin/registry.h"
 #include "core/backend/cpu/loops.h"
-#include "core/util/float_mode.h"
+#include "core/codec/builtin/registry.h"
 #include "core/codec/segment.h"
+#include "core/util/float_mode.h"
 #include "core/util/text.h"
 
 namespace rumor {

@@ -20,7 +20,7 @@ struct ExtraCodecs {
   std::map<std::string, MakeCodec> makers;
 };
 
-/// What encoding one tensor outside a run takes the place of a round's Site with.
+/// What encoding one tensor outside a run takes the place of a round's BlockContext with.
 struct Occasion {
   std::uint64_t key = 0;  ///< As from `round_key`.
   std::uint64_t round = 0;

@@ -57,16 +57,16 @@ SegmentWriter::SegmentWriter(const BlockCodec& codec, std::size_t blocks, std::b
   std::fill_n(out, size_, std::byte{0});
 }
 
-const std::byte* SegmentWriter::add(std::span<const float> values, const Site& site) {
-  const std::size_t written = codec_->encode(values, site, out_ + size_);
+const std::byte* SegmentWriter::add(std::span<const float> values, const BlockContext& context) {
+  const std::size_t written = codec_->encode(values, context, out_ + size_);
   if (written > 0) return reserve(written);
   skip();
   return nullptr;
 }
 
 const std::byte* SegmentWriter::add_and_remember(std::span<const float> values, const Block& block,
-                                                 const Turn& turn) {
-  const std::byte* encoded = add(values, turn.site_of(*codec_, block));
+                                                 const EncodeContext& turn) {
+  const std::byte* encoded = add(values, turn.block_context(*codec_, block));
   if (encoded != nullptr) codec_->remember(encoded, block.count, turn.state_of(*codec_, block));
   return encoded;
 }

@@ -4,8 +4,8 @@
 #include <span>
 #include <vector>
 
-#include "core/codec/codec.h"
 #include "core/buffer/pieces.h"
+#include "core/codec/codec.h"
 
 // A segment is a run of encoded blocks: one bit a block (lowest bit first, padded with zeros to a
 // whole byte) that says whether it is present, then the present blocks. An absent block is all
@@ -17,13 +17,13 @@ struct Block {
   std::size_t offset;  ///< In its tensor, in logical order.
   std::size_t count;
   std::size_t flat;       ///< In a flat copy.
-  std::size_t rows = 1;   ///< As in Site.
+  std::size_t rows = 1;   ///< As in BlockContext.
   std::size_t ahead = 0;  ///< How many values on the next block of its round starts; a hint.
   std::size_t state = 0;  ///< Where its codec's state starts, among that of all blocks.
 };
 
 /// What a peer encodes all blocks of a round with.
-struct Turn {
+struct EncodeContext {
   std::uint64_t key = 0;  ///< From `round_key`.
   std::uint64_t round = 0;
   std::span<float> states{};
@@ -31,7 +31,7 @@ struct Turn {
   std::span<float> state_of(const BlockCodec& codec, const Block& block) const {
     return states.subspan(block.state, codec.state_size(block.count, block.rows));
   }
-  Site site_of(const BlockCodec& codec, const Block& block) const {
+  BlockContext block_context(const BlockCodec& codec, const Block& block) const {
     return {block_key(key, block.flat), round, block.rows, state_of(codec, block)};
   }
 };
@@ -67,10 +67,10 @@ class SegmentWriter {
   SegmentWriter(const BlockCodec& codec, std::size_t blocks, std::byte* out);
 
   /// Encodes the next block and returns its bytes, or null if it is absent.
-  const std::byte* add(std::span<const float> values, const Site& site);
+  const std::byte* add(std::span<const float> values, const BlockContext& context);
   /// The same, and updates the block's state.
   const std::byte* add_and_remember(std::span<const float> values, const Block& block,
-                                    const Turn& turn);
+                                    const EncodeContext& turn);
   /// Where the next block goes.
   std::byte* end() const { return out_ + size_; }
   /// Room for the next block, which the caller encodes.

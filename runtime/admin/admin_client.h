@@ -12,13 +12,13 @@
 // Asks running peers for their status, or to stop, with the credentials of gossip.
 namespace rumor {
 
-struct Request {
+struct AdminRequest {
   bool stop = false;
   bool topology = false;
   std::string asker{};  ///< The peer that `rumor check` stands in for.
 };
 
-/// Times are in seconds, and those "a step" are as in Vitals. Disagreement is as in Stats.
+/// Times are in seconds, and those "a step" are as in StepTimings. Disagreement is as in Stats.
 struct Status {
   struct Link {
     std::string name;
@@ -26,7 +26,7 @@ struct Status {
     std::uint64_t bytes_sent = 0;  ///< Payloads, since it opened.
     std::uint64_t bytes_received = 0;
     double seconds_waiting = 0;
-    double wait_a_step = 0;
+    double wait_per_step = 0;
     std::optional<double> round_trip{};
     std::optional<double> disagreement{};
   };
@@ -41,12 +41,12 @@ struct Status {
   std::string name;
   bool started = false;
   bool stopping = false;
-  bool stands_in = false;  ///< It is only a StandIn.
+  bool is_preflight = false;  ///< It is only a PreflightResponder.
   std::uint64_t progress = 0;
   std::uint64_t round = 0;
   std::optional<double> loss{};
-  double work_a_step = 0;
-  double wait_a_step = 0;
+  double work_per_step = 0;
+  double wait_per_step = 0;
   double seconds_waiting = 0;
   std::uint64_t bytes_sent = 0;
   std::uint64_t bytes_received = 0;
@@ -55,7 +55,7 @@ struct Status {
   std::vector<Link> links{};
   std::vector<Peer> peers{};  ///< Those of the topology by rank, then the newcomers.
   std::optional<Topology> topology{};
-  std::vector<Status> wards{};  ///< Of the neighbours that only dial, which nobody can ask.
+  std::vector<Status> proxied{};  ///< Of the neighbours that only dial, which nobody can ask.
 };
 
 struct Answer {
@@ -66,7 +66,7 @@ struct Answer {
 
 /// Asks all of these at once. An empty name is for whoever listens there.
 /// Throws Interrupted if `interrupted` says so.
-std::vector<Answer> ask(const std::vector<Contact>& peers, const Request& request,
+std::vector<Answer> ask(const std::vector<Contact>& peers, const AdminRequest& request,
                         const Credentials& credentials, Seconds timeout,
                         const std::function<bool()>& interrupted = {});
 

@@ -61,8 +61,9 @@ class StatusCollector final : public prometheus::Collectable {
     scrape.add("members", "The peers in the run, as this one sees it.",
                std::ranges::count(it.peers, true, &Status::Peer::present));
     scrape.add("loss", "The last loss that was reported.", it.loss);
-    scrape.add("step_seconds", "A recent step, with its waits.", it.work_a_step + it.wait_a_step);
-    scrape.add("step_waiting_seconds", "The waits of a recent step.", it.wait_a_step);
+    scrape.add("step_seconds", "A recent step, with its waits.",
+               it.work_per_step + it.wait_per_step);
+    scrape.add("step_waiting_seconds", "The waits of a recent step.", it.wait_per_step);
     scrape.add("waiting_seconds_total", "Time spent waiting for others.", it.seconds_waiting);
     scrape.add("sent_bytes_total", "Payloads and framing, on all links.", it.bytes_sent);
     scrape.add("received_bytes_total", "Payloads and framing, on all links.", it.bytes_received);

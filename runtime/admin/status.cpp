@@ -71,7 +71,7 @@ void write_link(const Status::Link& link, wire::Reply::Link& body) {
   body.set_bytes_sent(link.bytes_sent);
   body.set_bytes_received(link.bytes_received);
   body.set_seconds_waiting(link.seconds_waiting);
-  body.set_wait_a_step(link.wait_a_step);
+  body.set_wait_per_step(link.wait_per_step);
   if (link.round_trip) body.set_round_trip(*link.round_trip);
   if (link.disagreement) body.set_disagreement(*link.disagreement);
 }
@@ -82,7 +82,7 @@ Status::Link read_link(const wire::Reply::Link& it) {
           it.bytes_sent(),
           it.bytes_received(),
           read_measure(it.seconds_waiting()),
-          read_measure(it.wait_a_step()),
+          read_measure(it.wait_per_step()),
           read_measure(it.has_round_trip(), it.round_trip()),
           read_measure(it.has_disagreement(), it.disagreement())};
 }
@@ -92,12 +92,12 @@ Bytes write_reply(const Status& status) {
   reply.set_name(status.name);
   reply.set_started(status.started);
   reply.set_stopping(status.stopping);
-  reply.set_stands_in(status.stands_in);
+  reply.set_is_preflight(status.is_preflight);
   reply.set_progress(status.progress);
   reply.set_round(status.round);
   if (status.loss) reply.set_loss(*status.loss);
-  reply.set_work_a_step(status.work_a_step);
-  reply.set_wait_a_step(status.wait_a_step);
+  reply.set_work_per_step(status.work_per_step);
+  reply.set_wait_per_step(status.wait_per_step);
   reply.set_seconds_waiting(status.seconds_waiting);
   reply.set_bytes_sent(status.bytes_sent);
   reply.set_bytes_received(status.bytes_received);
@@ -122,12 +122,12 @@ Status read_reply(const Bytes& part) {
   Status status = {.name = read_name(it.name()),
                    .started = it.started(),
                    .stopping = it.stopping(),
-                   .stands_in = it.stands_in(),
+                   .is_preflight = it.is_preflight(),
                    .progress = it.progress(),
                    .round = it.round(),
                    .loss = it.has_loss() ? std::optional(it.loss()) : std::nullopt,
-                   .work_a_step = read_measure(it.work_a_step()),
-                   .wait_a_step = read_measure(it.wait_a_step()),
+                   .work_per_step = read_measure(it.work_per_step()),
+                   .wait_per_step = read_measure(it.wait_per_step()),
                    .seconds_waiting = read_measure(it.seconds_waiting()),
                    .bytes_sent = it.bytes_sent(),
                    .bytes_received = it.bytes_received(),
@@ -144,38 +144,38 @@ Status read_reply(const Bytes& part) {
 
 }  // namespace
 
-Status status_of(const Engine& engine, const Vitals& vitals) {
+Status status_of(const Engine& engine, const StepTimings& timings) {
   const Node& node = engine.node();
   const Stats stats = engine.stats();
   Status status = {
-      .name = node.roster().self().name,
-      .started = node.membership().greeting().run != 0,
+      .name = node.member_list().self().name,
+      .started = node.membership().hello().run != 0,
       .stopping = node.last_round().has_value(),
       .progress = stats.progress,
       .round = stats.rounds,
-      .loss = vitals.loss,
-      .work_a_step = vitals.work_a_step(),
-      .wait_a_step = vitals.wait_a_step(),
-      .seconds_waiting = vitals.seconds_waiting(),
+      .loss = timings.loss,
+      .work_per_step = timings.work_per_step(),
+      .wait_per_step = timings.wait_per_step(),
+      .seconds_waiting = timings.seconds_waiting(),
       .bytes_sent = stats.bytes_sent,
       .bytes_received = stats.bytes_received,
       .rollbacks = stats.rollbacks,
       .disagreement = engine.gaps().empty() ? std::nullopt : std::optional(stats.disagreement)};
   const std::vector<Rank> awaited = node.awaited();
-  for (const auto& [id, line] : engine.switchboard().lines()) {
-    status.links.push_back({line.name, std::ranges::count(awaited, id) > 0, line.bytes_sent,
-                            line.bytes_received, vitals.seconds_waiting_for(id),
-                            vitals.wait_a_step_for(id), find_in(vitals.round_trips, id),
-                            find_in(engine.gaps(), id)});
+  for (const auto& [id, connection] : engine.connections().open()) {
+    status.links.push_back({connection.name, std::ranges::count(awaited, id) > 0,
+                            connection.bytes_sent, connection.bytes_received,
+                            timings.seconds_waiting_for(id), timings.wait_per_step_for(id),
+                            find_in(timings.round_trips, id), find_in(engine.gaps(), id)});
   }
   return status;
 }
 
-std::vector<Status::Peer> list_members(const Roster& roster) {
+std::vector<Status::Peer> list_members(const MemberList& member_list) {
   std::vector<Status::Peer> peers;
-  std::ranges::transform(roster.ids(), std::back_inserter(peers), [&](Rank id) {
-    return Status::Peer{roster.name(id), roster.address(id), roster.is_present(id),
-                        roster.has_finished(id)};
+  std::ranges::transform(member_list.ids(), std::back_inserter(peers), [&](Rank id) {
+    return Status::Peer{member_list.name(id), member_list.address(id), member_list.is_present(id),
+                        member_list.has_finished(id)};
   });
   return peers;
 }
@@ -183,14 +183,14 @@ std::vector<Status::Peer> list_members(const Roster& roster) {
 Packet write_status(const Status& status) {
   Packet packet{{}, {write_reply(status)}};
   packet.header.mutable_reply();
-  std::ranges::transform(status.wards, std::back_inserter(packet.payload), write_reply);
+  std::ranges::transform(status.proxied, std::back_inserter(packet.payload), write_reply);
   return packet;
 }
 
 Status read_status(const Packet& packet) {
   require_sound(packet.header.has_reply() && !packet.payload.empty());
   Status status = read_reply(packet.payload[0]);
-  std::ranges::transform(Pieces(packet.payload).subspan(1), std::back_inserter(status.wards),
+  std::ranges::transform(Pieces(packet.payload).subspan(1), std::back_inserter(status.proxied),
                          read_reply);
   return status;
 }

@@ -4,8 +4,8 @@
 
 #include <array>
 
-#include "algorithms/node/validation.h"
 #include "algorithms/collectives/tree_mean.h"
+#include "algorithms/node/validation.h"
 #include "core/backend/cpu/loops.h"
 #include "core/util/text.h"
 #include "runtime/checkpoint/archive.h"
@@ -61,7 +61,7 @@ PeerState unpack_state(const Schedule& schedule, std::span<const std::byte> byte
   PeerState state = {{clock[0], clock[1], clock[2] != 0},
                      {copy("live", flat), copy("published", flat), {}}};
   if (archive.has("codecs") && text_of(archive.get("codecs")) == describe_codecs(schedule)) {
-    state.tensors.memory = copy("memory", Worker::memory_size(schedule) * sizeof(float));
+    state.tensors.memory = copy("memory", Executor::memory_size(schedule) * sizeof(float));
   }
   bool finite = cpu::all_finite(state.tensors.memory.as<float>());
   for (std::size_t tensor = 0; tensor < layout.tensors().size(); ++tensor) {

@@ -6,8 +6,8 @@
 #include <optional>
 #include <string>
 
-#include "runtime/security/certificates.h"
 #include "runtime/discovery/ports.h"
+#include "runtime/security/certificates.h"
 #include "topology/topology.h"
 
 namespace rumor {
@@ -24,7 +24,7 @@ Credentials find_credentials(const Options& options, const Topology& topology,
                              const std::string& name);
 
 /// A peer's place in its run.
-struct Placement {
+struct ClusterSpec {
   Topology topology;
   std::string name;
   Credentials credentials{};
@@ -45,6 +45,6 @@ struct Placement {
 /// Finds the run from the options, else from Rumor's variables, else from a launcher's. With none,
 /// the peer is alone. It opens no connection.
 /// Throws InvalidArgument if the peer would listen beyond loopback with no protection.
-Placement discover(const Options& options);
+ClusterSpec discover(const Options& options);
 
 }  // namespace rumor

@@ -14,27 +14,27 @@ namespace {
 constexpr Seconds kRetryPause{0.1};
 constexpr Seconds kReportInterval{10};
 
-Status await_run(const Placement& placement, const Rules& rules,
+Status await_run(const ClusterSpec& cluster, const ValidatedOptions& options,
                  const std::function<bool()>& interrupted) {
   const auto start = std::chrono::steady_clock::now();
-  const std::string place = cat("the peer at ", placement.join->text());
+  const std::string place = cat("the peer at ", cluster.join->text());
   Seconds next_report = kReportInterval;
   while (true) {
     Answer answer =
-        ask({{"", *placement.join}}, {.topology = true}, placement.credentials,
-            Seconds(std::min(rules.failure_timeout, rules.start_timeout)), interrupted)[0];
+        ask({{"", *cluster.join}}, {.topology = true}, cluster.credentials,
+            Seconds(std::min(options.failure_timeout, options.start_timeout)), interrupted)[0];
     if (answer.refused) throw PeerFailure(cat("cannot join ", place, ": ", answer.error));
     if (answer.status && answer.status->started && answer.status->topology) return *answer.status;
 
     const std::string cause = answer.status ? "its run has not started" : answer.error;
     const Seconds waited = std::chrono::steady_clock::now() - start;
-    if (waited.count() >= rules.start_timeout) {
-      throw PeerFailure(cat("peer ", quote(placement.name), " waited ", rules.start_timeout,
+    if (waited.count() >= options.start_timeout) {
+      throw PeerFailure(cat("peer ", quote(cluster.name), " waited ", options.start_timeout,
                             " s to join ", place, ": ", cause, "."));
     }
     if (waited >= next_report) {
       next_report += kReportInterval;
-      Log(placement.name).info(cat("waiting to join ", place, ": ", cause));
+      Log(cluster.name).info(cat("waiting to join ", place, ": ", cause));
     }
     std::this_thread::sleep_for(kRetryPause);
     if (interrupted && interrupted()) throw Interrupted("interrupted.");
@@ -43,27 +43,26 @@ Status await_run(const Placement& placement, const Rules& rules,
 
 }  // namespace
 
-Placement introduce(Placement placement, const Rules& rules,
-                    const std::function<bool()>& interrupted) {
-  if (!placement.join) return placement;
-  const Status status = await_run(placement, rules, interrupted);
-  if (status.name == placement.name) {
-    throw InvalidArgument(cat("the peer at ", placement.join->text(), " is named ",
+ClusterSpec introduce(ClusterSpec cluster, const ValidatedOptions& options,
+                      const std::function<bool()>& interrupted) {
+  if (!cluster.join) return cluster;
+  const Status status = await_run(cluster, options, interrupted);
+  if (status.name == cluster.name) {
+    throw InvalidArgument(cat("the peer at ", cluster.join->text(), " is named ",
                               quote(status.name), " too. Give this one another name."));
   }
   if (status.peers.size() >= kMaxPeers &&
-      std::ranges::count(status.peers, placement.name, &Status::Peer::name) == 0) {
+      std::ranges::count(status.peers, cluster.name, &Status::Peer::name) == 0) {
     throw PeerFailure(cat("the run has had ", kMaxPeers, " peers, which is the limit."));
   }
-  Topology& topology = placement.topology = *status.topology;
-  topology.contact = {status.name, *placement.join};
+  Topology& topology = cluster.topology = *status.topology;
+  topology.contact = {status.name, *cluster.join};
   // The address that has just answered is the one known to work from here.
-  for (const auto& [name, address] :
-       {*topology.contact, Contact{placement.name, placement.address}}) {
+  for (const auto& [name, address] : {*topology.contact, Contact{cluster.name, cluster.address}}) {
     if (const Rank id = topology.id_of(name); id < topology.names.size())
       topology.addresses[id] = address;
   }
-  return placement;
+  return cluster;
 }
 
 }  // namespace rumor

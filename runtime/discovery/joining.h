@@ -9,7 +9,7 @@ namespace rumor {
 
 /// Fills in the topology of a placement that joins a run, and returns any other as it is. Waits
 /// until the peer at that address is up and has weights.
-Placement introduce(Placement placement, const Rules& rules,
-                    const std::function<bool()>& interrupted);
+ClusterSpec introduce(ClusterSpec cluster, const ValidatedOptions& options,
+                      const std::function<bool()>& interrupted);
 
 }  // namespace rumor

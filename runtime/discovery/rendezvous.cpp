@@ -7,9 +7,9 @@
 
 #include "algorithms/membership/startup_barrier.h"
 #include "core/util/text.h"
-#include "runtime/util/log.h"
 #include "runtime/grpc/connection_manager.h"
 #include "runtime/grpc/wire.h"
+#include "runtime/util/log.h"
 
 namespace rumor {
 namespace {
@@ -36,41 +36,41 @@ std::vector<Address> addresses_in(const Packet& packet, std::size_t count) {
 }
 
 // Only the first peer listens.
-Topology star_around_first(const Placement& placement) {
-  Topology star = placement.topology;
+Topology star_around_first(const ClusterSpec& cluster) {
+  Topology star = cluster.topology;
   const std::size_t size = star.names.size();
   std::vector<Edge> edges(size);
   for (Rank rank = 0; rank < size; ++rank) edges[rank] = {0, rank};
   star.graph = Graph(size, edges);
   star.addresses.resize(size);
-  star.addresses[0] = *placement.rendezvous;
+  star.addresses[0] = *cluster.rendezvous;
   return star;
 }
 
-class Meeting : private Mesh::Owner {
+class Meeting : private ConnectionManager::Owner {
  public:
-  Meeting(const Placement& placement, const Rules& rules, std::uint16_t port)
-      : star_(star_around_first(placement)),
-        rank_(placement.id()),
+  Meeting(const ClusterSpec& cluster, const ValidatedOptions& options, std::uint16_t port)
+      : star_(star_around_first(cluster)),
+        rank_(cluster.id()),
         port_(port),
-        log_(placement.name),
-        roster_(star_, {.name = placement.name, .id = rank_, .dial_only = rank_ != 0}),
-        healer_(roster_, rules.failure_timeout),
-        muster_(roster_, healer_, rules),
+        log_(cluster.name),
+        member_list_(star_, {.name = cluster.name, .id = rank_, .dial_only = rank_ != 0}),
+        repair_(member_list_, options.failure_timeout),
+        barrier_(member_list_, repair_, options),
         addresses_(star_.names.size()) {
     std::optional<Address> listen;
     if (rank_ == 0) {
       listen = centre().is_loopback() ? centre() : Address{kEverywhere, centre().port};
       addresses_[0] = {"127.0.0.1", port};
     }
-    LinkSettings settings{{placement.credentials.token, Terms(star_, rules, Layout({}))},
-                          placement.credentials.tls,
+    LinkSettings settings{{cluster.credentials.token, RunFingerprint(star_, options, Layout({}))},
+                          cluster.credentials.tls,
                           {},
-                          Seconds(rules.failure_timeout)};
+                          Seconds(options.failure_timeout)};
     try {
       const std::scoped_lock lock(mutex_);
-      mesh_.emplace(std::move(settings), listen, addresses_.size(), overhead_,
-                    static_cast<Mesh::Owner&>(*this));
+      manager_.emplace(std::move(settings), listen, addresses_.size(), overhead_,
+                       static_cast<ConnectionManager::Owner&>(*this));
     } catch (const InvalidArgument& error) {
       throw InvalidArgument(
           cat(error.what(), " RUMOR_RENDEZVOUS=HOST:PORT sets where peers meet."));
@@ -88,10 +88,10 @@ class Meeting : private Mesh::Owner {
     lock.unlock();
     const auto all_told = [this] {
       const std::scoped_lock inner(mutex_);
-      return muster_.is_complete();
+      return barrier_.is_complete();
     };
-    mesh_->wait_until_parted(failure ? std::optional(kLingerAtStart) : std::nullopt, all_told,
-                             interrupted);
+    manager_->wait_until_parted(failure ? std::optional(kLingerAtStart) : std::nullopt, all_told,
+                                interrupted);
     if (failure) throw PeerFailure(*failure);
     return addresses_;
   }
@@ -99,36 +99,36 @@ class Meeting : private Mesh::Owner {
  private:
   const Address& centre() const { return star_.addresses[0]; }
 
-  Greeting greeting() override { return {star_.names[rank_]}; }
+  Hello hello() override { return {star_.names[rank_]}; }
 
   // A stranger's terms say more about what is wrong than its name does.
-  std::optional<std::string> objection(LinkId /*link*/, const Greeting& greeting) override {
+  std::optional<std::string> objection(LinkId /*link*/, const Hello& hello) override {
     const std::scoped_lock lock(mutex_);
-    const Rank id = star_.id_of(greeting.name);
-    if (id >= addresses_.size() || muster_.expects(id)) return std::nullopt;
+    const Rank id = star_.id_of(hello.name);
+    if (id >= addresses_.size() || barrier_.expects(id)) return std::nullopt;
     return "a peer of that name has been here already";
   }
 
-  void on_open(LinkId link, const Greeting& greeting) override {
+  void on_open(LinkId link, const Hello& hello) override {
     const std::scoped_lock lock(mutex_);
-    const Rank id = star_.id_of(greeting.name);
-    if (!muster_.expects(id)) return mesh_->cancel(link);
-    muster_.on_open(id);
-    if (failure_) return mesh_->abort(link, *failure_);
+    const Rank id = star_.id_of(hello.name);
+    if (!barrier_.expects(id)) return manager_->cancel(link);
+    barrier_.on_open(id);
+    if (failure_) return manager_->abort(link, *failure_);
     links_[link] = id;
-    if (rank_ != 0) mesh_->send(link, packet_of({{local_host_toward(centre()), port_}}));
+    if (rank_ != 0) manager_->send(link, packet_of({{local_host_toward(centre()), port_}}));
   }
 
-  void on_packet(LinkId link, Packet packet, bool /*guest*/) override {
+  void on_packet(LinkId link, Packet packet, bool /*admin_client*/) override {
     const std::scoped_lock lock(mutex_);
-    if (!links_.contains(link)) return mesh_->cancel(link);
+    if (!links_.contains(link)) return manager_->cancel(link);
     if (done_) return;
     if (rank_ == 0) {
       addresses_[links_[link]] = addresses_in(packet, 1)[0];
       if (std::ranges::any_of(addresses_, &Address::empty)) return;
-      for (const auto& [guest, rank] : links_) {
-        mesh_->send(guest, packet_of(addresses_));
-        mesh_->send(guest, to_packet(Leave{}));
+      for (const auto& [admin_client, rank] : links_) {
+        manager_->send(admin_client, packet_of(addresses_));
+        manager_->send(admin_client, to_packet(Leave{}));
       }
     } else if (addresses_[0].empty() || !packet.header.has_leave()) {
       addresses_ = addresses_in(packet, addresses_.size());
@@ -143,22 +143,22 @@ class Meeting : private Mesh::Owner {
     if (const auto open = links_.extract(link)) {
       return fail(end.kind == LinkEnd::Kind::kRefused
                       ? end.text
-                      : cat("lost ", roster_.describe(open.mapped()),
+                      : cat("lost ", member_list_.describe(open.mapped()),
                             " at the rendezvous: ", end.text, "."));
     }
     const Rank id = rank_ == 0 ? star_.id_of(name) : 0;
-    if (rank_ != 0) healer_.on_failed_dial(id, false);
-    muster_.on_unopened(id, end);
+    if (rank_ != 0) repair_.on_failed_dial(id, false);
+    barrier_.on_unopened(id, end);
   }
 
   void on_tick(Seconds elapsed) override {
     const std::scoped_lock lock(mutex_);
-    healer_.tick(elapsed.count());
-    Orders orders;
-    muster_.reach(orders);
-    if (const auto reason = muster_.watch(orders)) fail(*reason);
-    if (!orders.dials.empty()) mesh_->dial(star_.names[0], centre());
-    for (const Notice& notice : orders.notices) log_.info(notice.text);
+    repair_.tick(elapsed.count());
+    Actions actions;
+    barrier_.reach(actions);
+    if (const auto reason = barrier_.watch(actions)) fail(*reason);
+    if (!actions.dials.empty()) manager_->dial(star_.names[0], centre());
+    for (const Notice& notice : actions.notices) log_.info(notice.text);
   }
 
   void on_error(const std::string& error) override {
@@ -169,7 +169,7 @@ class Meeting : private Mesh::Owner {
   void fail(const std::string& reason) {
     if (failure_ || done_) return;
     failure_ = reason;
-    for (const auto& [link, rank] : std::exchange(links_, {})) mesh_->abort(link, reason);
+    for (const auto& [link, rank] : std::exchange(links_, {})) manager_->abort(link, reason);
     changed_.notify_all();
   }
 
@@ -180,32 +180,32 @@ class Meeting : private Mesh::Owner {
   Overhead overhead_;
   std::mutex mutex_;
   std::condition_variable changed_;
-  Roster roster_;
-  Healer healer_;
-  Muster muster_;
+  MemberList member_list_;
+  OverlayRepair repair_;
+  StartupBarrier barrier_;
   std::map<LinkId, Rank> links_;
   std::vector<Address> addresses_;
   bool done_ = false;
   std::optional<std::string> failure_;
-  std::optional<Mesh> mesh_;
+  std::optional<ConnectionManager> manager_;
 };
 
 }  // namespace
 
-Placement meet(Placement placement, const Rules& rules, const std::function<bool()>& interrupted) {
-  if (!placement.rendezvous) return placement;
-  const Address& centre = *placement.rendezvous;
+ClusterSpec meet(ClusterSpec cluster, const ValidatedOptions& options,
+                 const std::function<bool()>& interrupted) {
+  if (!cluster.rendezvous) return cluster;
+  const Address& centre = *cluster.rendezvous;
   const std::string own_host = centre.host == "localhost" ? "127.0.0.1" : centre.host;
-  placement.port = std::make_shared<PortReservation>(centre.is_loopback() ? own_host : kEverywhere);
-  placement.listen = placement.port->address();
-  placement.topology.addresses =
-      Meeting(placement, rules, placement.listen->port).wait(interrupted);
+  cluster.port = std::make_shared<PortReservation>(centre.is_loopback() ? own_host : kEverywhere);
+  cluster.listen = cluster.port->address();
+  cluster.topology.addresses = Meeting(cluster, options, cluster.listen->port).wait(interrupted);
   // A peer that reached rank 0 by loopback is on its machine, and so is wherever we found rank 0.
-  for (Address& address : placement.topology.addresses) {
+  for (Address& address : cluster.topology.addresses) {
     if (address.is_loopback()) address.host = centre.host;
   }
-  placement.address = placement.topology.addresses[placement.id()];
-  return placement;
+  cluster.address = cluster.topology.addresses[cluster.id()];
+  return cluster;
 }
 
 }  // namespace rumor

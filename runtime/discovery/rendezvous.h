@@ -11,6 +11,7 @@ namespace rumor {
 ///
 /// Each peer takes a free port and tells rank 0, which answers with everyone's. They talk over
 /// links in the shape of a star, so the credentials, timeouts and errors are those of any start.
-Placement meet(Placement placement, const Rules& rules, const std::function<bool()>& interrupted);
+ClusterSpec meet(ClusterSpec cluster, const ValidatedOptions& options,
+                 const std::function<bool()>& interrupted);
 
 }  // namespace rumor

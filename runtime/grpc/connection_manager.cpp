@@ -13,8 +13,8 @@ constexpr std::size_t kMaxStrangers = 64;
 
 }  // namespace
 
-Mesh::Mesh(LinkSettings settings, const std::optional<Address>& listen, std::size_t callers,
-           Overhead& overhead, Owner& owner)
+ConnectionManager::ConnectionManager(LinkSettings settings, const std::optional<Address>& listen,
+                                     std::size_t callers, Overhead& overhead, Owner& owner)
     : settings_(std::move(settings)),
       most_unproven_(callers + kMaxStrangers),
       overhead_(overhead),
@@ -27,7 +27,7 @@ Mesh::Mesh(LinkSettings settings, const std::optional<Address>& listen, std::siz
   loop_.post([this] { tick(); });
 }
 
-Mesh::~Mesh() {
+ConnectionManager::~ConnectionManager() {
   std::promise<void> emptied;
   const std::future<void> empty = emptied.get_future();
   loop_.post([this, &emptied] {
@@ -40,7 +40,7 @@ Mesh::~Mesh() {
   listener_.reset();
 }
 
-LinkId Mesh::dial(const std::string& name, const Address& address) {
+LinkId ConnectionManager::dial(const std::string& name, const Address& address) {
   const LinkId id = ++last_id_;
   loop_.post([this, id, name, address] {
     if (!stopping_) add(id, rumor::dial(loop_, address, settings_.tls), name);
@@ -48,26 +48,27 @@ LinkId Mesh::dial(const std::string& name, const Address& address) {
   return id;
 }
 
-void Mesh::send(LinkId link, Packet packet) {
+void ConnectionManager::send(LinkId link, Packet packet) {
   with_link(link, [packet = std::move(packet)](Link& it) mutable { it.send(std::move(packet)); });
 }
 
-void Mesh::abort(LinkId link, const std::string& reason) {
+void ConnectionManager::abort(LinkId link, const std::string& reason) {
   with_link(link, [reason](Link& it) { it.abort(reason, false); });
 }
 
-void Mesh::cancel(LinkId link) {
+void ConnectionManager::cancel(LinkId link) {
   with_link(link, [](Link& it) { it.cancel(); });
 }
 
-std::optional<double> Mesh::round_trip(LinkId link) const {
+std::optional<double> ConnectionManager::round_trip(LinkId link) const {
   RUMOR_ASSERT(loop_.is_current());
   const auto found = links_.find(link);
   return found == links_.end() ? std::nullopt : found->second.round_trip();
 }
 
-void Mesh::wait_until_parted(std::optional<Seconds> patience, const std::function<bool()>& done,
-                             const std::function<bool()>& interrupted) {
+void ConnectionManager::wait_until_parted(std::optional<Seconds> patience,
+                                          const std::function<bool()>& done,
+                                          const std::function<bool()>& interrupted) {
   const auto start = std::chrono::steady_clock::now();
   while ((done && !done()) || is_parting()) {
     const Seconds waited = std::chrono::steady_clock::now() - start;
@@ -77,49 +78,49 @@ void Mesh::wait_until_parted(std::optional<Seconds> patience, const std::functio
   }
 }
 
-std::optional<std::string> Mesh::objection(const Link& link) {
+std::optional<std::string> ConnectionManager::objection(const Link& link) {
   return owner_.objection(link.id(), link.remote());
 }
 
-void Mesh::on_open(Link& link) {
-  if (link.dialed() || !link.has_guest()) owner_.on_open(link.id(), link.remote());
+void ConnectionManager::on_open(Link& link) {
+  if (link.dialed() || !link.has_admin_client()) owner_.on_open(link.id(), link.remote());
 }
 
-void Mesh::on_packet(Link& link, Packet packet) {
-  owner_.on_packet(link.id(), std::move(packet), link.has_guest());
+void ConnectionManager::on_packet(Link& link, Packet packet) {
+  owner_.on_packet(link.id(), std::move(packet), link.has_admin_client());
 }
 
-void Mesh::on_end(Link& link, const LinkEnd& end) {
+void ConnectionManager::on_end(Link& link, const LinkEnd& end) {
   owner_.on_end(link.id(), link.remote().name, end);
 }
 
-void Mesh::on_closed(Link& link) {
+void ConnectionManager::on_closed(Link& link) {
   links_.erase(link.id());
   if (emptied_ && links_.empty()) std::exchange(emptied_, std::nullopt)->set_value();
 }
 
-Link& Mesh::add(LinkId id, const std::shared_ptr<Stream>& stream,
-                const std::optional<std::string>& dialed) {
+Link& ConnectionManager::add(LinkId id, const std::shared_ptr<Stream>& stream,
+                             const std::optional<std::string>& dialed) {
   return links_
-      .try_emplace(id, id, stream, stopping_ ? Greeting() : owner_.greeting(), dialed, settings_,
+      .try_emplace(id, id, stream, stopping_ ? Hello() : owner_.hello(), dialed, settings_,
                    overhead_, static_cast<Link::Owner&>(*this))
       .first->second;
 }
 
-void Mesh::accept(const std::shared_ptr<Stream>& stream) {
+void ConnectionManager::accept(const std::shared_ptr<Stream>& stream) {
   const std::size_t unproven = std::ranges::count_if(
       links_, [](const auto& it) { return !it.second.dialed() && !it.second.is_proven(); });
   Link& link = add(++last_id_, stream, std::nullopt);
   if (stopping_ || unproven >= most_unproven_) link.cancel();
 }
 
-void Mesh::with_link(LinkId id, std::function<void(Link&)> action) {
+void ConnectionManager::with_link(LinkId id, std::function<void(Link&)> action) {
   loop_.post([this, id, action = std::move(action)] {
     if (const auto link = links_.find(id); link != links_.end()) action(link->second);
   });
 }
 
-void Mesh::tick() {
+void ConnectionManager::tick() {
   RUMOR_ASSERT(loop_.is_current());
   if (stopping_) return;
   loop_.after(std::min(settings_.failure_timeout / 40, kLongestTick), [this] { tick(); });
@@ -133,7 +134,7 @@ void Mesh::tick() {
   owner_.on_tick(elapsed);
 }
 
-bool Mesh::is_parting() {
+bool ConnectionManager::is_parting() {
   const auto answer = std::make_shared<std::promise<bool>>();
   std::future<bool> parting = answer->get_future();
   loop_.post([this, answer] {

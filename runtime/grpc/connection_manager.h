@@ -21,18 +21,18 @@ inline constexpr Seconds kLingerAtStart{2};
 
 /// Links, on an event loop of their own. Its owner decides which there should be.
 /// Any thread may call the public methods; `wait_until_parted` and the destructor not on the loop.
-class Mesh : private Link::Owner {
+class ConnectionManager : private Link::Owner {
  public:
   /// These run on the loop. Each link has at most one `on_end`, and none after `cancel` or `abort`.
   class Owner {
    public:
     virtual ~Owner() = default;
-    virtual Greeting greeting() = 0;
+    virtual Hello hello() = 0;
     /// Why a link to that peer should not open now, if so.
-    virtual std::optional<std::string> objection(LinkId link, const Greeting& greeting) = 0;
-    virtual void on_open(LinkId link, const Greeting& greeting) = 0;
+    virtual std::optional<std::string> objection(LinkId link, const Hello& hello) = 0;
+    virtual void on_open(LinkId link, const Hello& hello) = 0;
     /// A guest that has called comes here with no `on_open`. May throw BadFrame.
-    virtual void on_packet(LinkId link, Packet packet, bool guest) = 0;
+    virtual void on_packet(LinkId link, Packet packet, bool admin_client) = 0;
     virtual void on_end(LinkId link, const std::string& name, const LinkEnd& end) = 0;
     virtual void on_tick(Seconds elapsed) = 0;
     /// An exception has left one of the others.
@@ -41,10 +41,10 @@ class Mesh : private Link::Owner {
 
   /// `callers` is how many links others are expected to open at once. `overhead` and `owner` must
   /// outlive the mesh.
-  Mesh(LinkSettings settings, const std::optional<Address>& listen, std::size_t callers,
-       Overhead& overhead, Owner& owner);
+  ConnectionManager(LinkSettings settings, const std::optional<Address>& listen,
+                    std::size_t callers, Overhead& overhead, Owner& owner);
   /// Cancels the links that remain.
-  ~Mesh() override;
+  ~ConnectionManager() override;
 
   /// An empty `name` is for whoever answers.
   LinkId dial(const std::string& name, const Address& address);

@@ -4,8 +4,8 @@
 
 #include "algorithms/node/validation.h"
 #include "core/util/text.h"
-#include "runtime/util/unlocked.h"
 #include "runtime/grpc/wire.h"
+#include "runtime/util/unlocked.h"
 
 namespace rumor {
 namespace {
@@ -15,58 +15,59 @@ constexpr Seconds kWordPeriod{1};
 
 }  // namespace
 
-void Exchange::connect(const Placement& placement, const Groundwork& groundwork, Engine& engine) {
-  schedule_ = &groundwork.schedule;
+void GrpcTransport::connect(const ClusterSpec& cluster, const EngineContext& context,
+                            Engine& engine) {
+  schedule_ = &context.schedule;
   engine_ = &engine;
   heads_.emplace(*schedule_, overhead_);
-  if (!placement.listen && !placement.join && placement.topology.names.size() == 1) return;
-  LinkSettings settings{{placement.credentials.token,
-                         Terms(placement.topology, groundwork.rules, schedule_->layout())},
-                        placement.credentials.tls,
+  if (!cluster.listen && !cluster.join && cluster.topology.names.size() == 1) return;
+  LinkSettings settings{{cluster.credentials.token,
+                         RunFingerprint(cluster.topology, context.options, schedule_->layout())},
+                        cluster.credentials.tls,
                         payload_limits(*schedule_),
-                        Seconds(groundwork.rules.failure_timeout),
-                        std::ranges::all_of(placement.topology.addresses, &Address::is_loopback)};
-  mesh_ = std::make_unique<Mesh>(std::move(settings), placement.listen,
-                                 engine.node().roster().self().links.size(), overhead_,
-                                 static_cast<Mesh::Owner&>(*this));
-  engine.switchboard().flush();
+                        Seconds(context.options.failure_timeout),
+                        std::ranges::all_of(cluster.topology.addresses, &Address::is_loopback)};
+  manager_ = std::make_unique<ConnectionManager>(
+      std::move(settings), cluster.listen, engine.node().member_list().self().links.size(),
+      overhead_, static_cast<ConnectionManager::Owner&>(*this));
+  engine.connections().flush();
 }
 
-void Exchange::disconnect(std::unique_lock<std::mutex>& lock, std::optional<Seconds> patience,
-                          const std::function<bool()>& interrupted) {
-  if (!mesh_) return;
+void GrpcTransport::disconnect(std::unique_lock<std::mutex>& lock, std::optional<Seconds> patience,
+                               const std::function<bool()>& interrupted) {
+  if (!manager_) return;
   const auto all_told = [this] {
     const std::scoped_lock inner(mutex_);
-    return !engine_->node().membership().owes_word();
+    return !engine_->node().membership().must_report_failure();
   };
   {
     const Unlocked unlocked(lock);
-    mesh_->wait_until_parted(patience, all_told, interrupted);
+    manager_->wait_until_parted(patience, all_told, interrupted);
   }
-  std::unique_ptr<Mesh> mesh = std::move(mesh_);
+  std::unique_ptr<ConnectionManager> manager = std::move(manager_);
   const Unlocked unlocked(lock);
-  mesh.reset();
+  manager.reset();
 }
 
-Status Exchange::status(const Engine& engine) const {
-  Status status = status_of(engine, vitals_);
+Status GrpcTransport::status(const Engine& engine) const {
+  Status status = status_of(engine, timings_);
   status.bytes_sent += overhead_.sent;
   status.bytes_received += overhead_.received;
-  status.peers = list_members(engine.node().roster());
+  status.peers = list_members(engine.node().member_list());
   return status;
 }
 
-bool Exchange::send_ahead(std::unique_lock<std::mutex>& lock) {
-  const Rounds& rounds = engine_->node().rounds();
-  if (!mesh_ || foreseen_round_ > rounds.clock().round) return false;
-  std::optional<RoundTask> task = rounds.foresee();
+bool GrpcTransport::send_ahead(std::unique_lock<std::mutex>& lock) {
+  const GossipRounds& rounds = engine_->node().rounds();
+  if (!manager_ || foreseen_round_ > rounds.clock().round) return false;
+  std::optional<RoundTask> task = rounds.predict_diff();
   if (!task) return false;
   const bool needs_inputs = schedule_->interval_of(task->mix) == 1;
   std::vector<LinkId> links;
   for (NeighbourRound& input : task->inputs) {
-    const auto line = engine_->switchboard().lines().find(input.neighbour);
-    if (line == engine_->switchboard().lines().end()) return false;
-    links.push_back(line->second.link);
+    const auto connection = engine_->connections().open().find(input.neighbour);
+    if (connection == engine_->connections().open().end()) return false;
+    links.push_back(connection->second.link);
     if (!needs_inputs || !input.backlog.empty()) continue;
     const Publication* head = heads_->head_on(links.back());
     // Where the rest is about to follow, there is nothing to gain.
@@ -78,117 +79,120 @@ bool Exchange::send_ahead(std::unique_lock<std::mutex>& lock) {
   Payload head;
   {
     const Unlocked unlocked(lock);
-    head = engine_->worker().foresee(*task);
+    head = engine_->executor().predict_diff(*task);
   }
   for (const LinkId link : links) {
-    if (!head.empty() && engine_->switchboard().is_open(link)) {
-      mesh_->send(link, heads_->send_head(link, *task->publish, head));
+    if (!head.empty() && engine_->connections().is_open(link)) {
+      manager_->send(link, heads_->send_head(link, *task->publish, head));
     }
   }
   return true;
 }
 
-LinkId Exchange::dial(const std::string& name, const Address& address) {
-  return mesh_->dial(name, address);
+LinkId GrpcTransport::dial(const std::string& name, const Address& address) {
+  return manager_->dial(name, address);
 }
 
 // Posting with the lock held keeps messages from the two threads in order.
-void Exchange::send(LinkId link, Message message) {
-  for (Packet& packet : heads_->send(link, message)) mesh_->send(link, std::move(packet));
+void GrpcTransport::send(LinkId link, Message message) {
+  for (Packet& packet : heads_->send(link, message)) manager_->send(link, std::move(packet));
   if (std::holds_alternative<Leave>(message)) forget(link);
 }
 
-void Exchange::cancel(LinkId link) {
+void GrpcTransport::cancel(LinkId link) {
   forget(link);
-  mesh_->cancel(link);
+  manager_->cancel(link);
 }
 
-Greeting Exchange::greeting() {
+Hello GrpcTransport::hello() {
   const std::scoped_lock lock(mutex_);
-  return engine_->node().membership().greeting();
+  return engine_->node().membership().hello();
 }
 
-std::optional<std::string> Exchange::objection(LinkId link, const Greeting& greeting) {
+std::optional<std::string> GrpcTransport::objection(LinkId link, const Hello& hello) {
   const std::scoped_lock lock(mutex_);
-  return engine_->switchboard().objection(link, greeting);
+  return engine_->connections().objection(link, hello);
 }
 
-void Exchange::on_open(LinkId link, const Greeting& greeting) {
-  feed([&] { engine_->switchboard().on_open(link, greeting); });
+void GrpcTransport::on_open(LinkId link, const Hello& hello) {
+  feed([&] { engine_->connections().on_open(link, hello); });
 }
 
-void Exchange::on_packet(LinkId link, Packet packet, bool guest) {
-  if (guest && !packet.header.has_request()) throw BadFrame("a message that is not a request");
-  if (guest) return feed([&] { answer(link, packet.header.request()); });
+void GrpcTransport::on_packet(LinkId link, Packet packet, bool admin_client) {
+  if (admin_client && !packet.header.has_request())
+    throw BadFrame("a message that is not a request");
+  if (admin_client) return feed([&] { answer(link, packet.header.request()); });
   std::optional<Packet> whole;
   {
     const std::scoped_lock lock(mutex_);
-    if (!engine_->switchboard().is_open(link)) return;
-    if (packet.header.has_reply()) return keep_word_of_ward(link, packet);
+    if (!engine_->connections().is_open(link)) return;
+    if (packet.header.has_reply()) return keep_proxied_status(link, packet);
     if (packet.header.has_leave()) forget(link);
     whole = heads_->receive(link, std::move(packet));
   }
   if (!whole) return changed_.notify_all();
   Message message = to_message(std::move(*whole));
-  const std::optional<std::string> verdict = screen(*schedule_, message);
-  feed([&] { engine_->switchboard().on_message(link, std::move(message), verdict); });
+  const std::optional<std::string> error = validate(*schedule_, message);
+  feed([&] { engine_->connections().on_message(link, std::move(message), error); });
 }
 
-void Exchange::on_end(LinkId link, const std::string& name, const LinkEnd& end) {
+void GrpcTransport::on_end(LinkId link, const std::string& name, const LinkEnd& end) {
   feed([&] {
     forget(link);
-    engine_->switchboard().on_end(link, name, end);
+    engine_->connections().on_end(link, name, end);
   });
 }
 
-void Exchange::on_tick(Seconds elapsed) {
+void GrpcTransport::on_tick(Seconds elapsed) {
   feed([&] {
     engine_->tick(elapsed.count());
     since_word_ += elapsed;
-    const bool tells = engine_->node().roster().self().dial_only && since_word_ >= kWordPeriod;
-    const Packet word = tells ? write_status(status_of(*engine_, vitals_)) : Packet();
+    const bool tells = engine_->node().member_list().self().dial_only && since_word_ >= kWordPeriod;
+    const Packet word = tells ? write_status(status_of(*engine_, timings_)) : Packet();
     if (tells) since_word_ = {};
-    for (const auto& [id, line] : engine_->switchboard().lines()) {
-      if (const auto seconds = mesh_->round_trip(line.link)) vitals_.round_trips[id] = *seconds;
-      if (tells) mesh_->send(line.link, word);
+    for (const auto& [id, connection] : engine_->connections().open()) {
+      if (const auto seconds = manager_->round_trip(connection.link))
+        timings_.round_trips[id] = *seconds;
+      if (tells) manager_->send(connection.link, word);
     }
   });
 }
 
-void Exchange::on_error(const std::string& error) {
+void GrpcTransport::on_error(const std::string& error) {
   feed([&] {
     const std::string reason =
-        cat("peer ", quote(engine_->node().roster().self().name), " failed: ", error);
+        cat("peer ", quote(engine_->node().member_list().self().name), " failed: ", error);
     engine_->fail(std::make_exception_ptr(PeerFailure(reason)), reason);
   });
 }
 
-void Exchange::answer(LinkId link, const wire::Request& request) {
+void GrpcTransport::answer(LinkId link, const wire::Request& request) {
   if (request.stop()) engine_->halt();
   Status reply = status(*engine_);
-  if (request.topology()) reply.topology = engine_->node().roster().topology();
-  for (const auto& [line, ward] : wards_) reply.wards.push_back(ward);
-  mesh_->send(link, write_status(reply));
-  mesh_->send(link, to_packet(Leave{}));
+  if (request.topology()) reply.topology = engine_->node().member_list().topology();
+  for (const auto& [connection, proxied_status] : proxied_) reply.proxied.push_back(proxied_status);
+  manager_->send(link, write_status(reply));
+  manager_->send(link, to_packet(Leave{}));
 }
 
 // A neighbour speaks only for itself.
-void Exchange::keep_word_of_ward(LinkId link, const Packet& packet) {
+void GrpcTransport::keep_proxied_status(LinkId link, const Packet& packet) {
   Status word = read_status(packet);
-  for (const auto& [id, line] : engine_->switchboard().lines()) {
-    if (line.link == link && line.name != word.name) throw BadFrame("another peer's status");
+  for (const auto& [id, connection] : engine_->connections().open()) {
+    if (connection.link == link && connection.name != word.name)
+      throw BadFrame("another peer's status");
   }
-  wards_[link] = std::move(word);
+  proxied_[link] = std::move(word);
 }
 
-void Exchange::forget(LinkId link) {
+void GrpcTransport::forget(LinkId link) {
   heads_->on_end(link);
-  wards_.erase(link);
+  proxied_.erase(link);
 }
 
-void Exchange::feed(const std::function<void()>& input) {
+void GrpcTransport::feed(const std::function<void()>& input) {
   const std::scoped_lock lock(mutex_);
-  if (!mesh_) return;
+  if (!manager_) return;
   input();
   changed_.notify_all();
 }

@@ -19,12 +19,13 @@ std::string_view text_in(const Payload& payload) {
 }
 
 std::string title(const wire::Hello& hello) {
-  return hello.guest() ? "a command" : cat("peer ", quote(hello.name()));
+  return hello.admin_client() ? "a command" : cat("peer ", quote(hello.name()));
 }
 
 }  // namespace
 
-Terms::Terms(const Topology& topology, const Rules& rules, const Layout& layout)
+RunFingerprint::RunFingerprint(const Topology& topology, const ValidatedOptions& options,
+                               const Layout& layout)
     : tensors(to_bytes(layout.describe())) {
   const auto edges = topology.graph.edges();
   std::string edge_list;
@@ -34,10 +35,10 @@ Terms::Terms(const Topology& topology, const Rules& rules, const Layout& layout)
       {"run", topology.run.empty() ? "none" : quote(topology.run)},
       {"list of peers", cat(topology.names.size(), " (", fingerprint(join(topology.names)), ")")},
       {"graph", cat(edges.size(), " edges (", fingerprint(edge_list), ")")}};
-  for (const auto& option : rules.shared()) values.push_back(option);
+  for (const auto& option : options.shared()) values.push_back(option);
 }
 
-Handshake::Handshake(const Identity& identity, Greeting self, std::optional<std::string> dialed)
+Handshake::Handshake(const Identity& identity, Hello self, std::optional<std::string> dialed)
     : identity_(identity), dialed_(std::move(dialed)) {
   own_hello_.set_version(kProtocolVersion);
   own_hello_.set_name(std::move(self.name));
@@ -45,7 +46,7 @@ Handshake::Handshake(const Identity& identity, Greeting self, std::optional<std:
   own_hello_.set_instance(self.instance);
   own_hello_.set_run(self.run);
   own_hello_.set_fresh(self.fresh);
-  own_hello_.set_guest(!identity.terms);
+  own_hello_.set_admin_client(!identity.terms);
   if (dialed_) send_hello();
 }
 
@@ -62,7 +63,7 @@ void Handshake::on_hello(const wire::Hello& hello, const std::optional<std::stri
   if (hello.version() != kProtocolVersion) {
     differ("protocol version", cat(kProtocolVersion), cat(hello.version()));
   }
-  if (hello.guest() ? dialed_.has_value() : !is_valid_name(hello.name())) {
+  if (hello.admin_client() ? dialed_.has_value() : !is_valid_name(hello.name())) {
     throw BadFrame("a greeting without a valid name");
   }
   remote_hello_ = hello;
@@ -71,7 +72,7 @@ void Handshake::on_hello(const wire::Hello& hello, const std::optional<std::stri
                       " and reached ", quote(remote_.name),
                       ". Give all peers the same topology file.")};
   }
-  if (certified && !hello.guest() && *certified != remote_.name) {
+  if (certified && !hello.admin_client() && *certified != remote_.name) {
     throw Refusal{cat(title(hello), " has the certificate of ", quote(*certified),
                       ". Give each peer its own.")};
   }
@@ -85,8 +86,8 @@ void Handshake::on_proof(const wire::Proof& proof) {
                       " do not have the same one. Set RUMOR_TOKEN to one secret on every peer.")};
   }
   if (!dialed_) send_proof();
-  stage_ = has_guest() ? Stage::kDone : Stage::kTerms;
-  if (has_guest()) return;
+  stage_ = has_admin_client() ? Stage::kDone : Stage::kTerms;
+  if (has_admin_client()) return;
   Packet& packet = outgoing_.emplace_back();
   for (const auto& [name, value] : identity_.terms->values) {
     auto& term = *packet.header.mutable_terms()->add_terms();
@@ -126,7 +127,7 @@ std::string Handshake::transcript(bool of_dialer) const {
   for (const bool dialer : {true, false}) {
     const wire::Hello& it = dialer == dialed_.has_value() ? own_hello_ : remote_hello_;
     text += cat(" ", it.name().size(), ":", it.name(), " ", it.nonce().size(), ":", it.nonce(), " ",
-                it.instance(), " ", it.run(), " ", it.fresh(), " ", it.guest());
+                it.instance(), " ", it.run(), " ", it.fresh(), " ", it.admin_client());
   }
   return text;
 }

@@ -16,8 +16,8 @@ namespace rumor {
 inline constexpr std::uint32_t kProtocolVersion = 1;
 
 /// What the two ends of a link must have in common.
-struct Terms {
-  Terms(const Topology& topology, const Rules& rules, const Layout& layout);
+struct RunFingerprint {
+  RunFingerprint(const Topology& topology, const ValidatedOptions& options, const Layout& layout);
 
   std::vector<std::pair<std::string, std::string>> values;
   Bytes tensors;  ///< A line a tensor.
@@ -25,7 +25,7 @@ struct Terms {
 
 struct Identity {
   std::string token;
-  std::optional<Terms> terms{};  ///< None for a guest, which only asks a peer something.
+  std::optional<RunFingerprint> terms{};  ///< None for a guest, which only asks a peer something.
 };
 
 struct Refusal {
@@ -40,7 +40,7 @@ class Handshake {
  public:
   /// `identity` must outlive the handshake. A dialer gives the name that it expects to reach, or
   /// "" for any.
-  Handshake(const Identity& identity, Greeting self, std::optional<std::string> dialed);
+  Handshake(const Identity& identity, Hello self, std::optional<std::string> dialed);
 
   /// Takes the other end's next packet, and throws Refusal if the link cannot be. With TLS,
   /// `certified` is the name in that end's certificate.
@@ -48,9 +48,11 @@ class Handshake {
   std::vector<Packet> take_outgoing() { return std::exchange(outgoing_, {}); }
 
   /// What the other end has said of itself, if it has.
-  const Greeting& remote() const { return remote_; }
+  const Hello& remote() const { return remote_; }
   /// Whether either end is a guest.
-  bool has_guest() const { return own_hello_.guest() || remote_hello_.guest(); }
+  bool has_admin_client() const {
+    return own_hello_.admin_client() || remote_hello_.admin_client();
+  }
   bool authenticated() const { return stage_ >= Stage::kTerms; }
   /// Whether the other end knows the token and has the same terms.
   bool done() const { return stage_ == Stage::kDone; }
@@ -72,7 +74,7 @@ class Handshake {
   Stage stage_ = Stage::kHello;
   wire::Hello own_hello_;
   wire::Hello remote_hello_;
-  Greeting remote_;
+  Hello remote_;
   std::vector<Packet> outgoing_;
 };
 

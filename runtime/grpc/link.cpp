@@ -22,9 +22,8 @@ std::size_t frame_bytes_for(std::size_t bytes, const LinkSettings& settings) {
 
 }  // namespace
 
-Link::Link(LinkId id, std::shared_ptr<Stream> stream, Greeting self,
-           std::optional<std::string> dialed, const LinkSettings& settings, Overhead& overhead,
-           Owner& owner)
+Link::Link(LinkId id, std::shared_ptr<Stream> stream, Hello self, std::optional<std::string> dialed,
+           const LinkSettings& settings, Overhead& overhead, Owner& owner)
     : id_(id),
       stream_(std::move(stream)),
       dialed_(dialed.has_value()),
@@ -131,7 +130,7 @@ void Link::on_packet(Packet packet) {
 void Link::shake(const Packet& packet) {
   const bool greets = packet.header.has_hello();
   handshake_.receive(packet, greets ? stream_->certified_name() : std::nullopt);
-  if (const auto reason = greets && !has_guest() ? owner_.objection(*this) : std::nullopt) {
+  if (const auto reason = greets && !has_admin_client() ? owner_.objection(*this) : std::nullopt) {
     abort(*reason, true);
     return owner_.on_end(*this, {Kind::kDeclined, *reason});
   }

@@ -7,8 +7,8 @@
 
 #include "runtime/grpc/framing.h"
 #include "runtime/grpc/handshake.h"
-#include "runtime/peer/link_id.h"
 #include "runtime/grpc/stream.h"
+#include "runtime/peer/link_id.h"
 
 namespace rumor {
 
@@ -42,13 +42,13 @@ class Link {
   };
 
   /// A dialer gives the name that it expects to reach.
-  Link(LinkId id, std::shared_ptr<Stream> stream, Greeting self, std::optional<std::string> dialed,
+  Link(LinkId id, std::shared_ptr<Stream> stream, Hello self, std::optional<std::string> dialed,
        const LinkSettings& settings, Overhead& overhead, Owner& owner);
 
   LinkId id() const { return id_; }
   bool dialed() const { return dialed_; }
-  const Greeting& remote() const { return handshake_.remote(); }
-  bool has_guest() const { return handshake_.has_guest(); }
+  const Hello& remote() const { return handshake_.remote(); }
+  bool has_admin_client() const { return handshake_.has_admin_client(); }
   bool is_proven() const { return handshake_.authenticated(); }
   /// Whether this end has had the last word, and waits for it to be heard.
   bool is_parting() const { return parting_; }

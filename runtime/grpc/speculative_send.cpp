@@ -22,7 +22,7 @@ bool begins_with(const Payload& diff, const Payload& head) {
 Packet HeadStarts::send_head(LinkId link, Slice slice, const Payload& head) {
   overhead_.sent += total_size(std::exchange(sent_[link], head));
   Packet packet =
-      to_packet(Publication{.round = slice.round, .payload = head, .pace = {slice.interval}});
+      to_packet(Publication{.round = slice.round, .payload = head, .vote = {slice.interval}});
   packet.header.mutable_publication()->set_is_head(true);
   packet.timed = packet.timed || schedule_.interval_of(slice) == 1;
   return packet;

@@ -8,8 +8,8 @@
 #include <string>
 
 #include "core/buffer/pieces.h"
-#include "runtime/security/certificates.h"
 #include "runtime/grpc/event_loop.h"
+#include "runtime/security/certificates.h"
 #include "topology/address.h"
 
 // gRPC, reduced to streams of frames on an event loop.

@@ -14,11 +14,11 @@ void write(const Attempt& it, wire::Attempt* body) {
   body->set_view(it.view);
 }
 
-void write(const Standing& it, wire::Standing* body) {
+void write(const CallerState& it, wire::CallerState* body) {
   body->set_progress(it.progress);
   body->set_round(it.round);
   if (it.digest) body->set_digest(*it.digest);
-  body->set_apart(it.apart);
+  body->set_out_of_sync(it.out_of_sync);
   body->set_changes(it.changes);
   body->set_proposes(it.proposes);
   body->set_unchecked(it.unchecked);
@@ -60,11 +60,11 @@ void write(const Publication& it, Packet& packet) {
   body.set_progress(it.progress);
   body.set_degree(it.degree);
   body.set_kind(static_cast<wire::Publication::Kind>(it.kind));
-  body.set_audit(it.audit);
-  body.set_interval(it.pace.interval);
-  body.set_wish(it.pace.wish);
-  body.set_upset(it.upset);
-  packet.timed = it.pace.interval > 0;
+  body.set_checksum(it.checksum);
+  body.set_interval(it.vote.interval);
+  body.set_proposal(it.vote.proposal);
+  body.set_has_extra_links(it.has_extra_links);
+  packet.timed = it.vote.interval > 0;
 }
 
 void write(const Ready& it, Packet& packet) {
@@ -72,15 +72,15 @@ void write(const Ready& it, Packet& packet) {
   write(it.attempt, body.mutable_attempt());
   body.set_round(it.round);
   body.set_purpose(static_cast<wire::Purpose>(it.purpose));
-  write(it.standing, body.mutable_standing());
+  write(it.caller_state, body.mutable_caller_state());
   body.set_callers(it.callers);
-  body.set_clash(it.clash);
+  body.set_size_mismatch(it.size_mismatch);
   body.mutable_values()->Add(it.values.begin(), it.values.end());
 }
 
 void write(const Decision& it, Packet& packet) {
   auto& body = *packet.header.mutable_decision();
-  write(it.standing, body.mutable_standing());
+  write(it.caller_state, body.mutable_caller_state());
   write(it.attempt, body.mutable_attempt());
   body.set_purpose(static_cast<wire::Purpose>(it.purpose));
 }
@@ -89,33 +89,33 @@ void write(const PartialMean& it, Packet& packet) {
   auto& body = *packet.header.mutable_partial_mean();
   write(it.attempt, body.mutable_attempt());
   body.set_peers(it.peers);
-  body.set_cargo(static_cast<wire::PartialMean::Cargo>(it.cargo));
+  body.set_payload_kind(static_cast<wire::PartialMean::PayloadKind>(it.payload_kind));
 }
 
 void write(const Result& it, Packet& packet) {
   auto& body = *packet.header.mutable_result();
-  write(it.standing, body.mutable_standing());
+  write(it.caller_state, body.mutable_caller_state());
   write(it.attempt, body.mutable_attempt());
   body.set_purpose(static_cast<wire::Purpose>(it.purpose));
-  body.set_clash(it.clash);
+  body.set_size_mismatch(it.size_mismatch);
   body.mutable_values()->Add(it.values.begin(), it.values.end());
 }
 
-void write(const Tally& it, Packet& packet) {
-  auto& body = *packet.header.mutable_tally();
+void write(const ResultOffer& it, Packet& packet) {
+  auto& body = *packet.header.mutable_result_offer();
   body.set_count(it.count);
   if (it.held) body.set_held(*it.held);
 }
 
 void write(const Halt& it, Packet& packet) { packet.header.mutable_halt()->set_round(it.round); }
 void write(const Leave& /*it*/, Packet& packet) { packet.header.mutable_leave(); }
-void write(const Claim& /*it*/, Packet& packet) { packet.header.mutable_claim(); }
-void write(const Receipt& it, Packet& packet) {
-  write(it.attempt, packet.header.mutable_receipt());
+void write(const ResultFetch& /*it*/, Packet& packet) { packet.header.mutable_result_fetch(); }
+void write(const ResultAck& it, Packet& packet) {
+  write(it.attempt, packet.header.mutable_result_ack());
 }
 
-void write(const Digests& it, Packet& packet) {
-  packet.header.mutable_digests()->set_founding(it.founding);
+void write(const TensorsRequest& it, Packet& packet) {
+  packet.header.mutable_tensors_request()->set_founding(it.founding);
 }
 
 void write(const Subscribe& it, Packet& packet) {
@@ -124,10 +124,11 @@ void write(const Subscribe& it, Packet& packet) {
 
 Attempt read(const wire::Attempt& it) { return {it.number(), it.view()}; }
 
-Standing read(const wire::Standing& it) {
-  return {it.progress(), it.round(),   it.has_digest() ? std::optional(it.digest()) : std::nullopt,
-          it.apart(),    it.changes(), it.proposes(),
-          it.unchecked()};
+CallerState read(const wire::CallerState& it) {
+  return {
+      it.progress(),    it.round(),   it.has_digest() ? std::optional(it.digest()) : std::nullopt,
+      it.out_of_sync(), it.changes(), it.proposes(),
+      it.unchecked()};
 }
 
 template <typename Enum>
@@ -191,55 +192,57 @@ Message to_message(Packet packet) {
                          it.progress(),
                          it.degree(),
                          read_choice(it.kind(), Publication::Kind::kWhole),
-                         it.audit(),
+                         it.checksum(),
                          std::move(payload),
-                         {it.interval(), it.wish()},
+                         {it.interval(), it.proposal()},
                          packet.seconds,
                          std::move(packet.ends),
-                         it.upset()};
+                         it.has_extra_links()};
     }
     case wire::Header::kReady: {
       const auto& it = header.ready();
-      return Ready{read(it.attempt()), it.round(), read_purpose(it.purpose()),
-                   it.callers(),       it.clash(), {it.values().begin(), it.values().end()},
-                   read(it.standing())};
+      return Ready{read(it.attempt()),         it.round(),
+                   read_purpose(it.purpose()), it.callers(),
+                   it.size_mismatch(),         {it.values().begin(), it.values().end()},
+                   read(it.caller_state())};
     }
     case wire::Header::kResult: {
       const auto& it = header.result();
       return Result{read(it.attempt()), read_purpose(it.purpose()),
-                    it.clash(),         {it.values().begin(), it.values().end()},
-                    std::move(payload), read(it.standing())};
+                    it.size_mismatch(), {it.values().begin(), it.values().end()},
+                    std::move(payload), read(it.caller_state())};
     }
     case wire::Header::kTensors: {
       const auto& it = header.tensors();
       return Tensors{it.founding(), it.run(), it.round(), it.progress(), std::move(payload)};
     }
-    case wire::Header::kTally: {
-      const auto& it = header.tally();
-      return Tally{it.count(), it.has_held() ? std::optional(it.held()) : std::nullopt};
+    case wire::Header::kResultOffer: {
+      const auto& it = header.result_offer();
+      return ResultOffer{it.count(), it.has_held() ? std::optional(it.held()) : std::nullopt};
     }
     case wire::Header::kDecision: {
       const auto& it = header.decision();
-      return Decision{read(it.attempt()), read_purpose(it.purpose()), read(it.standing()),
+      return Decision{read(it.attempt()), read_purpose(it.purpose()), read(it.caller_state()),
                       std::move(payload)};
     }
     case wire::Header::kPartialMean: {
       const auto& it = header.partial_mean();
-      return PartialMean{read(it.attempt()), it.peers(), read_choice(it.cargo(), Cargo::kShares),
+      return PartialMean{read(it.attempt()), it.peers(),
+                         read_choice(it.payload_kind(), PayloadKind::kAggregates),
                          std::move(payload)};
     }
-    case wire::Header::kDigests:
-      return Digests{header.digests().founding(), std::move(payload)};
+    case wire::Header::kTensorsRequest:
+      return TensorsRequest{header.tensors_request().founding(), std::move(payload)};
     case wire::Header::kMembers:
       return read_members(payload);
     case wire::Header::kSubscribe:
       return Subscribe{header.subscribe().snapshot()};
-    case wire::Header::kReceipt:
-      return Receipt{read(header.receipt())};
+    case wire::Header::kResultAck:
+      return ResultAck{read(header.result_ack())};
     case wire::Header::kHalt:
       return Halt{header.halt().round()};
-    case wire::Header::kClaim:
-      return Claim{};
+    case wire::Header::kResultFetch:
+      return ResultFetch{};
     case wire::Header::kLeave:
       return Leave{};
     default:

@@ -11,10 +11,10 @@
 
 namespace rumor {
 
-/// A network. It reports back to the Switchboard, but never from inside one of these calls.
-class Carrier {
+/// A network. It reports back to the ConnectionTable, but never from inside one of these calls.
+class Transport {
  public:
-  virtual ~Carrier() = default;
+  virtual ~Transport() = default;
   virtual LinkId dial(const std::string& name, const Address& address) = 0;
   /// A Leave is the last message on its link.
   virtual void send(LinkId link, Message message) = 0;
@@ -24,9 +24,9 @@ class Carrier {
 
 /// Keeps a node at one link a peer, though both ends may dial at once, and carries out its orders.
 /// News of a link that has been replaced or dropped is ignored.
-class Switchboard {
+class ConnectionTable {
  public:
-  struct Line {
+  struct Connection {
     LinkId link = 0;
     std::uint64_t instance = 0;
     Rank dialer = 0;
@@ -35,15 +35,15 @@ class Switchboard {
     std::uint64_t bytes_received = 0;
   };
 
-  /// `node` and `carrier` must outlive this.
-  Switchboard(Node& node, Carrier& carrier, Log log)
-      : node_(node), carrier_(carrier), log_(std::move(log)) {}
+  /// `node` and `transport` must outlive this.
+  ConnectionTable(Node& node, Transport& transport, Log log)
+      : node_(node), transport_(transport), log_(std::move(log)) {}
 
   /// Why that link should not open, if so.
-  std::optional<std::string> objection(LinkId link, const Greeting& greeting) const;
-  void on_open(LinkId link, const Greeting& greeting);
-  /// `verdict` is what `screen` has said of the message.
-  void on_message(LinkId link, Message message, const std::optional<std::string>& verdict);
+  std::optional<std::string> objection(LinkId link, const Hello& hello) const;
+  void on_open(LinkId link, const Hello& hello);
+  /// `error` is what `validate` has said of the message.
+  void on_message(LinkId link, Message message, const std::optional<std::string>& error);
   /// `name` is the one that the other end gave, if any.
   void on_end(LinkId link, const std::string& name, const LinkEnd& end);
 
@@ -51,7 +51,7 @@ class Switchboard {
   void flush();
 
   /// The open links, by neighbour.
-  const std::map<Rank, Line>& lines() const { return lines_; }
+  const std::map<Rank, Connection>& open() const { return open_; }
   bool is_open(LinkId link) const { return peer_on(link).has_value(); }
 
   /// Of payloads.
@@ -59,14 +59,14 @@ class Switchboard {
   std::uint64_t bytes_received() const { return bytes_received_; }
 
  private:
-  Rank id_of(const std::string& name) const { return node_.roster().topology().id_of(name); }
+  Rank id_of(const std::string& name) const { return node_.member_list().topology().id_of(name); }
   Rank dialer_of(LinkId link, Rank other) const;
   std::optional<Rank> peer_on(LinkId link) const;
 
   Node& node_;
-  Carrier& carrier_;
+  Transport& transport_;
   Log log_;
-  std::map<Rank, Line> lines_;
+  std::map<Rank, Connection> open_;
   std::map<LinkId, Rank> dials_;
   std::uint64_t bytes_sent_ = 0;
   std::uint64_t bytes_received_ = 0;

@@ -11,13 +11,13 @@
 
 namespace rumor {
 
-/// The threads that `rules` ask for, with the default filled in.
-std::size_t kernel_threads(const Rules& rules);
+/// The threads that `options` ask for, with the default filled in.
+std::size_t kernel_threads(const ValidatedOptions& options);
 
 /// What the engines of one run have in common. It must outlive them.
-struct Groundwork {
+struct EngineContext {
   const Topology& topology;
-  const Rules& rules;
+  const ValidatedOptions& options;
   const Schedule& schedule;
   ThreadPool& threads;
 };
@@ -28,20 +28,20 @@ struct Groundwork {
 /// rest.
 class Engine {
  public:
-  /// `carrier` must outlive the engine. Call `switchboard().flush()` once it is ready.
-  Engine(const Groundwork& groundwork, const Member& self, const std::vector<TensorView>& tensors,
-         Carrier& carrier, const Log& log);
+  /// `transport` must outlive the engine. Call `switchboard().flush()` once it is ready.
+  Engine(const EngineContext& context, const Member& self, const std::vector<TensorView>& tensors,
+         Transport& transport, const Log& log);
 
   const Node& node() const { return node_; }
-  Switchboard& switchboard() { return switchboard_; }
-  const Switchboard& switchboard() const { return switchboard_; }
+  ConnectionTable& connections() { return connections_; }
+  const ConnectionTable& connections() const { return connections_; }
   /// As in TaskResult, from the last sample.
   const std::map<Rank, double>& gaps() const { return gaps_; }
-  Worker& worker() { return worker_; }
+  Executor& executor() { return executor_; }
   Stats stats() const;
 
   // These are Node's, and carry out its orders.
-  void begin(Call call);
+  void begin(Request call);
   Outcome take_outcome() { return node_.take_outcome(); }
   void halt();
   void fail(std::exception_ptr failure, const std::string& reason);
@@ -56,9 +56,9 @@ class Engine {
   void finish(Performed performed);
 
  private:
-  Worker worker_;
+  Executor executor_;
   Node node_;
-  Switchboard switchboard_;
+  ConnectionTable connections_;
   Log log_;
   Stats stats_;
   std::map<Rank, double> gaps_;

@@ -26,7 +26,7 @@ int Peer::rank() const {
   return static_cast<int>(std::ranges::find(names(), name()) - names().begin());
 }
 int Peer::size() const { return static_cast<int>(names().size()); }
-const std::string& Peer::name() const { return session_->placement().name; }
+const std::string& Peer::name() const { return session_->cluster().name; }
 const std::vector<std::string>& Peer::names() const { return session_->names(); }
 Stats Peer::stats() const { return session_->stats(); }
 void Peer::report_loss(double loss) { session_->report_loss(loss); }
@@ -36,14 +36,14 @@ std::vector<std::string> Peer::neighbours() const {
 }
 
 std::vector<std::string> Peer::members() const {
-  return session_->name_all([](const Node& node) { return node.roster().present(); });
+  return session_->name_all([](const Node& node) { return node.member_list().present(); });
 }
 
-void Peer::step() { session_->call(StepCall{}); }
+void Peer::step() { session_->call(StepRequest{}); }
 std::vector<bool> Peer::reduce_gradients(const std::vector<TensorView>& gradients) {
   session_->check_gradients(gradients);
   const Payload flags =
-      session_->reduces() ? session_->call(ReduceCall{gradients}).payload : Payload();
+      session_->reduces() ? session_->call(ReduceRequest{gradients}).payload : Payload();
   std::vector<bool> held(gradients.size());
   for (std::size_t i = 0; i < held.size(); ++i) {
     held[i] = flags.empty() ? gradients[i].role == Role::kWeight : flags[0].as<char>()[i] != 0;
@@ -51,11 +51,12 @@ std::vector<bool> Peer::reduce_gradients(const std::vector<TensorView>& gradient
   return held;
 }
 
-void Peer::check() { session_->call(PollCall{}); }
-void Peer::average() { session_->call(CollectiveCall{Purpose::kAverage}); }
+void Peer::check() { session_->call(PollRequest{}); }
+void Peer::average() { session_->call(CollectiveRequest{Purpose::kAverage}); }
 
 std::vector<Array> Peer::averaged() {
-  return unpack_mean(session_->layout(), session_->call(CollectiveCall{Purpose::kPreview}).payload);
+  return unpack_mean(session_->layout(),
+                     session_->call(CollectiveRequest{Purpose::kPreview}).payload);
 }
 
 double Peer::mean(double value) { return mean(std::vector{value})[0]; }
@@ -65,7 +66,7 @@ std::vector<double> Peer::mean(std::vector<double> values) {
     throw InvalidArgument(
         cat("mean() got ", values.size(), " values; the limit is ", kMaxMeanValues, "."));
   }
-  return session_->call(CollectiveCall{Purpose::kMean, std::move(values)}).values;
+  return session_->call(CollectiveRequest{Purpose::kMean, std::move(values)}).values;
 }
 
 std::map<std::string, std::vector<double>> Peer::gather(std::vector<double> values) {
@@ -74,7 +75,7 @@ std::map<std::string, std::vector<double>> Peer::gather(std::vector<double> valu
         cat("gather() got ", values.size(), " values; the limit is ", kMaxGatherValues, "."));
   }
   const std::vector<double> all =
-      session_->call(CollectiveCall{Purpose::kGather, std::move(values)}).values;
+      session_->call(CollectiveRequest{Purpose::kGather, std::move(values)}).values;
   std::vector<Rank> ids;
   std::vector<std::vector<double>> rows;
   for (auto row = all.begin(); row != all.end(); row += 2 + std::ssize(rows.back())) {
@@ -90,7 +91,7 @@ std::map<std::string, std::vector<double>> Peer::gather(std::vector<double> valu
 std::vector<std::byte> Peer::state_dict() { return session_->save(); }
 void Peer::load_state_dict(std::span<const std::byte> state) { session_->restore(state); }
 void Peer::use_stream(void* stream) { session_->use_stream(stream); }
-void Peer::resync() { session_->call(ResyncCall{}); }
+void Peer::resync() { session_->call(ResyncRequest{}); }
 void Peer::rebind(const std::vector<TensorView>& tensors) { session_->rebind(tensors); }
 
 std::vector<Array> Peer::replica(const std::string& neighbour) {
@@ -99,8 +100,8 @@ std::vector<Array> Peer::replica(const std::string& neighbour) {
     throw InvalidArgument(cat(quote(neighbour), " is not a neighbour of ", quote(name()),
                               ", whose neighbours are [", join(choices), "]."));
   }
-  const Rank owner = session_->placement().topology.id_of(neighbour);
-  return unpack_flat(session_->layout(), session_->call(ReplicaCall{owner}).payload[0]);
+  const Rank owner = session_->cluster().topology.id_of(neighbour);
+  return unpack_flat(session_->layout(), session_->call(ReplicaRequest{owner}).payload[0]);
 }
 
 void Peer::stop() { session_->halt(); }

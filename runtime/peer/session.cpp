@@ -8,11 +8,11 @@
 #include "algorithms/allreduce/gradients.h"
 #include "core/buffer/checksum.h"
 #include "core/util/text.h"
-#include "runtime/grpc/grpc_transport.h"
-#include "runtime/discovery/joining.h"
 #include "runtime/admin/metrics.h"
 #include "runtime/checkpoint/peer_state.h"
+#include "runtime/discovery/joining.h"
 #include "runtime/discovery/rendezvous.h"
+#include "runtime/grpc/grpc_transport.h"
 #include "runtime/security/token.h"
 #include "runtime/util/unlocked.h"
 
@@ -33,13 +33,13 @@ std::uint64_t draw_instance() {
          std::stoull(random_secret().substr(0, 8), nullptr, 16) | 1;
 }
 
-Member record_of(const Placement& placement) {
-  const Topology& topology = placement.topology;
-  Member self = {.name = placement.name,
-                 .id = placement.id(),
+Member record_of(const ClusterSpec& cluster) {
+  const Topology& topology = cluster.topology;
+  Member self = {.name = cluster.name,
+                 .id = cluster.id(),
                  .instance = draw_instance(),
-                 .dial_only = placement.address.empty(),
-                 .address = placement.address};
+                 .dial_only = cluster.address.empty(),
+                 .address = cluster.address};
   if (self.id >= topology.names.size()) self.contact = topology.id_of(topology.contact->name);
   return self;
 }
@@ -51,64 +51,64 @@ std::exception_ptr closed() {
 }  // namespace
 
 // Marks this thread as the one in a call. Make and end it with the lock held.
-class Peer::Session::Turn {
+class Peer::Session::CallGuard {
  public:
-  explicit Turn(Session& session) : session_(session) {
+  explicit CallGuard(Session& session) : session_(session) {
     if (session.caller_) {
       throw InvalidArgument("this peer is already in a call. Make one call at a time.");
     }
     session.caller_ = std::this_thread::get_id();
   }
-  ~Turn() {
+  ~CallGuard() {
     session_.caller_.reset();
     session_.changed_.notify_all();
   }
-  Turn(const Turn&) = delete;
-  Turn& operator=(const Turn&) = delete;
+  CallGuard(const CallGuard&) = delete;
+  CallGuard& operator=(const CallGuard&) = delete;
 
  private:
   Session& session_;
 };
 
 Peer::Session::Session(const std::vector<TensorView>& tensors, const Options& options)
-    : rules_(options),
+    : options_(options),
       interrupted_(options.interrupted),
-      schedule_(Layout(tensors), rules_.compression, rules_.interval),
-      placement_(introduce(meet(discover(options), rules_, interrupted_), rules_, interrupted_)),
-      log_(placement_.name),
+      schedule_(Layout(tensors), options_.compression, options_.interval),
+      cluster_(introduce(meet(discover(options), options_, interrupted_), options_, interrupted_)),
+      log_(cluster_.name),
       process_(getpid()),
-      threads_(kernel_threads(rules_)),
-      names_(placement_.topology.names),
-      exchange_(std::make_unique<Exchange>(mutex_, changed_)),
-      engine_({placement_.topology, rules_, schedule_, threads_}, record_of(placement_), tensors,
-              *exchange_, log_) {
-  if (rules_.min_peers > names_.size() && !placement_.join) {
+      threads_(kernel_threads(options_)),
+      names_(cluster_.topology.names),
+      transport_(std::make_unique<GrpcTransport>(mutex_, changed_)),
+      engine_({cluster_.topology, options_, schedule_, threads_}, record_of(cluster_), tensors,
+              *transport_, log_) {
+  if (options_.min_peers > names_.size() && !cluster_.join) {
     throw InvalidArgument(
-        cat("min_peers is ", rules_.min_peers, ", but the run has only ", names_.size(), "."));
+        cat("min_peers is ", options_.min_peers, ", but the run has only ", names_.size(), "."));
   }
-  if (placement_.id() == 0) {
-    for (const std::string& notice : placement_.topology.notices) log_.info(notice);
+  if (cluster_.id() == 0) {
+    for (const std::string& notice : cluster_.topology.notices) log_.info(notice);
   }
-  if (placement_.metrics) {
-    metrics_ = std::make_unique<MetricsEndpoint>(*placement_.metrics, [this] {
+  if (cluster_.metrics) {
+    metrics_ = std::make_unique<MetricsEndpoint>(*cluster_.metrics, [this] {
       const Lock lock(mutex_);
-      return exchange_->status(engine_);
+      return transport_->status(engine_);
     });
-    log_.info(cat("serves metrics at http://", placement_.metrics->text(), "/metrics"));
+    log_.info(cat("serves metrics at http://", cluster_.metrics->text(), "/metrics"));
   }
   Lock lock(mutex_);
-  const Turn turn(*this);
-  exchange_->connect(placement_, {placement_.topology, rules_, schedule_, threads_}, engine_);
+  const CallGuard guard(*this);
+  transport_->connect(cluster_, {cluster_.topology, options_, schedule_, threads_}, engine_);
   drive(lock, std::nullopt);
   started_ = true;
 
-  const Roster& roster = engine_.node().roster();
-  if (!roster.self().contact) return;
-  for (const Rank id : roster.ids()) {
-    if (id >= placement_.topology.names.size() && id != roster.self().id)
-      names_.push_back(roster.name(id));
+  const MemberList& member_list = engine_.node().member_list();
+  if (!member_list.self().contact) return;
+  for (const Rank id : member_list.ids()) {
+    if (id >= cluster_.topology.names.size() && id != member_list.self().id)
+      names_.push_back(member_list.name(id));
   }
-  names_.push_back(placement_.name);
+  names_.push_back(cluster_.name);
 }
 
 Peer::Session::~Session() = default;
@@ -116,9 +116,9 @@ Peer::Session::~Session() = default;
 Stats Peer::Session::stats() const {
   const Lock lock(mutex_);
   Stats stats = engine_.stats();
-  stats.bytes_sent += exchange_->overhead().sent;
-  stats.bytes_received += exchange_->overhead().received;
-  stats.seconds_waiting = exchange_->vitals().seconds_waiting();
+  stats.bytes_sent += transport_->overhead().sent;
+  stats.bytes_received += transport_->overhead().received;
+  stats.seconds_waiting = transport_->timings().seconds_waiting();
   return stats;
 }
 
@@ -126,18 +126,20 @@ std::vector<std::string> Peer::Session::name_all(
     const std::function<std::vector<Rank>(const Node&)>& choose) const {
   const Lock lock = enter();
   std::vector<std::string> names;
-  for (const Rank id : choose(engine_.node())) names.push_back(engine_.node().roster().name(id));
+  for (const Rank id : choose(engine_.node()))
+    names.push_back(engine_.node().member_list().name(id));
   return names;
 }
 
-Outcome Peer::Session::call(Call call) {
+Outcome Peer::Session::call(Request call) {
   Lock lock = enter();
-  const Turn turn(*this);
-  if (auto* step = std::get_if<StepCall>(&call)) step->seconds = exchange_->vitals().begin_step();
+  const CallGuard guard(*this);
+  if (auto* step = std::get_if<StepRequest>(&call))
+    step->seconds = transport_->timings().begin_step();
   drive(lock, std::move(call));
   throw_if_ended();
   Outcome outcome = engine_.take_outcome();
-  if (outcome.mistake) throw InvalidArgument(*outcome.mistake);
+  if (outcome.error) throw InvalidArgument(*outcome.error);
   return outcome;
 }
 
@@ -149,53 +151,53 @@ void Peer::Session::halt() {
 
 void Peer::Session::report_loss(double loss) {
   const Lock lock = enter();
-  exchange_->vitals().loss = loss;
+  transport_->timings().loss = loss;
 }
 
 std::vector<std::byte> Peer::Session::save() {
   Lock lock = enter();
-  const Turn turn(*this);
+  const CallGuard guard(*this);
   const Clock clock = engine_.node().rounds().clock();
   const Unlocked unlocked(lock);
-  return pack_state(schedule_, {clock, engine_.worker().save()});
+  return pack_state(schedule_, {clock, engine_.executor().save()});
 }
 
 void Peer::Session::restore(std::span<const std::byte> bytes) {
   const PeerState state = unpack_state(schedule_, bytes);
   Lock lock = enter();
-  const Turn turn(*this);
+  const CallGuard guard(*this);
   throw_if_ended();
   if (engine_.node().keeps_weights()) {
     const Unlocked unlocked(lock);
     // The caller may have loaded the model's own part of the checkpoint already.
-    engine_.worker().revert();
+    engine_.executor().revert();
     return log_.info(
         "the run is under way, so this peer takes its weights and not the checkpoint's");
   }
   {
     const Unlocked unlocked(lock);
-    engine_.worker().restore(state.tensors);
+    engine_.executor().restore(state.tensors);
   }
-  drive(lock, RestoreCall{state.clock});
+  drive(lock, RestoreRequest{state.clock});
 }
 
 void Peer::Session::rebind(const std::vector<TensorView>& tensors) {
   layout().check_same(tensors);
   const Lock lock = enter();
-  const Turn turn(*this);
-  engine_.worker().bind(tensors);
+  const CallGuard guard(*this);
+  engine_.executor().bind(tensors);
 }
 
 void Peer::Session::check_gradients(const std::vector<TensorView>& gradients) {
   const Lock lock = enter();
-  const Turn turn(*this);
-  rumor::check_gradients(layout(), engine_.worker().views(), gradients);
+  const CallGuard guard(*this);
+  rumor::check_gradients(layout(), engine_.executor().views(), gradients);
 }
 
 void Peer::Session::use_stream(void* stream) {
   const Lock lock = enter();
-  const Turn turn(*this);
-  engine_.worker().backend().use_stream(stream);
+  const CallGuard guard(*this);
+  engine_.executor().backend().use_stream(stream);
 }
 
 void Peer::Session::end(const std::optional<std::string>& reason) {
@@ -204,16 +206,16 @@ void Peer::Session::end(const std::optional<std::string>& reason) {
   Lock lock(mutex_);
   metrics = std::move(metrics_);
   if (reason || caller_) {
-    engine_.fail(closed(), cat("peer ", quote(placement_.name),
+    engine_.fail(closed(), cat("peer ", quote(cluster_.name),
                                " stopped: ", reason.value_or("it was closed during a call.")));
     changed_.notify_all();
   }
   // From inside `interrupted`, as in a signal handler. The call that waits will disconnect.
   if (caller_ == std::this_thread::get_id()) return;
   changed_.wait(lock, [this] { return !caller_; });
-  const Turn turn(*this);
+  const CallGuard guard(*this);
   try {
-    drive(lock, FinishCall{});
+    drive(lock, FinishRequest{});
   } catch (const std::exception& error) {
     log_.debug(cat("closed after a failure: ", error.what()));
   }
@@ -228,24 +230,23 @@ Peer::Session::Lock Peer::Session::enter() const {
 }
 
 // Runs a call to its end. Whatever goes wrong in it ends this peer, and the neighbours hear why.
-void Peer::Session::drive(Lock& lock, std::optional<Call> call) {
+void Peer::Session::drive(Lock& lock, std::optional<Request> call) {
   const Node& node = engine_.node();
   Seconds patience = started_ ? kLinger : kLingerAtStart;
   try {
     if (call && !node.membership().has_left()) engine_.begin(std::move(*call));
     run_to_idle(lock);
   } catch (const Interrupted&) {
-    engine_.fail(std::current_exception(),
-                 cat("peer ", quote(placement_.name), " was interrupted."));
+    engine_.fail(std::current_exception(), cat("peer ", quote(cluster_.name), " was interrupted."));
     patience = kLinger;
   } catch (const std::exception& error) {
     engine_.fail(std::current_exception(),
-                 cat("peer ", quote(placement_.name), " failed: ", error.what()));
+                 cat("peer ", quote(cluster_.name), " failed: ", error.what()));
   }
   if (!node.membership().has_left()) return;
   // The neighbours need the last round of a peer that has finished, or has stopped with them.
   const bool orderly = started_ && (!node.failure() || node.last_round());
-  exchange_->disconnect(lock, orderly ? std::nullopt : std::optional(patience), interrupted_);
+  transport_->disconnect(lock, orderly ? std::nullopt : std::optional(patience), interrupted_);
   if (node.failure()) std::rethrow_exception(node.failure());
 }
 
@@ -257,11 +258,11 @@ void Peer::Session::throw_if_ended() const {
 
 void Peer::Session::run_to_idle(Lock& lock) {
   auto last_work = now();
-  Seconds next_report(rules_.failure_timeout);
+  Seconds next_report(options_.failure_timeout);
   while (engine_.node().busy()) {
     std::optional<Task> task = engine_.take_task();
     if (!task) {
-      if (!exchange_->send_ahead(lock)) wait(lock);
+      if (!transport_->send_ahead(lock)) wait(lock);
       if (now() - last_work >= next_report)
         report_wait(std::exchange(next_report, 2 * next_report));
       continue;
@@ -282,7 +283,7 @@ void Peer::Session::wait(Lock& lock) {
   const std::vector<Rank> awaited = engine_.node().awaited();
   changed_.wait_for(lock, kPollInterval);
   const auto end = now();
-  if (started_) exchange_->vitals().add_wait(end - start, awaited);
+  if (started_) transport_->timings().add_wait(end - start, awaited);
   if (!interrupted_ || end - last_poll_ < kPollInterval) return;
   last_poll_ = end;
   const Unlocked unlocked(lock);
@@ -291,10 +292,10 @@ void Peer::Session::wait(Lock& lock) {
 
 void Peer::Session::report_wait(Seconds waited) const {
   const Node& node = engine_.node();
-  if (!node.busy() || node.membership().greeting().fresh) return;
+  if (!node.busy() || node.membership().hello().fresh) return;
   std::vector<std::string> names;
   if (node.rounds().running()) {
-    for (const Rank id : node.rounds().awaited()) names.push_back(node.roster().describe(id));
+    for (const Rank id : node.rounds().awaited()) names.push_back(node.member_list().describe(id));
   }
   const char* others = started_ ? "the other peers to make the same call"
                                 : "a neighbour's next call, to take its weights";

@@ -11,12 +11,12 @@
 #include <thread>
 
 #include "runtime/discovery/discovery.h"
-#include "runtime/peer/engine.h"
 #include "runtime/grpc/event_loop.h"
+#include "runtime/peer/engine.h"
 
 namespace rumor {
 
-class Exchange;
+class GrpcTransport;
 class MetricsEndpoint;
 
 /// Joins an engine to the network and to the user's thread.
@@ -30,9 +30,9 @@ class Peer::Session {
   Session(const std::vector<TensorView>& tensors, const Options& options);
   ~Session();
 
-  const Placement& placement() const { return placement_; }
+  const ClusterSpec& cluster() const { return cluster_; }
   const Layout& layout() const { return schedule_.layout(); }
-  bool reduces() const { return rules_.reduces(); }
+  bool reduces() const { return options_.reduces(); }
   /// By rank. A newcomer comes after all that it found.
   const std::vector<std::string>& names() const { return names_; }
   Stats stats() const;
@@ -40,7 +40,7 @@ class Peer::Session {
   std::vector<std::string> name_all(
       const std::function<std::vector<Rank>(const Node&)>& choose) const;
 
-  Outcome call(Call call);
+  Outcome call(Request call);
   void halt();
   void report_loss(double loss);
   std::vector<std::byte> save();
@@ -58,19 +58,19 @@ class Peer::Session {
 
  private:
   using Lock = std::unique_lock<std::mutex>;
-  class Turn;
+  class CallGuard;
 
   Lock enter() const;
-  void drive(Lock& lock, std::optional<Call> call);
+  void drive(Lock& lock, std::optional<Request> call);
   void throw_if_ended() const;
   void run_to_idle(Lock& lock);
   void wait(Lock& lock);
   void report_wait(Seconds waited) const;
 
-  const Rules rules_;
+  const ValidatedOptions options_;
   const std::function<bool()> interrupted_;
   const Schedule schedule_;
-  const Placement placement_;
+  const ClusterSpec cluster_;
   const Log log_;
   const pid_t process_;
   const int exceptions_at_start_ = std::uncaught_exceptions();
@@ -79,7 +79,7 @@ class Peer::Session {
 
   mutable std::mutex mutex_;
   std::condition_variable changed_;
-  std::unique_ptr<Exchange> exchange_;
+  std::unique_ptr<GrpcTransport> transport_;
   Engine engine_;
   bool started_ = false;
   std::optional<std::thread::id> caller_;

@@ -5,7 +5,7 @@
 
 namespace rumor {
 
-double Vitals::begin_step() {
+double StepTimings::begin_step() {
   constexpr double kRememberedSteps = 16;
   const double work = worked();
   const double share = step_began_ ? 1 / std::min(++steps_, kRememberedSteps) : 0;
@@ -19,7 +19,7 @@ double Vitals::begin_step() {
   return work;
 }
 
-void Vitals::add_wait(Seconds waited, const std::vector<Rank>& awaited) {
+void StepTimings::add_wait(Seconds waited, const std::vector<Rank>& awaited) {
   const auto add = [&](Waits& waits) {
     waits.total += waited.count();
     waits.in_step += waited.count();
@@ -28,12 +28,12 @@ void Vitals::add_wait(Seconds waited, const std::vector<Rank>& awaited) {
   for (const Rank neighbour : awaited) add(by_neighbour_[neighbour]);
 }
 
-double Vitals::worked() const {
+double StepTimings::worked() const {
   if (!step_began_) return 0;
   return Seconds(std::chrono::steady_clock::now() - *step_began_).count() - waiting_.in_step;
 }
 
-Vitals::Waits Vitals::waits_for(Rank neighbour) const {
+StepTimings::Waits StepTimings::waits_for(Rank neighbour) const {
   const auto found = by_neighbour_.find(neighbour);
   return found == by_neighbour_.end() ? Waits() : found->second;
 }

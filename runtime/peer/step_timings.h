@@ -12,7 +12,7 @@ namespace rumor {
 
 /// Where a peer's time goes, and what else only an operator asks for. Times "a step" are means over
 /// the last 16 or so, or the present step's if that is longer already.
-class Vitals {
+class StepTimings {
  public:
   /// Returns how long the last step took apart from its waits, or 0 at the first.
   double begin_step();
@@ -21,9 +21,9 @@ class Vitals {
   double seconds_waiting() const { return waiting_.total; }
   double seconds_waiting_for(Rank neighbour) const { return waits_for(neighbour).total; }
   /// 0 until the first step has begun.
-  double work_a_step() const { return std::max(work_, worked()); }
-  double wait_a_step() const { return waiting_.a_step(); }
-  double wait_a_step_for(Rank neighbour) const { return waits_for(neighbour).a_step(); }
+  double work_per_step() const { return std::max(work_, worked()); }
+  double wait_per_step() const { return waiting_.per_step(); }
+  double wait_per_step_for(Rank neighbour) const { return waits_for(neighbour).per_step(); }
 
   std::optional<double> loss;
   std::map<Rank, double> round_trips;
@@ -34,7 +34,7 @@ class Vitals {
     double in_step = 0;
     double mean = 0;
 
-    double a_step() const { return std::max(mean, in_step); }
+    double per_step() const { return std::max(mean, in_step); }
   };
 
   double worked() const;

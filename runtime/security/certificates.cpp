@@ -11,8 +11,8 @@
 #include <set>
 
 #include "core/util/text.h"
-#include "runtime/util/files.h"
 #include "runtime/security/token.h"
+#include "runtime/util/files.h"
 #include "topology/topology.h"
 
 namespace rumor {

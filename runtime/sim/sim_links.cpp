@@ -18,7 +18,7 @@ LinkId SimLinks::dial(std::size_t from, std::optional<std::size_t> to) {
   ends_[link] = {from, to.value_or(from)};
   if (to) {
     ends_[link + 1] = {*to, from};
-    push(link + 1, hosts_[from].node->membership().greeting());
+    push(link + 1, hosts_[from].node->membership().hello());
   } else {
     push(link, connection_closed());
   }
@@ -47,15 +47,15 @@ std::optional<std::size_t> SimLinks::deliver(LinkId link) {
     return std::nullopt;
   }
   const std::size_t number = end.host;
-  Switchboard* board = hosts_[number].switchboard;
+  ConnectionTable* board = hosts_[number].connections;
   if (board == nullptr) {
     cancel(link);
     return std::nullopt;
   }
   Item item = std::move(end.inbox.front());
   end.inbox.pop_front();
-  const Greeting remote = end.remote;
-  std::visit(Overloaded{[&](const Greeting& it) { on_greeting(link, it); },
+  const Hello remote = end.remote;
+  std::visit(Overloaded{[&](const Hello& it) { on_hello(link, it); },
                         [&](const Accept& /*it*/) { board->on_open(link, remote); },
                         [&](Message& it) { on_message(link, std::move(it)); },
                         [&](const LinkEnd& it) {
@@ -123,21 +123,21 @@ void SimLinks::close(LinkId link, const LinkEnd& own, const LinkEnd& theirs) {
   const auto end = ends_.extract(link);
   if (!end) return;
   push(link ^ 1, theirs);
-  if (Switchboard* board = hosts_[end.mapped().host].switchboard) {
+  if (ConnectionTable* board = hosts_[end.mapped().host].connections) {
     board->on_end(link, end.mapped().remote.name, own);
   }
 }
 
-void SimLinks::on_greeting(LinkId link, const Greeting& greeting) {
+void SimLinks::on_hello(LinkId link, const Hello& hello) {
   End& end = ends_.at(link);
   const Host& host = hosts_[end.host];
-  end.remote = greeting;
-  if (const auto reason = host.switchboard->objection(link, greeting)) {
+  end.remote = hello;
+  if (const auto reason = host.connections->objection(link, hello)) {
     return close(link, {Kind::kDeclined, *reason}, {Kind::kDeclined, *reason});
   }
-  if (link % 2 == 1) return push(link ^ 1, host.node->membership().greeting());
+  if (link % 2 == 1) return push(link ^ 1, host.node->membership().hello());
   push(link ^ 1, Accept{});
-  host.switchboard->on_open(link, greeting);
+  host.connections->on_open(link, hello);
 }
 
 void SimLinks::on_message(LinkId link, Message message) {
@@ -145,10 +145,10 @@ void SimLinks::on_message(LinkId link, Message message) {
   if (filter_ && !filter_(end.other, end.host, message)) {
     return close(link, {Kind::kLost, "it sent a bad frame"}, connection_closed());
   }
-  Switchboard& board = *hosts_[end.host].switchboard;
+  ConnectionTable& board = *hosts_[end.host].connections;
   if (std::holds_alternative<Leave>(message)) ends_.erase(link);
-  const std::optional<std::string> verdict = screen(schedule_, message);
-  board.on_message(link, std::move(message), verdict);
+  const std::optional<std::string> error = validate(schedule_, message);
+  board.on_message(link, std::move(message), error);
 }
 
 bool SimLinks::is_blocked(const End& end) {

@@ -9,8 +9,8 @@
 #include <variant>
 #include <vector>
 
-#include "core/util/random.h"
 #include "core/backend/schedule.h"
+#include "core/util/random.h"
 #include "runtime/peer/connection_table.h"
 
 namespace rumor {
@@ -20,7 +20,7 @@ namespace rumor {
 class SimLinks {
  public:
   struct Host {
-    Switchboard* switchboard = nullptr;  ///< Null while no process runs there.
+    ConnectionTable* connections = nullptr;  ///< Null while no process runs there.
     const Node* node = nullptr;
     bool frozen = false;
   };
@@ -52,7 +52,7 @@ class SimLinks {
 
  private:
   struct Accept {};
-  using Item = std::variant<Greeting, Accept, Message, LinkEnd>;
+  using Item = std::variant<Hello, Accept, Message, LinkEnd>;
 
   // A dialer's end has an even id, and the listener's the next.
   struct End {
@@ -61,12 +61,12 @@ class SimLinks {
     std::deque<Item> inbox{};
     std::size_t parked = 0;  // Deliveries that came due while nothing got through.
     double silence = 0;
-    Greeting remote{};
+    Hello remote{};
   };
 
   void push(LinkId to, Item item);
   void close(LinkId link, const LinkEnd& own, const LinkEnd& theirs);
-  void on_greeting(LinkId link, const Greeting& greeting);
+  void on_hello(LinkId link, const Hello& hello);
   void on_message(LinkId link, Message message);
   bool is_blocked(const End& end);
 

@@ -32,12 +32,12 @@ void check_own_memory(const std::vector<std::vector<TensorView>>& peers, const L
 
 }  // namespace
 
-struct SimNetwork::Process final : Carrier {
+struct SimNetwork::Process final : Transport {
   Process(SimNetwork& network, std::size_t host, const std::vector<TensorView>& tensors,
           const Member& self)
       : network(network),
         host(host),
-        engine({network.topology_, network.rules_, network.schedule_, network.threads_}, self,
+        engine({network.topology_, network.options_, network.schedule_, network.threads_}, self,
                tensors, *this, Log(self.name)) {}
 
   LinkId dial(const std::string& name, const Address& /*address*/) override {
@@ -57,13 +57,13 @@ struct SimNetwork::Process final : Carrier {
 };
 
 SimNetwork::SimNetwork(const std::vector<std::vector<TensorView>>& peers, Topology topology,
-                       Rules rules, std::uint64_t seed)
+                       ValidatedOptions options, std::uint64_t seed)
     : topology_(std::move(topology)),
-      rules_(std::move(rules)),
-      schedule_(Layout(peers.at(0)), rules_.compression, rules_.interval),
-      threads_(kernel_threads(rules_)),
+      options_(std::move(options)),
+      schedule_(Layout(peers.at(0)), options_.compression, options_.interval),
+      threads_(kernel_threads(options_)),
       random_(seed),
-      links_(schedule_, rules_.failure_timeout, [this](LinkId link) { enqueue(link, 0); }) {
+      links_(schedule_, options_.failure_timeout, [this](LinkId link) { enqueue(link, 0); }) {
   const std::string first = layout().describe();
   for (Rank rank = 0; rank < peers.size(); ++rank) {
     check_alike(first, Layout(peers[rank]).describe(), rank);
@@ -91,7 +91,7 @@ void SimNetwork::feed(std::size_t host, const std::function<void(Engine&)>& inpu
   collect_task(host);
 }
 
-void SimNetwork::begin(std::size_t host, Call call) {
+void SimNetwork::begin(std::size_t host, Request call) {
   feed(host, [&](Engine& engine) { engine.begin(std::move(call)); });
 }
 
@@ -137,8 +137,8 @@ void SimNetwork::start(std::size_t host, const std::vector<TensorView>& tensors,
   hosts_[self.name] = host;
   processes_.resize(std::max(processes_.size(), host + 1));
   processes_[host] = std::make_unique<Process>(*this, host, tensors, self);
-  links_.host(host) = {&engine(host).switchboard(), &engine(host).node()};
-  feed(host, [](Engine& engine) { engine.switchboard().flush(); });
+  links_.host(host) = {&engine(host).connections(), &engine(host).node()};
+  feed(host, [](Engine& engine) { engine.connections().flush(); });
 }
 
 void SimNetwork::kill(std::size_t host, bool quietly) {

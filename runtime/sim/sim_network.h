@@ -19,8 +19,8 @@ namespace rumor {
 class SimNetwork {
  public:
   /// Every peer is busy with its start.
-  SimNetwork(const std::vector<std::vector<TensorView>>& peers, Topology topology, Rules rules,
-             std::uint64_t seed);
+  SimNetwork(const std::vector<std::vector<TensorView>>& peers, Topology topology,
+             ValidatedOptions options, std::uint64_t seed);
   ~SimNetwork();
 
   const Topology& topology() const { return topology_; }
@@ -35,7 +35,7 @@ class SimNetwork {
 
   /// Gives an engine an input of the caller's own.
   void feed(std::size_t host, const std::function<void(Engine&)>& input);
-  void begin(std::size_t host, Call call);
+  void begin(std::size_t host, Request call);
 
   /// Delivers one message or does one task, if one is due. Whatever it throws ends the network.
   bool advance();
@@ -72,7 +72,7 @@ class SimNetwork {
   void guarded(const std::function<void()>& action);
 
   Topology topology_;
-  const Rules rules_;
+  const ValidatedOptions options_;
   Schedule schedule_;
   ThreadPool threads_;
   Random random_;

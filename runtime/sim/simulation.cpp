@@ -17,7 +17,7 @@ Rank checked_rank(int rank, int size) {
   return rank;
 }
 
-void call_all(SimNetwork& network, const Call& call) {
+void call_all(SimNetwork& network, const Request& call) {
   for (Rank rank = 0; rank < network.topology().names.size(); ++rank) network.begin(rank, call);
   network.settle();
 }
@@ -29,7 +29,7 @@ Simulation::Simulation(const std::vector<std::vector<TensorView>>& peers, const 
   Topology topology =
       make_topology(graph.empty() ? options.graph : graph, peers.size(), "Simulation");
   for (const std::string& notice : topology.notices) Log("simulation").info(notice);
-  network_ = std::make_unique<SimNetwork>(peers, std::move(topology), Rules(options), 0);
+  network_ = std::make_unique<SimNetwork>(peers, std::move(topology), ValidatedOptions(options), 0);
   network_->settle();
 }
 
@@ -46,27 +46,27 @@ Stats Simulation::stats(int rank) const {
   return network_->engine(checked_rank(rank, size())).stats();
 }
 
-void Simulation::step() { call_all(*network_, StepCall{}); }
+void Simulation::step() { call_all(*network_, StepRequest{}); }
 void Simulation::reduce_gradients(const std::vector<std::vector<TensorView>>& gradients) {
   if (std::ssize(gradients) != size()) {
     throw InvalidArgument(
         cat("there are gradients of ", gradients.size(), " peers, but ", size(), " peers."));
   }
   for (Rank rank = 0; rank < gradients.size(); ++rank) {
-    check_gradients(network_->layout(), network_->engine(rank).worker().views(), gradients[rank]);
+    check_gradients(network_->layout(), network_->engine(rank).executor().views(), gradients[rank]);
   }
   if (network_->schedule().algorithm() != Algorithm::kAllreduce) return;
   for (Rank rank = 0; rank < gradients.size(); ++rank) {
-    network_->begin(rank, ReduceCall{gradients[rank]});
+    network_->begin(rank, ReduceRequest{gradients[rank]});
   }
   network_->settle();
 }
 
-void Simulation::average() { call_all(*network_, CollectiveCall{Purpose::kAverage}); }
-void Simulation::resync() { call_all(*network_, ResyncCall{}); }
+void Simulation::average() { call_all(*network_, CollectiveRequest{Purpose::kAverage}); }
+void Simulation::resync() { call_all(*network_, ResyncRequest{}); }
 
 void Simulation::resync(int rank) {
-  network_->begin(checked_rank(rank, size()), ResyncCall{});
+  network_->begin(checked_rank(rank, size()), ResyncRequest{});
   network_->settle();
 }
 
@@ -76,10 +76,10 @@ std::vector<Array> Simulation::replica(int rank, int neighbour) {
     throw InvalidArgument(cat("peer ", neighbour, " is not a neighbour of peer ", rank,
                               ", whose neighbours are [", join(choices), "]."));
   }
-  network_->begin(rank, ReplicaCall{static_cast<Rank>(neighbour)});
+  network_->begin(rank, ReplicaRequest{static_cast<Rank>(neighbour)});
   network_->settle();
   const Outcome outcome = network_->engine(rank).take_outcome();
-  if (outcome.mistake) throw InvalidArgument(*outcome.mistake);
+  if (outcome.error) throw InvalidArgument(*outcome.error);
   return unpack_flat(network_->layout(), outcome.payload[0]);
 }
 

@@ -75,11 +75,11 @@ class Trial {
   // Every living peer sees all the others, and has the links of the live graph.
   bool is_healed() {
     const std::vector<std::size_t> living = world.living();
-    const Roster& first = world.node(living[0]).roster();
+    const MemberList& first = world.node(living[0]).member_list();
     const auto agrees = [&](std::size_t host) {
-      const Roster& roster = world.node(host).roster();
+      const MemberList& member_list = world.node(host).member_list();
       return world.has_weights(host) && !world.is_finishing(host) &&
-             roster.view() == first.view() && roster.is_settled();
+             member_list.view() == first.view() && member_list.is_settled();
     };
     if (faults.is_pending() || !std::ranges::all_of(living, agrees) ||
         first.present().size() != living.size())
@@ -87,7 +87,8 @@ class Trial {
     const LiveGraph graph(first);
     return !any([&](std::size_t host) {
       const Node& node = world.node(host);
-      return !std::ranges::equal(graph.wanted(node.roster().self().id), node.membership().links());
+      return !std::ranges::equal(graph.wanted(node.member_list().self().id),
+                                 node.membership().links());
     });
   }
 
@@ -102,7 +103,7 @@ class Trial {
       moments = 0;
       called = true;
       for (const std::size_t host : world.living()) {
-        if (world.is_idle(host)) world.begin(host, CollectiveCall{Purpose::kAverage});
+        if (world.is_idle(host)) world.begin(host, CollectiveRequest{Purpose::kAverage});
       }
       return false;
     };
@@ -133,8 +134,8 @@ class Trial {
     const auto met = [&] {
       for (const std::size_t host : world.living()) {
         if (!world.is_idle(host) || calls[host] == 0) continue;
-        world.begin(host,
-                    --calls[host] > 0 ? Call(StepCall{}) : CollectiveCall{Purpose::kMean, {2.0}});
+        world.begin(host, --calls[host] > 0 ? Request(StepRequest{})
+                                            : CollectiveRequest{Purpose::kMean, {2.0}});
       }
       return all_idle() && network().is_quiet();
     };
@@ -144,13 +145,13 @@ class Trial {
 
     std::map<Rank, Bytes> published;
     for (const std::size_t host : world.living()) {
-      published[world.node(host).roster().self().id] =
-          network().engine(host).worker().save().published;
+      published[world.node(host).member_list().self().id] =
+          network().engine(host).executor().save().published;
     }
     network().set_delay(0);
     for (const std::size_t host : world.living()) {
       for (const Rank neighbour : world.node(host).membership().links()) {
-        network().begin(host, ReplicaCall{neighbour});
+        network().begin(host, ReplicaRequest{neighbour});
         network().settle();
         const Payload replica = network().engine(host).take_outcome().payload;
         if (replica.empty() || !std::ranges::equal(replica[0].as(), published.at(neighbour).as())) {
@@ -164,7 +165,7 @@ class Trial {
   void finish() {
     const auto gone = [&] {
       for (const std::size_t host : world.living()) {
-        if (world.is_idle(host) && world.random().below(3) == 0) world.begin(host, FinishCall{});
+        if (world.is_idle(host) && world.random().below(3) == 0) world.begin(host, FinishRequest{});
       }
       return world.living().empty();
     };

@@ -59,7 +59,7 @@ void Faults::advance() {
     network_.kill(host);
     if (retry || (!ceased_ && random_.below(2) == 0)) later([this, host] { world_.restart(host); });
   }
-  if (!ceased_ && random_.below(moments_between_) == 0) strike();
+  if (!ceased_ && random_.below(moments_between_) == 0) record_violation();
 }
 
 void Faults::cease() {
@@ -68,7 +68,7 @@ void Faults::cease() {
   while (!undoings_.empty()) undoings_.extract(undoings_.begin()).mapped()();
 }
 
-void Faults::strike() {
+void Faults::record_violation() {
   const std::vector<std::size_t> living = world_.living();
   const std::size_t host = living[random_.below(living.size())];
   const std::size_t lot = random_.below(12);
@@ -111,7 +111,7 @@ void Faults::remove(std::size_t host) {
   if (std::ranges::none_of(world_.living(), anchors)) return;
   const std::size_t how = random_.below(6);
   note(cat("remove ", host, " in way ", how));
-  if (how == 0 && world_.is_idle(host)) return world_.begin(host, FinishCall{});
+  if (how == 0 && world_.is_idle(host)) return world_.begin(host, FinishRequest{});
   if (how == 1 && !network_.links().host(host).frozen) {
     return network_.feed(
         host, [](Engine& it) { it.fail(std::make_exception_ptr(Error("")), "it failed."); });
@@ -165,7 +165,7 @@ void Faults::tamper(Publication& publication) {
   const std::size_t how = random_.below(4);
   if (how == 0)
     publication.payload[0] = publication.payload[0].slice(0, publication.payload[0].size() - 1);
-  if (how == 1) publication.audit ^= 1;
+  if (how == 1) publication.checksum ^= 1;
   if (how < 2) return;
   const Bytes flat = zeroed_floats(network_.layout().flat_size());
   flat.as<float>()[0] = how == 2 ? NAN : 0.5F;

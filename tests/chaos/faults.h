@@ -20,7 +20,7 @@ class Faults {
   std::uint64_t count() const { return count_; }
 
  private:
-  void strike();
+  void record_violation();
   void remove(std::size_t host);
   void freeze(std::size_t host);
   void cut(const std::vector<Edge>& edges);

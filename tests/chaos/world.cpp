@@ -78,7 +78,8 @@ World::World(std::uint64_t seed) : random_(seed, 1) {
     views.push_back(
         users_.emplace_back(User{Weights(random_values(kCount, rank))}).weights.views());
   }
-  network_ = std::make_unique<SimNetwork>(views, std::move(topology), Rules(options_), seed);
+  network_ =
+      std::make_unique<SimNetwork>(views, std::move(topology), ValidatedOptions(options_), seed);
   network_->set_delay(std::array{0.0, 0.004, 0.02}[random_.below(3)]);
 }
 
@@ -90,7 +91,7 @@ std::vector<std::size_t> World::living() {
   return found;
 }
 
-bool World::has_weights(std::size_t host) { return node(host).membership().greeting().run != 0; }
+bool World::has_weights(std::size_t host) { return node(host).membership().hello().run != 0; }
 
 bool World::is_idle(std::size_t host) {
   return !node(host).busy() && !node(host).membership().has_left() && !users_[host].call &&
@@ -98,7 +99,7 @@ bool World::is_idle(std::size_t host) {
 }
 
 bool World::is_finishing(std::size_t host) const {
-  return users_[host].call && std::holds_alternative<FinishCall>(*users_[host].call);
+  return users_[host].call && std::holds_alternative<FinishRequest>(*users_[host].call);
 }
 
 std::string World::describe(std::size_t host) {
@@ -106,19 +107,19 @@ std::string World::describe(std::size_t host) {
   const auto names = [&](const auto& ids) {
     std::vector<std::string> all;
     all.reserve(ids.size());
-    for (const Rank id : ids) all.push_back(it.roster().name(id));
+    for (const Rank id : ids) all.push_back(it.member_list().name(id));
     return cat("[", join(all), "]");
   };
   const auto& call = users_[host].call;
-  const auto* collective = call ? std::get_if<CollectiveCall>(&*call) : nullptr;
-  return cat(it.roster().self().name, has_weights(host) ? "" : " starting",
-             it.roster().self().dial_only ? " dial-only" : "",
-             it.roster().self().searching ? " searching" : "",
+  const auto* collective = call ? std::get_if<CollectiveRequest>(&*call) : nullptr;
+  return cat(it.member_list().self().name, has_weights(host) ? "" : " starting",
+             it.member_list().self().dial_only ? " dial-only" : "",
+             it.member_list().self().searching ? " searching" : "",
              call ? cat(" call ", call->index()) : "",
              collective != nullptr ? cat(".", static_cast<int>(collective->purpose)) : "",
-             " round ", it.rounds().clock().round, " view ", it.roster().view() % 1000, " of ",
-             it.roster().present().size(), " links ", names(it.membership().links()), " awaits ",
-             names(it.rounds().awaited()));
+             " round ", it.rounds().clock().round, " view ", it.member_list().view() % 1000, " of ",
+             it.member_list().present().size(), " links ", names(it.membership().links()),
+             " awaits ", names(it.rounds().awaited()));
 }
 
 void World::restart(std::size_t host) {
@@ -133,12 +134,12 @@ void World::add_newcomer(std::size_t contact, bool dial_only) {
   Member& self = users_.emplace_back(User{Weights(Values(kCount))}).self;
   self.name = cat("new", hosts() - 1);
   self.dial_only = dial_only;
-  self.contact = node(contact).roster().self().id;
+  self.contact = node(contact).member_list().self().id;
   restart(hosts() - 1);
 }
 
-void World::begin(std::size_t host, Call call) {
-  if (auto* step = std::get_if<StepCall>(&call)) {
+void World::begin(std::size_t host, Request call) {
+  if (auto* step = std::get_if<StepRequest>(&call)) {
     weights(host).nudge(random_.next());
     step->seconds = random_.uniform();
   }
@@ -149,7 +150,7 @@ void World::begin(std::size_t host, Call call) {
 
 void World::begin_reduce(std::size_t host) {
   users_[host].gradient.set(random_values(kCount, random_.next(), 0.01F));
-  begin(host, ReduceCall{users_[host].gradient.views()});
+  begin(host, ReduceRequest{users_[host].gradient.views()});
 }
 
 void World::begin_any(std::size_t host) {
@@ -157,21 +158,21 @@ void World::begin_any(std::size_t host) {
   const std::vector<Rank> neighbours = node(host).rounds().neighbours();
   if (lot < 12) {
     const auto purpose = static_cast<Purpose>(static_cast<std::size_t>(Purpose::kMean) + lot % 4);
-    return begin(host, CollectiveCall{purpose, moves_tensors(purpose) ? std::vector<double>()
-                                                                      : std::vector{2.0}});
+    return begin(host, CollectiveRequest{purpose, moves_tensors(purpose) ? std::vector<double>()
+                                                                         : std::vector{2.0}});
   }
-  if (lot < 14) return begin(host, PollCall{});
-  if (lot < 15) return begin(host, ResyncCall{});
+  if (lot < 14) return begin(host, PollRequest{});
+  if (lot < 15) return begin(host, ResyncRequest{});
   if (lot < 19 && !neighbours.empty()) {
-    return begin(host, ReplicaCall{neighbours[random_.below(neighbours.size())]});
+    return begin(host, ReplicaRequest{neighbours[random_.below(neighbours.size())]});
   }
-  if (lot == 20 && ++users_[host].nans < Worker::kMaxRollbacks / 3) {
+  if (lot == 20 && ++users_[host].nans < Executor::kMaxRollbacks / 3) {
     Values values = weights(host).get();
     values[random_.below(kCount)] = NAN;
     weights(host).set(values);
-    return begin(host, CollectiveCall{Purpose::kAverage});
+    return begin(host, CollectiveRequest{Purpose::kAverage});
   }
-  reduces() && lot >= 30 ? begin_reduce(host) : begin(host, StepCall{});
+  reduces() && lot >= 30 ? begin_reduce(host) : begin(host, StepRequest{});
 }
 
 void World::advance() {
@@ -189,32 +190,32 @@ void World::advance() {
 
 void World::watch(std::size_t host) {
   const Node& it = node(host);
-  const std::string& name = it.roster().self().name;
+  const std::string& name = it.member_list().self().name;
   if (!tampered_ && it.membership().violations() > 0) {
     throw Broken(cat(name, " has found a violation, or a replica unlike its owner"));
   }
   if (!has_weights(host)) return;
-  const Bytes published = network_->engine(host).worker().save().published;
+  const Bytes published = network_->engine(host).executor().save().published;
   if (!std::ranges::all_of(published.as<float>(),
                            [](float x) { return std::abs(x) < kForeign / 1000; })) {
     throw Broken(cat(name, " has published NaN, or the weights that a late peer started with"));
   }
   if (it.busy() || !users_[host].call) return;
-  const Call call = *std::exchange(users_[host].call, std::nullopt);
+  const Request call = *std::exchange(users_[host].call, std::nullopt);
   check_outcome(host, call, network_->engine(host).take_outcome());
 }
 
-void World::check_outcome(std::size_t host, const Call& call, const Outcome& outcome) {
-  if (std::holds_alternative<ReduceCall>(call)) {
+void World::check_outcome(std::size_t host, const Request& call, const Outcome& outcome) {
+  if (std::holds_alternative<ReduceRequest>(call)) {
     Values values = weights(host).get();
     std::ranges::transform(values, users_[host].gradient.get(), values.begin(), std::minus());
     weights(host).set(values);
-    users_[host].call = StepCall{};
-    return network_->begin(host, StepCall{});
+    users_[host].call = StepRequest{};
+    return network_->begin(host, StepRequest{});
   }
-  const auto* collective = std::get_if<CollectiveCall>(&call);
+  const auto* collective = std::get_if<CollectiveRequest>(&call);
   if (collective == nullptr) return;
-  const Member& self = node(host).roster().self();
+  const Member& self = node(host).member_list().self();
   const auto require = [&](bool right) {
     if (!right) throw Broken(cat(self.name, " got a wrong result: ", join(outcome.values)));
   };

@@ -47,7 +47,7 @@ class World {
   /// From now on, peers have cause to find violations.
   void allow_violations() { tampered_ = true; }
 
-  void begin(std::size_t host, Call call);
+  void begin(std::size_t host, Request call);
   /// Under `allreduce`. Once it has its result, the user takes a step of SGD.
   void begin_reduce(std::size_t host);
   void begin_any(std::size_t host);
@@ -59,12 +59,12 @@ class World {
     Weights weights;
     Weights gradient{weights};
     Member self{};
-    std::optional<Call> call{};
+    std::optional<Request> call{};
     std::size_t nans = 0;
   };
 
   void watch(std::size_t host);
-  void check_outcome(std::size_t host, const Call& call, const Outcome& outcome);
+  void check_outcome(std::size_t host, const Request& call, const Outcome& outcome);
 
   Random random_;
   Options options_;

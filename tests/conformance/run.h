@@ -115,13 +115,13 @@ class Run {
                           j == 0 ? &ends : nullptr});
     }
     const std::size_t size = schedule_.layout().flat_size();
-    const PassResult result = backend_->run({mix,
-                                             inputs,
-                                             publish,
-                                             {0, std::min<std::size_t>(size, 4096)},
-                                             {size / 2, std::min<std::size_t>(size / 2, 999)},
-                                             random_.next(),
-                                             states_});
+    const RoundResult result = backend_->run({mix,
+                                              inputs,
+                                              publish,
+                                              {0, std::min<std::size_t>(size, 4096)},
+                                              {size / 2, std::min<std::size_t>(size / 2, 999)},
+                                              random_.next(),
+                                              states_});
     for (const Bytes& part : result.diff) note("a diff", part.as());
     note("the checksums", result.replica_checksums);
     note("the outcome",

@@ -6,8 +6,8 @@
 #include <cmath>
 
 #include "core/backend/cpu/strided.h"
-#include "core/tensor/half.h"
 #include "core/backend/window_checksum.h"
+#include "core/tensor/half.h"
 #include "tests/conformance/target.h"
 
 namespace rumor::conformance {
@@ -29,22 +29,22 @@ class ScalarBackend final : public Backend {
     views_ = std::vector<cpu::Strided>(views.begin(), views.end());
   }
 
-  PassResult run(const Pass& pass) override {
+  RoundResult run(const RoundPlan& plan) override {
     Flat x(p_.size());
     read_live(x);
-    PassResult result;
-    if (pass.mix) mix(*pass.mix, pass.inputs, x);
-    if (pass.publish) {
-      for (const Segment& segment : schedule_.segments(*pass.publish))
-        publish(segment, {pass.key, pass.publish->round, pass.states}, x, result);
+    RoundResult result;
+    if (plan.mix) mix(*plan.mix, plan.inputs, x);
+    if (plan.publish) {
+      for (const Segment& segment : schedule_.segments(*plan.publish))
+        publish(segment, {plan.key, plan.publish->round, plan.states}, x, result);
     }
-    for (const auto& round : {pass.mix, pass.publish}) {
+    for (const auto& round : {plan.mix, plan.publish}) {
       if (round)
         for_values(*round, [&](std::size_t tensor, std::size_t at) { set(tensor, at, x[at]); });
     }
-    result.checksum = checksum(p_, pass.published_window);
-    for (const MixInput& input : pass.inputs) {
-      result.replica_checksums.push_back(checksum(r_[input.replica], pass.replica_window));
+    result.checksum = checksum(p_, plan.published_window);
+    for (const MixInput& input : plan.inputs) {
+      result.replica_checksums.push_back(checksum(r_[input.replica], plan.replica_window));
     }
     return result;
   }
@@ -162,7 +162,7 @@ class ScalarBackend final : public Backend {
     }
   }
 
-  void publish(const Segment& segment, const Turn& turn, Flat& x, PassResult& result) {
+  void publish(const Segment& segment, const EncodeContext& turn, Flat& x, RoundResult& result) {
     const BlockCodec& codec = *segment.codec;
     const Bytes bytes(segment.max_bytes);
     SegmentWriter writer(codec, segment.blocks.size(), bytes.data());

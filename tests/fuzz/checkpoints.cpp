@@ -4,8 +4,8 @@
 
 #include <array>
 
-#include "core/buffer/checksum.h"
 #include "core/backend/cpu/backend.h"
+#include "core/buffer/checksum.h"
 #include "runtime/checkpoint/peer_state.h"
 #include "tests/fuzz/target.h"
 #include "tests/support/fleet.h"
@@ -17,9 +17,9 @@ struct Model {
   Model() {
     views.push_back({"count", &count, {}, {}, DType::kInt64, Role::kBuffer});
     schedule.emplace(Layout(views), Compression("dgc", Algorithm::kAllreduce), 1);
-    worker.emplace(*schedule, make_cpu_backend(*schedule, 0, threads), 0, threads);
-    worker->bind(views);
-    worker->run(CaptureTask{});
+    executor.emplace(*schedule, make_cpu_backend(*schedule, 0, threads), 0, threads);
+    executor->bind(views);
+    executor->run(CaptureTask{});
   }
 
   Weights weights{random_values(20, 1), DType::kBFloat16};
@@ -27,14 +27,14 @@ struct Model {
   std::vector<TensorView> views = weights.views();
   ThreadPool threads{1};
   std::optional<Schedule> schedule;
-  std::optional<Worker> worker;
+  std::optional<Executor> executor;
 };
 
 void read(std::span<const std::byte> bytes) {
   Model model;
   const std::array<std::function<void()>, 2> readers = {
       [&] { daemon::unpack_checkpoint(bytes); },
-      [&] { model.worker->restore(unpack_state(*model.schedule, bytes).tensors); }};
+      [&] { model.executor->restore(unpack_state(*model.schedule, bytes).tensors); }};
   for (const auto& reader : readers) message_of(reader);
 }
 
@@ -49,7 +49,7 @@ void run_checkpoint(std::span<const std::byte> input) {
 
 std::vector<std::string> checkpoint_seeds() {
   Model model;
-  const auto state = pack_state(*model.schedule, {{5, 4, true}, model.worker->save()});
+  const auto state = pack_state(*model.schedule, {{5, 4, true}, model.executor->save()});
   const auto file =
       daemon::pack_checkpoint({4, false, {{"seed", "0"}}, {1, 0, 0}, {std::byte{1}}, state});
   return {std::string(text_of(state)), std::string(text_of(file))};

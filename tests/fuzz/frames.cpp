@@ -3,11 +3,11 @@
 
 #include <algorithm>
 
+#include "runtime/admin/status.h"
 #include "runtime/grpc/handshake.h"
 #include "runtime/grpc/speculative_send.h"
-#include "runtime/sim/sim_network.h"
-#include "runtime/admin/status.h"
 #include "runtime/grpc/wire.h"
+#include "runtime/sim/sim_network.h"
 #include "tests/fuzz/target.h"
 #include "tests/support/fleet.h"
 
@@ -72,10 +72,10 @@ std::string seal(const Record& record, std::uint64_t sequence) {
 class Peers {
  public:
   explicit Peers(bool reduces, bool rotates = false)
-      : rules({.algorithm = reduces ? "allreduce" : "low_precision",
-               .codec = reduces ? "terngrad:shared=true,block=16" : "minmax8:block=16",
-               .failure_timeout = 1,
-               .threads = 1}),
+      : options({.algorithm = reduces ? "allreduce" : "low_precision",
+                 .codec = reduces ? "terngrad:shared=true,block=16" : "minmax8:block=16",
+                 .failure_timeout = 1,
+                 .threads = 1}),
         graph(rotates ? "one_peer_exponential" : "ring") {}
 
   void settle() {
@@ -84,13 +84,13 @@ class Peers {
   }
 
   void act(unsigned char action) {
-    const std::vector<Call> calls = {StepCall{},
-                                     CollectiveCall{Purpose::kMean, {1.0}},
-                                     CollectiveCall{Purpose::kGather, {1.0}},
-                                     CollectiveCall{Purpose::kAverage},
-                                     ResyncCall{},
-                                     ReplicaCall{1},
-                                     FinishCall{}};
+    const std::vector<Request> calls = {StepRequest{},
+                                        CollectiveRequest{Purpose::kMean, {1.0}},
+                                        CollectiveRequest{Purpose::kGather, {1.0}},
+                                        CollectiveRequest{Purpose::kAverage},
+                                        ResyncRequest{},
+                                        ReplicaRequest{1},
+                                        FinishRequest{}};
     for (Rank rank = 0; rank < kPeers; ++rank) {
       const Node& node = network.engine(rank).node();
       if ((action >> (3 + rank) & 1) == 0 || node.busy() || node.membership().has_left()) continue;
@@ -102,10 +102,10 @@ class Peers {
   }
 
   Fleet fleet{kPeers, 20};
-  Rules rules;
+  ValidatedOptions options;
   std::string graph;
-  SimNetwork network{fleet.views(), make_topology(graph, kPeers, ""), rules, 0};
-  Identity identity{"token", Terms(network.topology(), rules, network.layout())};
+  SimNetwork network{fleet.views(), make_topology(graph, kPeers, ""), options, 0};
+  Identity identity{"token", RunFingerprint(network.topology(), options, network.layout())};
 };
 
 void run_frame(std::span<const std::byte> input) {
@@ -175,8 +175,8 @@ std::vector<std::string> frame_seeds() {
   const Packet hello = Handshake(peers.identity, {"peer1"}, "peer0").take_outgoing()[0];
   found.push_back(char{kHandshake} + write_record(0, hello));
   Status status = status_of(peers.network.engine(0), {});
-  status.wards = {status};
-  status.peers = list_members(peers.network.engine(0).node().roster());
+  status.proxied = {status};
+  status.peers = list_members(peers.network.engine(0).node().member_list());
   status.topology = peers.network.topology();
   found.push_back(char{kStatus} + write_record(0, write_status(status)));
   const std::string frame = seal({0, hello.header.SerializeAsString(), ""}, 0);

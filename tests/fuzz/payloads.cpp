@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/util/invariant.h"
 #include "core/backend/schedule.h"
+#include "core/util/invariant.h"
 #include "tests/fuzz/target.h"
 #include "tests/support/codecs.h"
 

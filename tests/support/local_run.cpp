@@ -2,8 +2,8 @@
 
 #include <thread>
 
-#include "runtime/util/files.h"
 #include "runtime/security/token.h"
+#include "runtime/util/files.h"
 
 namespace rumor::test {
 

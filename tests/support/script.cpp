@@ -7,12 +7,12 @@
 namespace rumor::test {
 namespace {
 
-Call call_of(char letter, Rank rank) {
-  if (letter == 's') return StepCall{};
-  if (letter == 'M') return CollectiveCall{Purpose::kMean, {static_cast<double>(rank + 1)}};
-  if (letter == 'P') return CollectiveCall{Purpose::kPreview};
-  if (letter == 'A') return CollectiveCall{Purpose::kAverage};
-  return letter == 'R' ? Call(ResyncCall{}) : FinishCall{};
+Request call_of(char letter, Rank rank) {
+  if (letter == 's') return StepRequest{};
+  if (letter == 'M') return CollectiveRequest{Purpose::kMean, {static_cast<double>(rank + 1)}};
+  if (letter == 'P') return CollectiveRequest{Purpose::kPreview};
+  if (letter == 'A') return CollectiveRequest{Purpose::kAverage};
+  return letter == 'R' ? Request(ResyncRequest{}) : FinishRequest{};
 }
 
 }  // namespace
@@ -22,7 +22,8 @@ Played play(const std::vector<std::string>& scripts, const std::string& graph, O
   const std::size_t size = scripts.size();
   Fleet fleet(size, 40);
   options.threads = 1;
-  SimNetwork network(fleet.views(), make_topology(graph, size, ""), Rules(options), seed);
+  SimNetwork network(fleet.views(), make_topology(graph, size, ""), ValidatedOptions(options),
+                     seed);
   if (death) network.settle();
   Random random(seed, 1);
   Played played{{},

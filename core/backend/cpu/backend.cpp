@@ -2,15 +2,15 @@
 
 #include <algorithm>
 
-#include "core/backend/cpu/loops.h"
 #include "core/backend/cpu/block_kernel.h"
+#include "core/backend/cpu/loops.h"
 #include "core/backend/window_checksum.h"
 
 namespace rumor {
 namespace {
 
+using cpu::BlockKernel;
 using cpu::Copies;
-using cpu::Sweep;
 
 class CpuBackend final : public Backend {
  public:
@@ -19,7 +19,7 @@ class CpuBackend final : public Backend {
         layout_(schedule.layout()),
         threads_(threads),
         copies_{cpu::LiveWeights(layout_), make_copy(0)},
-        sweeps_(threads.size(), Sweep(copies_, schedule.algorithm() == Algorithm::kChoco)) {
+        kernels_(threads.size(), BlockKernel(copies_, schedule.algorithm() == Algorithm::kChoco)) {
     keep_replicas(replicas);
   }
 
@@ -27,62 +27,63 @@ class CpuBackend final : public Backend {
 
   void bind(std::span<const TensorView> views) override { copies_.live.bind(views); }
 
-  PassResult run(const Pass& pass) override {
-    const auto mixed = pass.mix ? schedule_.segments(*pass.mix) : std::span<const Segment>();
-    const auto sent = pass.publish ? schedule_.segments(*pass.publish) : std::span<const Segment>();
+  RoundResult run(const RoundPlan& plan) override {
+    const auto mixed = plan.mix ? schedule_.segments(*plan.mix) : std::span<const Segment>();
+    const auto sent = plan.publish ? schedule_.segments(*plan.publish) : std::span<const Segment>();
     // Two rounds have the same blocks, and then one visit does both jobs, or they have none in
     // common.
     const bool fused = mixed.data() == sent.data();
-    PassResult result{Payload(sent.size()), std::nullopt};
+    RoundResult result{Payload(sent.size()), std::nullopt};
     threads_.for_each(sent.size() + (fused ? 0 : mixed.size()), [&](auto index, auto thread) {
-      Sweep& sweep = sweeps_[thread];
+      BlockKernel& kernel = kernels_[thread];
       if (index >= sent.size()) {
-        return sweep.mix(mixed[index - sent.size()], index - sent.size(), pass);
+        return kernel.mix(mixed[index - sent.size()], index - sent.size(), plan);
       }
       const Bytes room = pool_.take(sent[index].max_bytes);
       result.diff[index] =
-          room.slice(0, sweep.publish(sent[index], index, pass, fused, room.data()));
+          room.slice(0, kernel.publish(sent[index], index, plan, fused, room.data()));
     });
-    for (Sweep& sweep : sweeps_) keep_first(result.non_finite, sweep.take_non_finite());
-    result.checksum = checksum(copies_.published, pass.published_window);
-    for (const MixInput& input : pass.whole ? std::span<const MixInput>() : pass.inputs) {
+    for (BlockKernel& kernel : kernels_) keep_first(result.non_finite, kernel.take_non_finite());
+    result.checksum = checksum(copies_.published, plan.published_window);
+    for (const MixInput& input : plan.whole ? std::span<const MixInput>() : plan.inputs) {
       result.replica_checksums.push_back(
-          checksum(copies_.replicas[input.replica], pass.replica_window));
+          checksum(copies_.replicas[input.replica], plan.replica_window));
     }
     return result;
   }
 
-  Payload foresee(const Pass& pass, std::size_t parts) override {
-    const auto sent = schedule_.segments(*pass.publish);
+  Payload predict_diff(const RoundPlan& plan, std::size_t parts) override {
+    const auto sent = schedule_.segments(*plan.publish);
     Payload head(parts);
     threads_.for_each(parts, [&](auto index, auto thread) {
       const Bytes room = pool_.take(sent[index].max_bytes);
-      head[index] = room.slice(0, sweeps_[thread].foresee(sent[index], index, pass, room.data()));
+      head[index] =
+          room.slice(0, kernels_[thread].predict_diff(sent[index], index, plan, room.data()));
     });
     return head;
   }
 
   std::optional<std::size_t> find_non_finite() override {
-    std::vector<std::optional<std::size_t>> found(sweeps_.size());
-    for_each_block([&](const Block& block, Sweep& sweep) {
-      const auto values = sweep.room(block.count);
-      copies_.live.copy_seen(block, values, sweep.buffers());
-      if (!cpu::all_finite(values)) keep_first(found[&sweep - sweeps_.data()], block.tensor);
+    std::vector<std::optional<std::size_t>> found(kernels_.size());
+    for_each_block([&](const Block& block, BlockKernel& kernel) {
+      const auto values = kernel.room(block.count);
+      copies_.live.copy_seen(block, values, kernel.buffers());
+      if (!cpu::all_finite(values)) keep_first(found[&kernel - kernels_.data()], block.tensor);
     });
     for (const auto& tensor : found) keep_first(found[0], tensor);
     return found[0];
   }
 
   void capture() override {
-    for_each_block([&](const Block& block, Sweep& sweep) {
-      copies_.live.copy_seen(block, Copies::part(copies_.published, block), sweep.buffers());
+    for_each_block([&](const Block& block, BlockKernel& kernel) {
+      copies_.live.copy_seen(block, Copies::part(copies_.published, block), kernel.buffers());
       copies_.live.set_master(block, Copies::part(copies_.published, block));
     });
   }
 
   void roll_back() override {
-    for_each_block([&](const Block& block, Sweep& sweep) {
-      copies_.live.write(block, Copies::part(copies_.published, block), sweep.buffers());
+    for_each_block([&](const Block& block, BlockKernel& kernel) {
+      copies_.live.write(block, Copies::part(copies_.published, block), kernel.buffers());
     });
   }
 
@@ -93,8 +94,8 @@ class CpuBackend final : public Backend {
   }
 
   void read_live(std::span<float> out) override {
-    for_each_block([&](const Block& block, Sweep& sweep) {
-      copies_.live.copy(block, out.subspan(block.flat, block.count), sweep.buffers());
+    for_each_block([&](const Block& block, BlockKernel& kernel) {
+      copies_.live.copy(block, out.subspan(block.flat, block.count), kernel.buffers());
     });
   }
 
@@ -151,7 +152,7 @@ class CpuBackend final : public Backend {
     for (std::size_t phase = 0; phase < schedule_.interval(); ++phase) {
       const std::vector<Segment>& segments = schedule_.phases()[phase];
       threads_.for_each(segments.size(), [&](auto index, auto thread) {
-        for (const Block& block : segments[index].blocks) body(block, sweeps_[thread]);
+        for (const Block& block : segments[index].blocks) body(block, kernels_[thread]);
       });
     }
   }
@@ -161,7 +162,7 @@ class CpuBackend final : public Backend {
   ThreadPool& threads_;
   BytesPool pool_;
   Copies copies_;
-  std::vector<Sweep> sweeps_;
+  std::vector<BlockKernel> kernels_;
 };
 
 }  // namespace

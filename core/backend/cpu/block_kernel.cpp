@@ -15,18 +15,18 @@ unsigned grid_bits_of(const BlockCodec& codec) {
 
 }  // namespace
 
-void Sweep::mix(const Segment& segment, std::size_t index, const Pass& pass) {
-  open(segment, index, pass, true);
+void BlockKernel::mix(const Segment& segment, std::size_t index, const RoundPlan& plan) {
+  open(segment, index, plan, true);
   for (const Block& block : segment.blocks) {
     if (is_on_grid(block)) {
-      const GridBlock grid = open_on_grid(block);
-      mix_on_grid(grid);
+      const MinMaxBlock grid = open_on_grid(block);
+      mix_minmax(grid);
       copies_->live.write(block, grid.x, buffers_);
       continue;
     }
     update_replicas(block);
     const auto x = copies_->live.open(block, buffers_);
-    if (pass.correction.empty() || pass.publish) {
+    if (plan.correction.empty() || plan.publish) {
       cpu::mix(x, Copies::part(copies_->published, block).data(), pulls_, block.ahead);
     } else {
       mix_and_learn(block, x);
@@ -35,12 +35,12 @@ void Sweep::mix(const Segment& segment, std::size_t index, const Pass& pass) {
   }
 }
 
-std::size_t Sweep::publish(const Segment& segment, std::size_t index, const Pass& pass, bool mixes,
-                           std::byte* out) {
-  open(segment, index, pass, mixes);
+std::size_t BlockKernel::publish(const Segment& segment, std::size_t index, const RoundPlan& plan,
+                                 bool mixes, std::byte* out) {
+  open(segment, index, plan, mixes);
   SegmentWriter writer(*codec_, segment.blocks.size(), out);
   for (const Block& block : segment.blocks) {
-    const bool finite = pass.whole                     ? publish_whole_block(block, writer)
+    const bool finite = plan.whole                     ? publish_whole_block(block, writer)
                         : is_on_grid(block) && !keeps_ ? publish_block_on_grid(block, writer)
                                                        : publish_block(block, writer);
     if (!finite) non_finite_ = std::min(block.tensor, non_finite_.value_or(SIZE_MAX));
@@ -48,9 +48,9 @@ std::size_t Sweep::publish(const Segment& segment, std::size_t index, const Pass
   return writer.size();
 }
 
-std::size_t Sweep::foresee(const Segment& segment, std::size_t index, const Pass& pass,
-                           std::byte* out) {
-  open(segment, index, pass, true);
+std::size_t BlockKernel::predict_diff(const Segment& segment, std::size_t index,
+                                      const RoundPlan& plan, std::byte* out) {
+  open(segment, index, plan, true);
   SegmentWriter writer(*codec_, segment.blocks.size(), out);
   for (const Block& block : segment.blocks) {
     update_copies(block);
@@ -58,7 +58,7 @@ std::size_t Sweep::foresee(const Segment& segment, std::size_t index, const Pass
     copies_->live.copy(block, x, buffers_);
     const float* p = Copies::part(copies_->published, block).data();
     if (mix_and_diff(x, false, p, pulls_, x.data(), 0)) {
-      writer.add(x, pass.turn().site_of(*codec_, block));
+      writer.add(x, plan.turn().block_context(*codec_, block));
     } else {
       writer.skip();
     }
@@ -66,11 +66,12 @@ std::size_t Sweep::foresee(const Segment& segment, std::size_t index, const Pass
   return writer.size();
 }
 
-void Sweep::open(const Segment& segment, std::size_t index, const Pass& pass, bool mixes) {
-  pass_ = &pass;
+void BlockKernel::open(const Segment& segment, std::size_t index, const RoundPlan& plan,
+                       bool mixes) {
+  plan_ = &plan;
   codec_ = segment.codec;
-  grid_bits_ = pass.whole || !pass.correction.empty() ? 0 : grid_bits_of(*codec_);
-  const auto inputs = inputs_ = mixes ? pass.inputs : std::span<const MixInput>();
+  grid_bits_ = plan.whole || !plan.correction.empty() ? 0 : grid_bits_of(*codec_);
+  const auto inputs = inputs_ = mixes ? plan.inputs : std::span<const MixInput>();
   pulls_.resize(inputs.size());
   grid_pulls_.resize(inputs.size());
   readers_.resize(std::max(readers_.size(), inputs.size()));
@@ -82,11 +83,11 @@ void Sweep::open(const Segment& segment, std::size_t index, const Pass& pass, bo
   }
 }
 
-bool Sweep::is_on_grid(const Block& block) const {
-  return grid_bits_ > 0 && GridBlock::takes(block.count, inputs_.size());
+bool BlockKernel::is_on_grid(const Block& block) const {
+  return grid_bits_ > 0 && MinMaxBlock::takes(block.count, inputs_.size());
 }
 
-GridBlock Sweep::open_on_grid(const Block& block) {
+MinMaxBlock BlockKernel::open_on_grid(const Block& block) {
   for (std::size_t i = 0; i < inputs_.size(); ++i) {
     const std::byte* diff = inputs_[i].diff != nullptr ? readers_[i].next(block.count) : nullptr;
     if (diff != nullptr) readers_[i].pass(codec_->max_bytes(block.count));
@@ -98,8 +99,8 @@ GridBlock Sweep::open_on_grid(const Block& block) {
 }
 
 // Brings the next block of each replica up to date, and points `pulls_` at them.
-void Sweep::update_replicas(const Block& block) {
-  if (pass_->whole) return update_copies(block);
+void BlockKernel::update_replicas(const Block& block) {
+  if (plan_->whole) return update_copies(block);
   for (std::size_t i = 0; i < inputs_.size(); ++i) {
     const auto replica = Copies::part(copies_->replicas[inputs_[i].replica], block);
     if (inputs_[i].diff != nullptr) readers_[i].add_to(replica, block.ahead);
@@ -108,11 +109,11 @@ void Sweep::update_replicas(const Block& block) {
 }
 
 // The same on copies of them, or in a whole pass on zeros.
-void Sweep::update_copies(const Block& block) {
+void BlockKernel::update_copies(const Block& block) {
   const auto all = at_least(stand_ins_, inputs_.size() * block.count);
   for (std::size_t i = 0; i < inputs_.size(); ++i) {
     const auto copy = all.subspan(i * block.count, block.count);
-    if (!pass_->whole) {
+    if (!plan_->whole) {
       std::ranges::copy(Copies::part(copies_->replicas[inputs_[i].replica], block), copy.begin());
     } else if (inputs_[i].diff == nullptr) {
       std::copy_n(inputs_[i].flat + block.flat, block.count, copy.begin());
@@ -124,44 +125,44 @@ void Sweep::update_copies(const Block& block) {
   }
 }
 
-std::span<float> Sweep::open_corrected(const Block& block) {
+std::span<float> BlockKernel::open_corrected(const Block& block) {
   const auto x = copies_->live.open(block, buffers_);
-  if (pass_->correction.empty()) return x;
-  const float* correction = &pass_->correction[block.flat];
-  for (std::size_t i = 0; i < x.size(); ++i) x[i] += Pass::kLeak * correction[i];
+  if (plan_->correction.empty()) return x;
+  const float* correction = &plan_->correction[block.flat];
+  for (std::size_t i = 0; i < x.size(); ++i) x[i] += RoundPlan::kLeak * correction[i];
   return x;
 }
 
-void Sweep::mix_and_learn(const Block& block, std::span<float> x) {
+void BlockKernel::mix_and_learn(const Block& block, std::span<float> x) {
   const auto pull = room(block.count);
   std::ranges::fill(pull, 0.0F);
   cpu::mix(pull, Copies::part(copies_->published, block).data(), pulls_, block.ahead);
-  const auto correction = pass_->correction.subspan(block.flat, block.count);
-  const float gain = pass_->gain;
+  const auto correction = plan_->correction.subspan(block.flat, block.count);
+  const float gain = plan_->gain;
   for (std::size_t i = 0; i < x.size(); ++i) {
     x[i] += pull[i];
-    correction[i] = Pass::kLeak * correction[i] + gain * pull[i];
+    correction[i] = RoundPlan::kLeak * correction[i] + gain * pull[i];
   }
   // It would undo every rollback.
   if (!all_finite(correction)) std::ranges::fill(correction, 0.0F);
 }
 
 // A block that is not finite sends the last published weights again.
-bool Sweep::publish_whole_block(const Block& block, SegmentWriter& writer) {
+bool BlockKernel::publish_whole_block(const Block& block, SegmentWriter& writer) {
   update_replicas(block);
   const auto p = Copies::part(copies_->published, block);
   const auto x = open_corrected(block);
   cpu::mix(x, p.data(), pulls_, block.ahead);
   const bool finite = all_finite(x);
   if (!finite) std::ranges::copy(p, x.begin());
-  const std::byte* encoded = writer.add_and_remember(x, block, pass_->turn());
+  const std::byte* encoded = writer.add_and_remember(x, block, plan_->turn());
   std::ranges::fill(p, 0.0F);
   if (encoded != nullptr) codec_->decode_add(encoded, p, block.ahead);
   copies_->live.write(block, x, buffers_);
   return finite;
 }
 
-bool Sweep::publish_block(const Block& block, SegmentWriter& writer) {
+bool BlockKernel::publish_block(const Block& block, SegmentWriter& writer) {
   update_replicas(block);
   const auto p = Copies::part(copies_->published, block);
   const auto diff = room(block.count);
@@ -169,16 +170,16 @@ bool Sweep::publish_block(const Block& block, SegmentWriter& writer) {
   const bool finite = mix_and_diff(x, keeps_, p.data(), pulls_, diff.data(), block.ahead);
   if (!finite) {
     writer.skip();
-  } else if (const std::byte* encoded = writer.add_and_remember(diff, block, pass_->turn())) {
+  } else if (const std::byte* encoded = writer.add_and_remember(diff, block, plan_->turn())) {
     codec_->decode_add(encoded, p, block.ahead);
   }
   copies_->live.write(block, keeps_ && finite ? x : p, buffers_);
   return finite;
 }
 
-bool Sweep::publish_block_on_grid(const Block& block, SegmentWriter& writer) {
-  const GridBlock grid = open_on_grid(block);
-  const std::optional<std::size_t> bytes = publish_on_grid(grid, writer.end());
+bool BlockKernel::publish_block_on_grid(const Block& block, SegmentWriter& writer) {
+  const MinMaxBlock grid = open_on_grid(block);
+  const std::optional<std::size_t> bytes = publish_minmax(grid, writer.end());
   if (bytes > 0) {
     writer.reserve(*bytes);
   } else {

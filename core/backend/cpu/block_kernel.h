@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "core/backend/backend.h"
-#include "core/backend/cpu/minmax_round.h"
 #include "core/backend/cpu/kernels.h"
 #include "core/backend/cpu/live_weights.h"
+#include "core/backend/cpu/minmax_round.h"
 
 namespace rumor::cpu {
 
@@ -24,28 +24,29 @@ struct Copies {
 
 /// One thread's work on a segment of a pass. Its buffers grow to one block, and so stay in cache.
 /// `index` is the segment's place in its round.
-class Sweep {
+class BlockKernel {
  public:
   /// `keeps` if x keeps what the codec loses. `copies` must outlive this.
-  Sweep(const Copies& copies, bool keeps) : copies_(&copies), keeps_(keeps) {}
+  BlockKernel(const Copies& copies, bool keeps) : copies_(&copies), keeps_(keeps) {}
 
   LiveWeights::Buffers& buffers() { return buffers_; }
   std::span<float> room(std::size_t count) { return at_least(diff_, count); }
 
-  void mix(const Segment& segment, std::size_t index, const Pass& pass);
+  void mix(const Segment& segment, std::size_t index, const RoundPlan& plan);
   /// Returns the bytes written. If it `mixes`, it does that first, block by block.
-  std::size_t publish(const Segment& segment, std::size_t index, const Pass& pass, bool mixes,
+  std::size_t publish(const Segment& segment, std::size_t index, const RoundPlan& plan, bool mixes,
                       std::byte* out);
   /// Writes what `publish` would, and changes nothing else.
-  std::size_t foresee(const Segment& segment, std::size_t index, const Pass& pass, std::byte* out);
+  std::size_t predict_diff(const Segment& segment, std::size_t index, const RoundPlan& plan,
+                           std::byte* out);
 
   /// The first tensor that `publish` has found not to be finite, since the last call.
   std::optional<std::size_t> take_non_finite() { return std::exchange(non_finite_, std::nullopt); }
 
  private:
-  void open(const Segment& segment, std::size_t index, const Pass& pass, bool mixes);
+  void open(const Segment& segment, std::size_t index, const RoundPlan& plan, bool mixes);
   bool is_on_grid(const Block& block) const;
-  GridBlock open_on_grid(const Block& block);
+  MinMaxBlock open_on_grid(const Block& block);
   void update_replicas(const Block& block);
   void update_copies(const Block& block);
   std::span<float> open_corrected(const Block& block);
@@ -62,13 +63,13 @@ class Sweep {
   std::optional<std::size_t> non_finite_;
 
   // Of the open segment.
-  const Pass* pass_ = nullptr;
+  const RoundPlan* plan_ = nullptr;
   const BlockCodec* codec_ = nullptr;
   unsigned grid_bits_ = 0;
   std::span<const MixInput> inputs_;
   std::vector<DiffReader> readers_;
   std::vector<Pull> pulls_;
-  std::vector<GridPull> grid_pulls_;
+  std::vector<MinMaxPull> grid_pulls_;
 };
 
 }  // namespace rumor::cpu

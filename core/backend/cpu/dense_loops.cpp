@@ -7,8 +7,8 @@
 #include <bit>
 #include <cfloat>
 
-#include "core/buffer/bytes.h"
 #include "core/backend/cpu/loops.h"
+#include "core/buffer/bytes.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "core/backend/cpu/dense_loops.cpp"

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "core/backend/cpu/strided.h"
-#include "core/tensor/layout.h"
 #include "core/codec/segment.h"
+#include "core/tensor/layout.h"
 
 namespace rumor::cpu {
 

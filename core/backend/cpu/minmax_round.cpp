@@ -13,7 +13,7 @@ HWY_BEFORE_NAMESPACE();
 namespace rumor::HWY_NAMESPACE {
 namespace {
 
-using cpu::GridBlock;
+using cpu::MinMaxBlock;
 using Codes = std::array<std::uint8_t, kDefaultBlock>;
 using Narrow = hn::Rebind<std::uint8_t, Tag>;
 
@@ -31,8 +31,8 @@ struct Source {
 class Sources {
  public:
   // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init)
-  explicit Sources(const GridBlock& block) {
-    for (const cpu::GridPull& pull : block.pulls) {
+  explicit Sources(const MinMaxBlock& block) {
+    for (const cpu::MinMaxPull& pull : block.pulls) {
       Source& source = all_[size_++] = {pull.replica, nullptr, pull.weight, 0, 1};
       if (pull.diff == nullptr) continue;
       const MinMaxGrid grid(load<Range>(pull.diff), block.bits);
@@ -67,12 +67,12 @@ class Sources {
   }
 
  private:
-  std::array<Source, GridBlock::kMostPulls> all_;
-  std::array<Codes, GridBlock::kMostPulls> unpacked_;
+  std::array<Source, MinMaxBlock::kMostPulls> all_;
+  std::array<Codes, MinMaxBlock::kMostPulls> unpacked_;
   std::size_t size_ = 0;
 };
 
-void mix_grid_lanes(const GridBlock& block) {
+void mix_grid_lanes(const MinMaxBlock& block) {
   const Tag d;
   const Sources sources(block);
   const auto [x, p, pulls, bits, ahead] = block;
@@ -84,7 +84,7 @@ void mix_grid_lanes(const GridBlock& block) {
 }
 
 // Leaves the diff in x.
-std::optional<Range> take_diff(const GridBlock& block) {
+std::optional<Range> take_diff(const MinMaxBlock& block) {
   const Tag d;
   const Sources sources(block);
   const auto [x, p, pulls, bits, ahead] = block;
@@ -103,7 +103,7 @@ std::optional<Range> take_diff(const GridBlock& block) {
   return Range{hn::GetLane(hn::MinOfLanes(d, low)), hn::GetLane(hn::MaxOfLanes(d, high))};
 }
 
-void settle_diff(const GridBlock& block, MinMaxGrid grid, std::uint8_t* codes) {
+void settle_diff(const MinMaxBlock& block, MinMaxGrid grid, std::uint8_t* codes) {
   const Tag d;
   const auto [x, p, pulls, bits, ahead] = block;
   for (std::size_t i = 0; i < x.size(); i += hn::Lanes(d)) {
@@ -120,7 +120,7 @@ void settle_diff(const GridBlock& block, MinMaxGrid grid, std::uint8_t* codes) {
 }
 
 // Returns -1 if the diff is not finite.
-std::ptrdiff_t publish_grid_lanes(const GridBlock& block, std::byte* out) {
+std::ptrdiff_t publish_grid_lanes(const MinMaxBlock& block, std::byte* out) {
   const std::optional<Range> range = take_diff(block);
   if (!range || range->is_zero()) {
     std::copy_n(block.published, block.x.size(), block.x.begin());
@@ -147,9 +147,9 @@ HWY_EXPORT(publish_grid_lanes);
 
 }  // namespace
 
-void cpu::mix_on_grid(const GridBlock& block) { HWY_DYNAMIC_DISPATCH(mix_grid_lanes)(block); }
+void cpu::mix_minmax(const MinMaxBlock& block) { HWY_DYNAMIC_DISPATCH(mix_grid_lanes)(block); }
 
-std::optional<std::size_t> cpu::publish_on_grid(const GridBlock& block, std::byte* out) {
+std::optional<std::size_t> cpu::publish_minmax(const MinMaxBlock& block, std::byte* out) {
   const std::ptrdiff_t bytes = HWY_DYNAMIC_DISPATCH(publish_grid_lanes)(block, out);
   return bytes < 0 ? std::nullopt : std::optional<std::size_t>(bytes);
 }

@@ -19,7 +19,7 @@ class Adaq final : public BlockCodec {
     return kHeader + IndexList::max_bytes(most_kept(count), count) + bytes_for(most_kept(count));
   }
 
-  std::size_t encode(std::span<const float> values, const Site& /*site*/,
+  std::size_t encode(std::span<const float> values, const BlockContext& /*context*/,
                      std::byte* out) const override {
     Room<std::uint32_t> positives(values.size());
     Room<std::uint32_t> negatives(values.size());

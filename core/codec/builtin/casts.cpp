@@ -25,7 +25,7 @@ class Fp32 final : public BlockCodec {
 
   std::size_t max_bytes(std::size_t count) const override { return count * sizeof(float); }
 
-  std::size_t encode(std::span<const float> values, const Site& /*site*/,
+  std::size_t encode(std::span<const float> values, const BlockContext& /*context*/,
                      std::byte* out) const override {
     if (are_all_zero(values)) return 0;
     std::memcpy(out, values.data(), values.size_bytes());
@@ -56,7 +56,7 @@ class HalfCast final : public BlockCodec {
 
   std::size_t max_bytes(std::size_t count) const override { return 2 * count; }
 
-  std::size_t encode(std::span<const float> values, const Site& /*site*/,
+  std::size_t encode(std::span<const float> values, const BlockContext& /*context*/,
                      std::byte* out) const override {
     if (are_all_zero(values)) return 0;
     for (std::size_t i = 0; i < values.size(); ++i) store(out + 2 * i, weight_of<Half>(values[i]));

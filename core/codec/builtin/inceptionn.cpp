@@ -21,7 +21,7 @@ class Inceptionn final : public BlockCodec {
     return bytes_for(2 * count) + count * sizeof(float);
   }
 
-  std::size_t encode(std::span<const float> values, const Site& /*site*/,
+  std::size_t encode(std::span<const float> values, const BlockContext& /*context*/,
                      std::byte* out) const override {
     BitWriter classes(out);
     std::byte* const first = out + bytes_for(2 * values.size());

@@ -1,8 +1,8 @@
 // minmax8 and minmax4: Bagua's MinMaxUInt8, clamped at both ends, in 8 or 4 bits a value.
 
+#include "core/backend/cpu/loops.h"
 #include "core/codec/block_codec.h"
 #include "core/codec/builtin/packing.h"
-#include "core/backend/cpu/loops.h"
 
 namespace rumor {
 namespace {
@@ -15,7 +15,7 @@ class MinMax final : public BlockCodec {
     return sizeof(Range) + bytes_for(count * bits_);
   }
 
-  std::size_t encode(std::span<const float> values, const Site& /*site*/,
+  std::size_t encode(std::span<const float> values, const BlockContext& /*context*/,
                      std::byte* out) const override {
     const Range range = cpu::find_range(values);
     if (range.is_zero()) return 0;

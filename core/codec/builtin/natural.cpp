@@ -2,9 +2,9 @@
 // exponent in a byte, then a byte a value: its sign on top, and its biased float32 exponent less
 // the base, or 0 for zero. So a block spans 126 octaves below its largest value.
 
+#include "core/backend/cpu/loops.h"
 #include "core/codec/block_codec.h"
 #include "core/codec/builtin/packing.h"
-#include "core/backend/cpu/loops.h"
 
 namespace rumor {
 namespace {
@@ -18,7 +18,7 @@ class Natural final : public BlockCodec {
 
   std::size_t max_bytes(std::size_t count) const override { return 1 + count; }
 
-  std::size_t encode(std::span<const float> values, const Site& site,
+  std::size_t encode(std::span<const float> values, const BlockContext& context,
                      std::byte* out) const override {
     const Range range = cpu::find_range(values);
     if (range.is_zero()) return 0;
@@ -27,7 +27,7 @@ class Natural final : public BlockCodec {
     out[0] = static_cast<std::byte>(base);
     for (std::uint32_t i = 0; i < values.size(); ++i) {
       const float size = std::abs(limited(values[i]));
-      const std::uint32_t bits = draw(site.key, i) >> 9;
+      const std::uint32_t bits = draw(context.key, i) >> 9;
       // Random bits carry out of the mantissa as often as its size calls for.
       const std::uint32_t rounded = ((magnitude_bits(size) + bits) >> 23) - base;
       const std::uint32_t tiny = static_cast<float>(bits) * 0x1p-23F < size / smallest ? 1 : 0;

@@ -63,17 +63,17 @@ class PowerSgd final : public BlockCodec {
 
   std::size_t max_bytes(std::size_t count) const override { return size_for(count, 0); }
 
-  std::size_t encode(std::span<const float> values, const Site& site,
+  std::size_t encode(std::span<const float> values, const BlockContext& context,
                      std::byte* out) const override {
     if (are_all_zero(values)) return 0;
-    const std::size_t rows = pays(values.size(), site.rows) ? site.rows : 0;
+    const std::size_t rows = pays(values.size(), context.rows) ? context.rows : 0;
     store(out, static_cast<std::uint32_t>(rows));
     if (rows == 0) {
       std::memcpy(out + kHeader, values.data(), values.size_bytes());
       return size_for(values.size(), 0);
     }
-    Columns p(site.agreed.begin(), site.agreed.end());
-    if (p.empty()) p = times_q(values, site);
+    Columns p(context.agreed.begin(), context.agreed.end());
+    if (p.empty()) p = times_q(values, context);
     orthonormalize(p, rows);
     const std::size_t cols = values.size() / rows;
     Columns q(rank_ * cols);
@@ -143,9 +143,9 @@ class PowerSgd final : public BlockCodec {
     return shares_p_ && pays(count, rows) ? rank_ * rows : 0;
   }
 
-  void propose(std::span<const float> values, const Site& site,
+  void propose(std::span<const float> values, const BlockContext& context,
                std::span<float> proposal) const override {
-    std::ranges::copy(times_q(values, site), proposal.begin());
+    std::ranges::copy(times_q(values, context), proposal.begin());
   }
 
  private:
@@ -165,19 +165,19 @@ class PowerSgd final : public BlockCodec {
   }
 
   // A column of Q that is zero, as all are at first, is drawn anew.
-  Columns times_q(std::span<const float> values, const Site& site) const {
-    const std::size_t cols = values.size() / site.rows;
-    Columns q(site.state.begin(), site.state.end());
+  Columns times_q(std::span<const float> values, const BlockContext& context) const {
+    const std::size_t cols = values.size() / context.rows;
+    Columns q(context.state.begin(), context.state.end());
     q.resize(rank_ * cols);
     for (std::size_t start = 0; start < q.size(); start += cols) {
       if (!are_all_zero({&q[start], cols})) continue;
-      for (std::size_t i = start; i < start + cols; ++i) q[i] = draw_uniform(site.key, i) - 0.5F;
+      for (std::size_t i = start; i < start + cols; ++i) q[i] = draw_uniform(context.key, i) - 0.5F;
     }
     orthonormalize(q, cols);
-    Columns p(rank_ * site.rows);
-    for (std::size_t row = 0; row < site.rows; ++row) {
+    Columns p(rank_ * context.rows);
+    for (std::size_t row = 0; row < context.rows; ++row) {
       for (std::size_t j = 0; j < rank_; ++j) {
-        p[j * site.rows + row] = dot_limited(&values[row * cols], &q[j * cols], cols);
+        p[j * context.rows + row] = dot_limited(&values[row * cols], &q[j * cols], cols);
       }
     }
     return p;

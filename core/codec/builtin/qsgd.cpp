@@ -27,7 +27,7 @@ class Qsgd final : public BlockCodec {
     return sizeof(float) + bytes_for(count * width_);
   }
 
-  std::size_t encode(std::span<const float> values, const Site& site,
+  std::size_t encode(std::span<const float> values, const BlockContext& context,
                      std::byte* out) const override {
     double squares = 0;
     for (const float value : values) squares += double{limited(value)} * limited(value);
@@ -40,7 +40,7 @@ class Qsgd final : public BlockCodec {
     for (std::uint32_t i = 0; i < values.size(); ++i) {
       const double exact = std::abs(limited(values[i])) * per_unit;
       const std::uint32_t level =
-          std::min(levels_, static_cast<std::uint32_t>(exact + draw_uniform(site.key, i)));
+          std::min(levels_, static_cast<std::uint32_t>(exact + draw_uniform(context.key, i)));
       const std::uint32_t negative = 0U - static_cast<std::uint32_t>(values[i] < 0);
       writer.put(levels_ + ((level ^ negative) - negative), width_);
     }

@@ -25,7 +25,7 @@ class Quantile final : public BlockCodec {
     return bins_for(count) * sizeof(float) + bytes_for(count * width_);
   }
 
-  std::size_t encode(std::span<const float> values, const Site& /*site*/,
+  std::size_t encode(std::span<const float> values, const BlockContext& /*context*/,
                      std::byte* out) const override {
     if (are_all_zero(values)) return 0;
     const std::size_t bins = bins_for(values.size());

@@ -23,11 +23,11 @@ class RandomK final : public BlockCodec {
     return sizeof(std::uint32_t) + kept_values(ratio_, count) * sizeof(float);
   }
 
-  std::size_t encode(std::span<const float> values, const Site& site,
+  std::size_t encode(std::span<const float> values, const BlockContext& context,
                      std::byte* out) const override {
     if (are_all_zero(values)) return 0;
-    store(out, site.key);
-    for_positions(site.key, values.size(),
+    store(out, context.key);
+    for_positions(context.key, values.size(),
                   [&](std::size_t index, std::size_t at) { store(out + at, values[index]); });
     return max_bytes(values.size());
   }

@@ -1,9 +1,9 @@
 // The codecs that send one bit a value. sign gives each the block's mean magnitude, onebit the mean
 // of its sign, and signsgd and signum 1. Zero counts as positive.
 
+#include "core/backend/cpu/loops.h"
 #include "core/codec/block_codec.h"
 #include "core/codec/builtin/packing.h"
-#include "core/backend/cpu/loops.h"
 
 namespace rumor {
 namespace {
@@ -15,7 +15,7 @@ class Signs final : public BlockCodec {
 
   std::size_t max_bytes(std::size_t count) const override { return header() + bytes_for(count); }
 
-  std::size_t encode(std::span<const float> values, const Site& /*site*/,
+  std::size_t encode(std::span<const float> values, const BlockContext& /*context*/,
                      std::byte* out) const override {
     if (are_all_zero(values)) return 0;
     if (scales_ == 1) {

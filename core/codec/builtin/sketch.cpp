@@ -6,9 +6,9 @@
 
 #include <numeric>
 
+#include "core/backend/cpu/loops.h"
 #include "core/codec/block_codec.h"
 #include "core/codec/builtin/packing.h"
-#include "core/backend/cpu/loops.h"
 #include "core/util/text.h"
 
 namespace rumor {
@@ -25,10 +25,10 @@ class Sketch final : public BlockCodec {
     return sizeof(std::uint32_t) + kernel_.rows * cells_of(count) * sizeof(float);
   }
 
-  std::size_t encode(std::span<const float> values, const Site& site,
+  std::size_t encode(std::span<const float> values, const BlockContext& context,
                      std::byte* out) const override {
     if (are_all_zero(values)) return 0;
-    const std::uint32_t key = fgc_ ? 0 : site.key;
+    const std::uint32_t key = fgc_ ? 0 : context.key;
     store(out, key);
     std::byte* next = out + sizeof key;
     Room<float> sums(2 * cells_of(values.size()));

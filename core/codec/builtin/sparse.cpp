@@ -2,8 +2,8 @@
 
 #include <cfloat>
 
-#include "core/codec/builtin/packing.h"
 #include "core/backend/cpu/loops.h"
+#include "core/codec/builtin/packing.h"
 
 namespace rumor {
 namespace {
@@ -123,10 +123,10 @@ std::size_t SparseCodec::max_bytes(std::size_t count) const {
   return IndexList::max_bytes(most_kept(count), count) + most_kept(count) * sizeof(float);
 }
 
-std::size_t SparseCodec::encode(std::span<const float> values, const Site& site,
+std::size_t SparseCodec::encode(std::span<const float> values, const BlockContext& context,
                                 std::byte* out) const {
   Room<std::uint32_t> room(values.size());
-  const Indices indices(room.data(), pick(values, site, room.data()));
+  const Indices indices(room.data(), pick(values, context, room.data()));
   if (indices.empty()) return 0;
   std::byte* next = IndexList::write(indices, values.size(), out);
   for (const std::uint32_t index : indices) {

@@ -47,7 +47,8 @@ class SparseCodec : public BlockCodec {
   using BlockCodec::BlockCodec;
 
   std::size_t max_bytes(std::size_t count) const final;
-  std::size_t encode(std::span<const float> values, const Site& site, std::byte* out) const final;
+  std::size_t encode(std::span<const float> values, const BlockContext& context,
+                     std::byte* out) const final;
   std::optional<std::size_t> measure(std::span<const std::byte> bytes,
                                      std::size_t count) const final;
   std::size_t decode_add(const std::byte* block, std::span<float> target,
@@ -56,7 +57,7 @@ class SparseCodec : public BlockCodec {
  private:
   virtual std::size_t most_kept(std::size_t count) const = 0;
   /// As `pick_largest`.
-  virtual std::size_t pick(std::span<const float> values, const Site& site,
+  virtual std::size_t pick(std::span<const float> values, const BlockContext& context,
                            std::uint32_t* indices) const = 0;
 };
 

@@ -1,9 +1,9 @@
 // The codecs that send +level, -level or zero in two bits: MXNet's twobit, and TernGrad (Wen et
 // al., 2017). A block starts with its level, unless the option `threshold` fixes it.
 
+#include "core/backend/cpu/loops.h"
 #include "core/codec/block_codec.h"
 #include "core/codec/builtin/packing.h"
-#include "core/backend/cpu/loops.h"
 
 namespace rumor {
 namespace {
@@ -53,7 +53,7 @@ class TwoBit final : public Ternary {
  public:
   using Ternary::Ternary;
 
-  std::size_t encode(std::span<const float> values, const Site& /*site*/,
+  std::size_t encode(std::span<const float> values, const BlockContext& /*context*/,
                      std::byte* out) const override {
     float threshold = kernel_.threshold;
     if (threshold == 0) {
@@ -72,19 +72,19 @@ class TernGrad final : public Ternary {
   TernGrad(CodecTraits traits, Kernel kernel, bool shared)
       : Ternary(std::move(traits), kernel), shared_(shared) {}
 
-  std::size_t encode(std::span<const float> values, const Site& site,
+  std::size_t encode(std::span<const float> values, const BlockContext& context,
                      std::byte* out) const override {
     TernScale scale = scale_of(values);
     if (scale.bound == 0) return 0;
-    if (site.agreed.empty()) {
-      cpu::pack_random_ternary(values, scale.bound, site.key, out + header());
+    if (context.agreed.empty()) {
+      cpu::pack_random_ternary(values, scale.bound, context.key, out + header());
     } else {
       // Each peer still clips at its own bound.
       Room<float> clipped(values.size());
       std::ranges::transform(values, clipped.data(),
                              [&](float it) { return std::clamp(it, -scale.bound, scale.bound); });
-      scale.level = std::max(limited(site.agreed[0]), scale.bound);
-      cpu::pack_random_ternary(clipped.all(), scale.level, site.key, out + header());
+      scale.level = std::max(limited(context.agreed[0]), scale.bound);
+      cpu::pack_random_ternary(clipped.all(), scale.level, context.key, out + header());
     }
     store(out, scale.level);
     return max_bytes(values.size());
@@ -94,7 +94,7 @@ class TernGrad final : public Ternary {
     return shared_ ? 1 : 0;
   }
 
-  void propose(std::span<const float> values, const Site& /*site*/,
+  void propose(std::span<const float> values, const BlockContext& /*context*/,
                std::span<float> proposal) const override {
     proposal[0] = scale_of(values).bound;
   }

@@ -2,8 +2,8 @@
 
 #include <memory>
 
-#include "core/codec/builtin/sparse.h"
 #include "core/backend/cpu/loops.h"
+#include "core/codec/builtin/sparse.h"
 
 namespace rumor {
 namespace {
@@ -17,7 +17,7 @@ class Threshold final : public SparseCodec {
  private:
   std::size_t most_kept(std::size_t count) const override { return count; }
 
-  std::size_t pick(std::span<const float> values, const Site& /*site*/,
+  std::size_t pick(std::span<const float> values, const BlockContext& /*context*/,
                    std::uint32_t* indices) const override {
     return cpu::list_reaching(values, magnitude_bits(threshold_) + 1, indices);
   }

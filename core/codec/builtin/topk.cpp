@@ -1,9 +1,9 @@
 // topk sends the largest magnitudes. dgc (Deep Gradient Compression, Lin et al., 2018) finds them
 // by a threshold from a sample, and has its own memory.
 
+#include "core/backend/cpu/loops.h"
 #include "core/codec/builtin/packing.h"
 #include "core/codec/builtin/sparse.h"
-#include "core/backend/cpu/loops.h"
 
 namespace rumor {
 namespace {
@@ -41,9 +41,9 @@ class TopK : public SparseCodec {
  private:
   std::size_t most_kept(std::size_t count) const final { return kept_at(0, count); }
 
-  std::size_t pick(std::span<const float> values, const Site& site,
+  std::size_t pick(std::span<const float> values, const BlockContext& context,
                    std::uint32_t* indices) const override {
-    return pick_largest(values, kept_at(site.round, values.size()), indices);
+    return pick_largest(values, kept_at(context.round, values.size()), indices);
   }
 
   Sparsity sparsity_;
@@ -57,18 +57,18 @@ class Dgc final : public TopK {
 
  private:
   // The sample's cut is lowered until enough values reach it. Of those, the largest are sent.
-  std::size_t pick(std::span<const float> values, const Site& site,
+  std::size_t pick(std::span<const float> values, const BlockContext& context,
                    std::uint32_t* indices) const override {
     constexpr std::size_t kLeastSample = 1024;
     constexpr int kTries = 10;
-    const std::size_t kept = kept_at(site.round, values.size());
+    const std::size_t kept = kept_at(context.round, values.size());
     if (values.size() <= kLeastSample) return pick_largest(values, kept, indices);
     Room<float> sample(std::max(kLeastSample, values.size() / 100));
     for (std::uint32_t i = 0; float& value : sample.all()) {
-      value = values[draw_below(site.key, i++, values.size())];
+      value = values[draw_below(context.key, i++, values.size())];
     }
     auto cut = std::bit_cast<float>(
-        find_cut(kept_at(site.round, sample.all().size()),
+        find_cut(kept_at(context.round, sample.all().size()),
                  [&](std::uint32_t bits) { return cpu::count_reaching(sample.all(), bits); }));
     for (int tries = 0;; ++tries, cut = tries < kTries ? 0.7F * cut : 0) {
       const std::size_t found =

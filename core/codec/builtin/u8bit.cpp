@@ -1,9 +1,9 @@
 // u8bit (after Dettmers, 2016): a block is its greatest magnitude, then a byte a value: the sign on
 // top, and the nearest of 128 fractions of it. Fraction n is 2^((n - 127) / 8), and 0 for n = 0.
 
+#include "core/backend/cpu/loops.h"
 #include "core/codec/block_codec.h"
 #include "core/codec/builtin/packing.h"
-#include "core/backend/cpu/loops.h"
 
 namespace rumor {
 namespace {
@@ -23,7 +23,7 @@ class U8Bit final : public BlockCodec {
 
   std::size_t max_bytes(std::size_t count) const override { return sizeof(float) + count; }
 
-  std::size_t encode(std::span<const float> values, const Site& /*site*/,
+  std::size_t encode(std::span<const float> values, const BlockContext& /*context*/,
                      std::byte* out) const override {
     const Range range = cpu::find_range(values);
     if (range.is_zero()) return 0;

@@ -22,16 +22,16 @@ class Reducing {
   Reducing(std::size_t size, const std::string& codec, std::uint64_t seed = 0)
       : weights(size, kCount),
         gradients(size, kCount),
-        network(
-            shaped(weights.views()), make_topology("ring", size, ""),
-            Rules({.algorithm = "allreduce", .codec = codec, .failure_timeout = 1, .threads = 1}),
-            seed) {
+        network(shaped(weights.views()), make_topology("ring", size, ""),
+                ValidatedOptions(
+                    {.algorithm = "allreduce", .codec = codec, .failure_timeout = 1, .threads = 1}),
+                seed) {
     network.settle();
   }
 
   void offer(Rank rank, const Values& gradient) {
     gradients.peers[rank].set(gradient);
-    network.begin(rank, ReduceCall{shaped(gradients.views())[rank]});
+    network.begin(rank, ReduceRequest{shaped(gradients.views())[rank]});
   }
 
   void wait() {
@@ -47,7 +47,7 @@ class Reducing {
       Values values = weights.peers[rank].get();
       std::ranges::transform(values, gradients.peers[rank].get(), values.begin(), std::minus());
       weights.peers[rank].set(values);
-      network.begin(rank, StepCall{});
+      network.begin(rank, StepRequest{});
     }
     wait();
   }
@@ -69,7 +69,7 @@ class Reducing {
   }
 
   std::span<const float> errors(Rank rank) {
-    memory_ = network.engine(rank).worker().save().memory;
+    memory_ = network.engine(rank).executor().save().memory;
     return memory_.as<float>().subspan(network.schedule().state_size(), kCount);
   }
 
@@ -132,9 +132,9 @@ TEST_P(EveryReduction, GivesAllOneMeanLosesNothingAndResumesExactly) {
     const PeerState state =
         unpack_state(resumed.network.schedule(),
                      pack_state(run.network.schedule(),
-                                {engine.node().rounds().clock(), engine.worker().save()}));
-    resumed.network.engine(rank).worker().restore(state.tensors);
-    resumed.network.begin(rank, RestoreCall{state.clock});
+                                {engine.node().rounds().clock(), engine.executor().save()}));
+    resumed.network.engine(rank).executor().restore(state.tensors);
+    resumed.network.begin(rank, RestoreRequest{state.clock});
   }
   for (Reducing* it : {&run, &resumed, &run, &resumed}) it->step();
   EXPECT_TRUE(resumed.weights.get() == run.weights.get());
@@ -194,8 +194,8 @@ TEST(Allreduce, OnePeersDoubtHasAllCompareTheirWeights) {
   Reducing run(3, "fp32");
   run.step();
   run.weights.peers[1].nudge(1);
-  run.network.engine(1).worker().run(CaptureTask{});
-  run.network.begin(1, RestoreCall{run.network.engine(1).node().rounds().clock()});
+  run.network.engine(1).executor().run(CaptureTask{});
+  run.network.begin(1, RestoreRequest{run.network.engine(1).node().rounds().clock()});
   run.step();
   run.step();
   EXPECT_THAT(run.weights.get(), Each(run.weights.peers[0].get()));
@@ -247,10 +247,11 @@ TEST(Allreduce, WeightsThatDifferUnannouncedAreAlignedWithin64Steps) {
 
 TEST(Allreduce, APeerThatStopsEarlyTakesTheOthersWeightsInAnAverage) {
   Reducing run(2, "fp32");
-  run.network.begin(0, CollectiveCall{Purpose::kAverage});
+  run.network.begin(0, CollectiveRequest{Purpose::kAverage});
   run.weights.peers[1].nudge(1);
   const Values later = run.weights.peers[1].get();
-  for (const Call& call : {Call(StepCall{}), Call(CollectiveCall{Purpose::kAverage})}) {
+  for (const Request& call :
+       {Request(StepRequest{}), Request(CollectiveRequest{Purpose::kAverage})}) {
     run.network.begin(1, call);
     run.network.settle();
   }
@@ -267,17 +268,18 @@ TEST(Allreduce, MalformedSharesAndGossipDoNotPassTheScreen) {
   });
   run.step();
   const Schedule& schedule = run.network.schedule();
-  ASSERT_EQ(screen(schedule, sent.value()), std::nullopt);
+  ASSERT_EQ(validate(schedule, sent.value()), std::nullopt);
   for (const Bytes whole = sent->payload[1];
        const std::size_t size : {1UL, 8UL, whole.size() - 1}) {
     sent->payload[1] = whole.slice(0, size);
-    EXPECT_NE(screen(schedule, *sent), std::nullopt) << size;
+    EXPECT_NE(validate(schedule, *sent), std::nullopt) << size;
   }
   const Bytes flat = zeroed_floats(Reducing::kCount);
-  EXPECT_NE(screen(schedule, Publication{.kind = Publication::Kind::kSnapshot, .payload = {flat}}),
-            std::nullopt);
   EXPECT_NE(
-      screen({schedule.layout(), "fp32", 1}, Ready{.purpose = Purpose::kReduce, .callers = 1}),
+      validate(schedule, Publication{.kind = Publication::Kind::kSnapshot, .payload = {flat}}),
+      std::nullopt);
+  EXPECT_NE(
+      validate({schedule.layout(), "fp32", 1}, Ready{.purpose = Purpose::kReduce, .callers = 1}),
       std::nullopt);
 }
 

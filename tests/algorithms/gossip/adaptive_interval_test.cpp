@@ -15,9 +15,9 @@ class AutoInterval : public ::testing::Test {
 
   void SetUp() override {
     network.links().set_filter([this](std::size_t from, std::size_t to, Message& message) {
-      if (auto* it = std::get_if<Publication>(&message); it != nullptr && it->pace.interval > 0) {
+      if (auto* it = std::get_if<Publication>(&message); it != nullptr && it->vote.interval > 0) {
         it->seconds =
-            (from == 4 && to == 3 ? model_seconds : 0.1) / static_cast<double>(it->pace.interval);
+            (from == 4 && to == 3 ? model_seconds : 0.1) / static_cast<double>(it->vote.interval);
       }
       return true;
     });
@@ -32,7 +32,7 @@ class AutoInterval : public ::testing::Test {
   }
 
   void step() {
-    for (Rank rank = 0; rank < kPeers; ++rank) network.begin(rank, StepCall{1});
+    for (Rank rank = 0; rank < kPeers; ++rank) network.begin(rank, StepRequest{1});
     network.settle();
   }
 
@@ -48,7 +48,9 @@ class AutoInterval : public ::testing::Test {
   Fleet fleet{kPeers, 300};
   SimNetwork network{
       fleet.views(), make_topology("ring", kPeers, ""),
-      Rules({.codec = "fp32:block=16", .interval = "Auto", .init = "keep", .threads = 1}), 0};
+      ValidatedOptions(
+          {.codec = "fp32:block=16", .interval = "Auto", .init = "keep", .threads = 1}),
+      0};
 };
 
 TEST_F(AutoInterval, AllPeersFollowTheSlowestLinkInTheSameRoundAndKeepTheMean) {
@@ -71,7 +73,7 @@ TEST_F(AutoInterval, APeerThatReturnsTakesTheRunsInterval) {
   for (int moment = 0; moment < 30; ++moment) {
     network.tick(0.05);
     for (Rank rank = 0; rank < kPeers; ++rank) {
-      if (!network.engine(rank).node().busy()) network.begin(rank, StepCall{1});
+      if (!network.engine(rank).node().busy()) network.begin(rank, StepRequest{1});
     }
     network.settle();
     if (network.engine(1).stats().steps > 1) {

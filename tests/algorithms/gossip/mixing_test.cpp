@@ -38,11 +38,12 @@ TEST(GivenWeights, AreWhatPeersMixWith) {
 TEST(GivenWeights, GiveWayToALinkThatHealingAdds) {
   const Topology ring =
       make_topology("{edges: [[0, 1, 0.9], [1, 2, 0.05], [2, 3, 0.05], [3, 0, 0.05]]}", 4, "");
-  const Mixing mixing(1, ring.graph, Rules({}));
-  EXPECT_TRUE(mixing.upsets_weights(3));
+  const Mixing mixing(1, ring.graph, ValidatedOptions({}));
+  EXPECT_TRUE(mixing.is_extra_link(3));
   EXPECT_FLOAT_EQ(mixing.weight(0, {.degree = 2}, {.degree = 2}), 0.9F);
-  EXPECT_FLOAT_EQ(mixing.weight(0, {.degree = 2}, {.degree = 2, .upset = true}), 1.0F / 3);
-  EXPECT_FLOAT_EQ(mixing.weight(2, {.degree = 2, .upset = true}, {.degree = 2}), 0.05F);
+  EXPECT_FLOAT_EQ(mixing.weight(0, {.degree = 2}, {.degree = 2, .has_extra_links = true}),
+                  1.0F / 3);
+  EXPECT_FLOAT_EQ(mixing.weight(2, {.degree = 2, .has_extra_links = true}, {.degree = 2}), 0.05F);
 }
 
 TEST(Rotation, OnePeerExponentialGivesTheExactMeanInLogRoundsOfOnePayload) {
@@ -147,14 +148,14 @@ TEST(SkewCorrection, AndARotationResumeBitForBit) {
     const auto start = [&](Fleet& fleet) {
       auto network =
           std::make_unique<SimNetwork>(fleet.views(), make_topology("one_peer_exponential", 4, ""),
-                                       Rules({.skew_correction = corrects}), 0);
+                                       ValidatedOptions({.skew_correction = corrects}), 0);
       network->settle();
       return network;
     };
     const auto train = [](SimNetwork& network, Fleet& fleet) {
       for (std::uint64_t turn = 0; turn < 20; ++turn) {
         fleet.peers[turn % 4].nudge(turn);
-        network.begin(turn % 4, StepCall{});
+        network.begin(turn % 4, StepRequest{});
         if (turn % 4 == 3) network.settle();
       }
     };
@@ -165,9 +166,9 @@ TEST(SkewCorrection, AndARotationResumeBitForBit) {
       Engine& saved = first->engine(rank);
       const PeerState state = unpack_state(
           second->schedule(),
-          pack_state(first->schedule(), {saved.node().rounds().clock(), saved.worker().save()}));
-      second->engine(rank).worker().restore(state.tensors);
-      second->begin(rank, RestoreCall{state.clock});
+          pack_state(first->schedule(), {saved.node().rounds().clock(), saved.executor().save()}));
+      second->engine(rank).executor().restore(state.tensors);
+      second->begin(rank, RestoreRequest{state.clock});
     }
     second->settle();
     train(*first, whole);

@@ -51,7 +51,7 @@ struct BaguaRing {
   float largest_step = 0;
 };
 
-TEST(Rounds, TenRoundsOnARingMatchBagua) {
+TEST(GossipRounds, TenRoundsOnARingMatchBagua) {
   Fleet fleet(8, 5000);
   std::vector<Values> expected = fleet.get();
   BaguaRing bagua(expected);
@@ -72,7 +72,7 @@ TEST(Rounds, TenRoundsOnARingMatchBagua) {
   }
 }
 
-TEST(Rounds, PeersConvergeAtTheRateOfTheSpectralGap) {
+TEST(GossipRounds, PeersConvergeAtTheRateOfTheSpectralGap) {
   for (const char* graph : {"ring", "torus", "{kind: random, degree: 3}", "exponential"}) {
     for (const char* codec : {"fp32", "minmax8"}) {
       const double predicted = 1 - spectral_gap(make_topology(graph, 20, "").graph);
@@ -93,7 +93,7 @@ TEST(Rounds, PeersConvergeAtTheRateOfTheSpectralGap) {
   }
 }
 
-TEST(Rounds, MixingKeepsTheMeanWhereDegreesDiffer) {
+TEST(GossipRounds, MixingKeepsTheMeanWhereDegreesDiffer) {
   Fleet fleet(5, 100);
   const std::vector<double> mean = fleet.mean();
   Simulation simulation(fleet.views(), "{edges: [[0, 1], [0, 2], [0, 3], [3, 4]]}",
@@ -102,7 +102,7 @@ TEST(Rounds, MixingKeepsTheMeanWhereDegreesDiffer) {
   EXPECT_THAT(fleet.peers[4].get(), ::testing::Pointwise(::testing::DoubleNear(1e-5), mean));
 }
 
-TEST(Rounds, AgreedPeersNeverDriftAndSendAlmostNothing) {
+TEST(GossipRounds, AgreedPeersNeverDriftAndSendAlmostNothing) {
   for (const DType dtype : {DType::kFloat32, DType::kFloat16, DType::kBFloat16}) {
     for (const char* codec : {"fp32", "minmax8", "minmax4"}) {
       Fleet fleet(5, 300, dtype);
@@ -119,7 +119,7 @@ TEST(Rounds, AgreedPeersNeverDriftAndSendAlmostNothing) {
   }
 }
 
-TEST(Rounds, BFloat16PeersComeToAgreeAndStay) {
+TEST(GossipRounds, BFloat16PeersComeToAgreeAndStay) {
   Fleet fleet(5, 300, DType::kBFloat16);
   const std::vector<double> mean = fleet.mean();
   Simulation simulation(fleet.views(), "ring", {.init = "keep"});
@@ -132,7 +132,7 @@ TEST(Rounds, BFloat16PeersComeToAgreeAndStay) {
   EXPECT_EQ(fleet.get(), settled);
 }
 
-TEST(Rounds, AnIntervalSpreadsTheBytesEvenly) {
+TEST(GossipRounds, AnIntervalSpreadsTheBytesEvenly) {
   Fleet fleet(3, std::size_t{8} * 2048);
   Simulation simulation(fleet.views(), "ring", {.interval = 4});
   for (std::uint64_t round = 0; round < 8; ++round) {
@@ -143,7 +143,7 @@ TEST(Rounds, AnIntervalSpreadsTheBytesEvenly) {
   }
 }
 
-TEST(Rounds, APeerAloneKeepsItsWeightsExactly) {
+TEST(GossipRounds, APeerAloneKeepsItsWeightsExactly) {
   Fleet fleet(1, 100);
   Simulation simulation(fleet.views());
   fleet.peers[0].nudge(1);
@@ -153,7 +153,7 @@ TEST(Rounds, APeerAloneKeepsItsWeightsExactly) {
   EXPECT_EQ(fleet.peers[0].get(), trained);
 }
 
-TEST(Rounds, ResyncKeepsLoadedWeightsExactly) {
+TEST(GossipRounds, ResyncKeepsLoadedWeightsExactly) {
   for (const DType dtype : {DType::kFloat32, DType::kBFloat16}) {
     for (const bool overlap : {true, false}) {
       Fleet fleet(4, 5000, dtype);
@@ -169,7 +169,7 @@ TEST(Rounds, ResyncKeepsLoadedWeightsExactly) {
   }
 }
 
-TEST(Rounds, NanReachesNoNeighbourAndRollsItsPeerBack) {
+TEST(GossipRounds, NanReachesNoNeighbourAndRollsItsPeerBack) {
   Fleet fleet(3, 5000);
   Simulation simulation(fleet.views());
   const Values start = fleet.peers[0].get();
@@ -186,7 +186,7 @@ TEST(Rounds, NanReachesNoNeighbourAndRollsItsPeerBack) {
   EXPECT_EQ(simulation.stats(1).rollbacks, 2);
 }
 
-TEST(Rounds, NanThatKeepsComingEndsTheRun) {
+TEST(GossipRounds, NanThatKeepsComingEndsTheRun) {
   Fleet fleet(3, 10);
   Simulation simulation(fleet.views());
   const auto diverge = [&] {

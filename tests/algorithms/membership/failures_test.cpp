@@ -58,7 +58,7 @@ class Rig {
       network.tick(0.05);
   }
 
-  void call_all(const Call& call, int times = 1) {
+  void call_all(const Request& call, int times = 1) {
     for (int time = 0; time < times; ++time) {
       for (Rank rank = 0; rank < fleet.peers.size(); ++rank) {
         if (is_ready(rank)) network.begin(rank, call);
@@ -72,7 +72,7 @@ class Rig {
       for (Rank rank = 0; rank < fleet.peers.size(); ++rank) {
         if (is_ready(rank)) fleet.peers[rank].nudge(node(rank).rounds().clock().round * 64 + rank);
       }
-      call_all(StepCall{});
+      call_all(StepRequest{});
     }
   }
 
@@ -90,9 +90,9 @@ class Rig {
   SimNetwork network;
 
  private:
-  static Rules alone(Options options) {
+  static ValidatedOptions alone(Options options) {
     options.threads = 1;
-    return Rules(options);
+    return ValidatedOptions(options);
   }
   bool is_ready(Rank rank) {
     return network.is_running(rank) && !node(rank).busy() && !node(rank).membership().has_left();
@@ -118,11 +118,11 @@ TEST(Failures, MixingKeepsTheSurvivorsMeanWhereDegreesHaveChanged) {
   Rig rig(9, {.codec = "fp32", .init = "keep"}, "torus");
   rig.network.kill(4);
   rig.wait(1);
-  rig.call_all(StepCall{}, 3);
-  rig.call_all(CollectiveCall{Purpose::kMean});
+  rig.call_all(StepRequest{}, 3);
+  rig.call_all(CollectiveRequest{Purpose::kMean});
   Fleet survivors = rig.fleet;
   survivors.peers.erase(survivors.peers.begin() + 4);
-  rig.call_all(StepCall{}, 100);
+  rig.call_all(StepRequest{}, 100);
   EXPECT_THAT(rig.fleet.get()[0], Pointwise(DoubleNear(1e-5), survivors.mean()));
 }
 
@@ -137,10 +137,10 @@ TEST(Failures, AJoinerTakesAnotherDonorIfItsFirstDies) {
     donor = from;
     return false;
   });
-  while (!donor) rig.call_all(PollCall{});
+  while (!donor) rig.call_all(PollRequest{});
   rig.network.kill(*donor);
   EXPECT_THAT(rig.fleet.get()[0], Each(1000));
-  rig.call_all(PollCall{}, 30);
+  rig.call_all(PollRequest{}, 30);
   EXPECT_EQ(rig.fleet.get()[0], rig.fleet.get()[4 - *donor]);
 }
 
@@ -153,10 +153,10 @@ TEST(Failures, AHealedPartitionMerges) {
   };
   set_cut(true);
   rig.train(400);
-  EXPECT_THAT(rig.node(4).roster().present(), ElementsAre(3, 4, 5));
+  EXPECT_THAT(rig.node(4).member_list().present(), ElementsAre(3, 4, 5));
   set_cut(false);
-  rig.call_all(StepCall{}, 200);
-  EXPECT_EQ(rig.node(4).roster().present().size(), 6);
+  rig.call_all(StepRequest{}, 200);
+  EXPECT_EQ(rig.node(4).member_list().present().size(), 6);
   EXPECT_LT(rig.fleet.disagreement(), 1e-4);
 }
 
@@ -165,13 +165,13 @@ TEST(Failures, APeerThatOneNeighbourCannotReachStaysAMember) {
   rig.network.links().set_cut(0, 1, true);
   rig.train(300);
   EXPECT_THAT(rig.node(0).membership().links(), ElementsAre(3));
-  EXPECT_EQ(rig.node(0).roster().present().size(), 4);
+  EXPECT_EQ(rig.node(0).member_list().present().size(), 4);
   EXPECT_GT(rig.node(0).rounds().clock().round, 100);
 }
 
 TEST(Failures, MinPeersStopsAllAndNamesTheLost) {
   Rig rig(5, {.min_peers = 4});
-  rig.network.begin(4, FinishCall{});
+  rig.network.begin(4, FinishRequest{});
   rig.network.kill(2);
   rig.train(100);
   EXPECT_EQ(rig.failure(0), "");
@@ -190,7 +190,7 @@ TEST(Failures, StalenessBoundsHowFarAPeerRunsAhead) {
   for (const int staleness : {0, 1, 5}) {
     Rig rig(2, {.staleness = staleness});
     for (int step = 0; step < 20 && !rig.node(0).busy(); ++step) {
-      rig.network.begin(0, StepCall{});
+      rig.network.begin(0, StepRequest{});
       rig.wait(30);
     }
     EXPECT_EQ(rig.node(0).rounds().clock().round, staleness + 1);
@@ -203,14 +203,14 @@ std::vector<PeerState> save_all(Rig& rig) {
   std::vector<PeerState> states;
   states.reserve(rig.fleet.peers.size());
   for (Rank rank = 0; rank < rig.fleet.peers.size(); ++rank) {
-    states.push_back({rig.node(rank).rounds().clock(), rig.network.engine(rank).worker().save()});
+    states.push_back({rig.node(rank).rounds().clock(), rig.network.engine(rank).executor().save()});
   }
   return states;
 }
 
 void restore(Rig& rig, Rank rank, const PeerState& state) {
-  rig.network.engine(rank).worker().restore(state.tensors);
-  rig.network.begin(rank, RestoreCall{state.clock});
+  rig.network.engine(rank).executor().restore(state.tensors);
+  rig.network.begin(rank, RestoreRequest{state.clock});
 }
 
 TEST(Failures, AStoppedRunGoesOnBitForBit) {

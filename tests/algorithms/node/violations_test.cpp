@@ -33,7 +33,7 @@ class Violations : public ::testing::Test {
   void step(int times) {
     for (int time = 0; time < times; ++time) {
       for (Rank rank = 0; rank < 2; ++rank) {
-        if (!network.engine(rank).node().busy()) network.begin(rank, StepCall{});
+        if (!network.engine(rank).node().busy()) network.begin(rank, StepRequest{});
       }
       network.tick(0.05);
       network.settle();
@@ -50,7 +50,8 @@ class Violations : public ::testing::Test {
   }
 
   Fleet fleet{2, 100};
-  SimNetwork network{fleet.views(), make_topology("ring", 2, ""), Rules({.threads = 1}), 0};
+  SimNetwork network{fleet.views(), make_topology("ring", 2, ""), ValidatedOptions({.threads = 1}),
+                     0};
   const Membership& membership = network.engine(1).node().membership();
 };
 
@@ -70,7 +71,7 @@ TEST_F(Violations, WeightsThatNobodyAskedForAreRefused) {
 }
 
 TEST_F(Violations, AReplicaThatDiffersFromItsOwnerIsMended) {
-  tamper(1, [](Message& it) { std::get<Publication>(it).audit ^= 1; });
+  tamper(1, [](Message& it) { std::get<Publication>(it).checksum ^= 1; });
   expect_mended(1);
 }
 
@@ -102,10 +103,10 @@ TEST_F(Violations, NoMessageWithNanPassesTheScreen) {
       PartialMean{.peers = 1, .payload = {flat}},
       Result{.purpose = Purpose::kAverage, .payload = {flat}}};
   for (const Message& message : messages)
-    EXPECT_EQ(screen(network.schedule(), message), std::nullopt);
+    EXPECT_EQ(validate(network.schedule(), message), std::nullopt);
   flat.as<float>()[3] = NAN;
   for (const Message& message : messages) {
-    EXPECT_THAT(screen(network.schedule(), message), Optional(HasSubstr("malformed")));
+    EXPECT_THAT(validate(network.schedule(), message), Optional(HasSubstr("malformed")));
   }
 }
 

@@ -92,19 +92,20 @@ TEST(Backend, MatchesTheScalarRoundOnSeveralThreads) {
 TEST(Backend, ReplicasEqualTheirOwnersWhenTargetsDiffer) {
   const auto targets = simd_targets();
   Fleet fleet(5, 4133);
-  SimNetwork network(fleet.views(), make_topology("ring", 5, ""), Rules({.init = "keep"}), 0);
+  SimNetwork network(fleet.views(), make_topology("ring", 5, ""),
+                     ValidatedOptions({.init = "keep"}), 0);
   network.settle();
   for (std::uint64_t step = 0; step < 2 * targets.size(); ++step) {
     for (Rank rank = 0; rank < 5; ++rank) {
       const ForcedTarget forced(targets[(rank + step) % targets.size()]);
       fleet.peers[rank].nudge(step * 5 + rank);
-      network.begin(rank, StepCall{});
+      network.begin(rank, StepRequest{});
       network.settle();
     }
   }
   for (Rank rank = 0; rank < 5; ++rank) {
     for (const Rank owner : network.topology().graph.neighbours(rank)) {
-      network.begin(rank, ReplicaCall{owner});
+      network.begin(rank, ReplicaRequest{owner});
       network.settle();
       const Bytes flat = network.engine(rank).take_outcome().payload[0];
       const auto replica = flat.as<float>().first(4133);

@@ -52,7 +52,7 @@ TEST(Compression, MistakesAreNamed) {
 
 TEST(Compression, APairingThatCannotConvergeIsRefusedWithOneThatCan) {
   const auto message = [](const Options& options) {
-    return message_of([&] { const Rules rules(options); });
+    return message_of([&] { const ValidatedOptions checked(options); });
   };
   EXPECT_THAT(message({.codec = "sign"}), HasSubstr("the algorithm choco or allreduce"));
   EXPECT_THAT(message({.codec = "fp32; qsgd:levels=7 for size>9"}),

@@ -2,8 +2,8 @@
 
 #include <gmock/gmock.h>
 
-#include "runtime/sim/sim_network.h"
 #include "runtime/grpc/wire.h"
+#include "runtime/sim/sim_network.h"
 #include "tests/support/fleet.h"
 
 namespace rumor::test {
@@ -18,7 +18,7 @@ void expect_to_foresee(const Options& options, DType dtype) {
   Fleet fleet(3, 9000, dtype);
   Fleet unforeseen = fleet;
   for (Fleet* peers : {&fleet, &unforeseen}) {
-    SimNetwork network(peers->views(), make_topology("ring", 3, ""), Rules(options), 0);
+    SimNetwork network(peers->views(), make_topology("ring", 3, ""), ValidatedOptions(options), 0);
     network.settle();
     std::map<std::size_t, Publication> last;
     network.links().set_filter([&](std::size_t from, std::size_t /*to*/, Message& message) {
@@ -29,7 +29,7 @@ void expect_to_foresee(const Options& options, DType dtype) {
     const auto step = [&](const std::vector<Rank>& ranks) {
       for (const Rank rank : ranks) {
         peers->peers[rank].nudge(++seed);
-        network.begin(rank, StepCall{});
+        network.begin(rank, StepRequest{});
       }
     };
     for (const Rank rank : {0, 1, 2, 0, 1, 2, 0, 0}) {
@@ -37,13 +37,13 @@ void expect_to_foresee(const Options& options, DType dtype) {
       network.settle();
     }
     Engine& engine = network.engine(0);
-    RoundTask task = engine.node().rounds().foresee().value();
+    RoundTask task = engine.node().rounds().predict_diff().value();
     step({1, 2});
     while (last[1].round < 3 || last[2].round < 3) ASSERT_TRUE(network.advance());
     ASSERT_EQ(last[0].round, 3);
     for (NeighbourRound& input : task.inputs) input.backlog = {last[input.neighbour]};
     if (options.interval.text() != "1") task.inputs.clear();
-    const Payload head = peers == &fleet ? engine.worker().foresee(task) : Payload();
+    const Payload head = peers == &fleet ? engine.executor().predict_diff(task) : Payload();
     network.settle();
     if (peers == &fleet) {
       EXPECT_EQ(text_of_parts(head), text_of_parts(last[0].payload));

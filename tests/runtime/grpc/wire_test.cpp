@@ -53,7 +53,7 @@ TEST(Framing, PartsOfAnySizeArriveWhole) {
     EXPECT_FALSE(feed(reader, frames[0], step));
     EXPECT_FALSE(feed(reader, frames[1], step));
     const auto got = std::get<Publication>(to_message(feed(reader, frames[2], step).value()));
-    EXPECT_EQ(std::tuple(got.round, got.collectives, got.degree, got.audit),
+    EXPECT_EQ(std::tuple(got.round, got.collectives, got.degree, got.checksum),
               std::tuple(7, 2, 3, 99));
     ASSERT_EQ(got.ends.size(), sent.size());
     for (std::size_t i = 0; i < sent.size(); ++i)
@@ -71,7 +71,7 @@ TEST(Framing, ADiffStaysInTheMemoryThatItCameIn) {
 
 TEST(Framing, AFrameIsTheSchemasFrame) {
   wire::Frame frame;
-  ASSERT_TRUE(frame.ParseFromString(frames_of(to_packet(Digests{false, {noise(300)}}))[0]));
+  ASSERT_TRUE(frame.ParseFromString(frames_of(to_packet(TensorsRequest{false, {noise(300)}}))[0]));
   EXPECT_EQ(frame.payload(), joined({noise(300)}));
   const std::string covered = frame.header() + frame.payload();
   EXPECT_EQ(frame.checksum(), checksum(std::as_bytes(std::span(covered))));
@@ -79,7 +79,7 @@ TEST(Framing, AFrameIsTheSchemasFrame) {
 
 TEST(Framing, EveryFlippedBitAndEveryCutIsRefused) {
   const std::string frame =
-      frames_of(to_packet(PartialMean{{4, 5}, 2, Cargo::kTensors, {noise(20)}}))[0];
+      frames_of(to_packet(PartialMean{{4, 5}, 2, PayloadKind::kTensors, {noise(20)}}))[0];
   const auto read = [](const std::string& bytes) {
     FrameReader reader;
     reader.allow({1, 20});
@@ -117,7 +117,7 @@ TEST(Framing, ALengthPastTheLimitAllocatesNothing) {
 class HandshakeTest : public ::testing::Test {
  protected:
   static Identity identity(const Topology& topology = make_topology("ring", 3, "")) {
-    return {"secret", Terms(topology, Rules({}), Layout({}))};
+    return {"secret", RunFingerprint(topology, ValidatedOptions({}), Layout({}))};
   }
 
   // Returns "" if both ends accept, and keeps what the dialer sent.

@@ -143,7 +143,7 @@ TEST(Recovery, APeerThatDiffersIsRefusedAndTheRunGoesOn) {
 TEST(Recovery, StatusAndStopNeedTheToken) {
   const LocalRun run(3);
   std::latch started(3);
-  const std::jthread guest([&] {
+  const std::jthread admin_client([&] {
     started.wait();
     const std::vector<Contact> contact = {{"peer1", run.topology().addresses[1]}};
     const Answer refusal = ask(contact, {.stop = true}, {"guess"}, 60s)[0];
