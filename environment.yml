@@ -34,6 +34,7 @@ dependencies:
   - gmock=1.17
   - benchmark=1.9
   - pytest=9
+  - pytest-xdist=3
   - safetensors=0.8
   - openmpi=5
   - prometheus=2
