@@ -4,6 +4,7 @@ include(GoogleTest)
 function(rumor_tests name)
   add_executable(${name} ${ARGN})
   target_link_libraries(${name} PRIVATE test_support GTest::gmock GTest::gtest_main)
+  target_compile_definitions(${name} PRIVATE FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures")
   rumor_optimize_lightly(${name})
   # Protobuf's headers mark its containers for ASan, but its packaged library does not unmark them.
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
@@ -28,9 +29,11 @@ add_subdirectory(fuzz)
 rumor_unite(test_support chaos_support fuzz_targets engine_tests)
 rumor_optimize_lightly(fuzz_targets)
 add_subdirectory(cuda)
+add_subdirectory(release)
 
 if(RUMOR_TORCH)
-  rumor_tests(torch_tests daemon/job_test.cpp bindings/torch/gossip_test.cpp)
+  rumor_tests(torch_tests daemon/job_test.cpp bindings/torch/gossip_test.cpp
+    release/gossip_api_test.cpp)
   target_link_libraries(torch_tests PRIVATE rumor::torch rumord_files)
   rumor_unite(torch_tests)
 

@@ -64,7 +64,7 @@ void rounds_of_fine_codecs(Target& target) {
     compare(target, kZoo, codec, 1, 2, take_rounds);
 }
 
-Compression choco(const char* codec) { return {codec, Algorithm::kChoco}; }
+Compression choco(const char* codec) { return {codec, CodecUse::kKeepError}; }
 
 void codecs_by_tensor(Target& target) {
   const std::vector<Spec> specs = {{kF32, {2048}}, {kF32, {2700}}, {kBF16, {999}}, {kF32, {300}}};

@@ -28,7 +28,7 @@ class CudaTarget final : public Target {
   }
 
   std::vector<std::byte> encode(const Codec& codec, std::span<const float> values,
-                                const Occasion& occasion) override {
+                                const EncodeContext& context) override {
     return cuda::encode(codec, values, occasion, device_, stream_.get());
   }
 

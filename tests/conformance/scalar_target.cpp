@@ -181,7 +181,7 @@ class ScalarBackend final : public Backend {
       } else if (const std::byte* encoded = writer.add_and_remember(diff, block, turn)) {
         codec.decode_add(encoded, p, 0);
       }
-      if (!finite || schedule_.algorithm() != Algorithm::kChoco)
+      if (!finite || schedule_.algorithm() != CodecUse::kKeepError)
         std::ranges::copy(p, &x[block.flat]);
     }
     result.diff.push_back(bytes.slice(0, writer.size()));

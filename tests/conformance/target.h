@@ -22,7 +22,7 @@ class Target {
   /// Bind it before use.
   virtual std::unique_ptr<Backend> make_backend(const Schedule& schedule, std::size_t replicas) = 0;
   virtual std::vector<std::byte> encode(const Codec& codec, std::span<const float> values,
-                                        const Occasion& occasion) = 0;
+                                        const EncodeContext& context) = 0;
   virtual void decode(const Codec& codec, std::span<const std::byte> payload,
                       std::span<float> values) = 0;
 
@@ -40,7 +40,7 @@ class HostTarget : public Target {
 
   int device() const final { return kHost; }
   std::vector<std::byte> encode(const Codec& codec, std::span<const float> values,
-                                const Occasion& occasion) final {
+                                const EncodeContext& context) final {
     return codec.encode(values, occasion);
   }
   void decode(const Codec& codec, std::span<const std::byte> payload,

@@ -16,7 +16,7 @@ namespace {
 struct Model {
   Model() {
     views.push_back({"count", &count, {}, {}, DType::kInt64, Role::kBuffer});
-    schedule.emplace(Layout(views), Compression("dgc", Algorithm::kAllreduce), 1);
+    schedule.emplace(Layout(views), Compression("dgc", CodecUse::kGradients), 1);
     executor.emplace(*schedule, make_cpu_backend(*schedule, 0, threads), 0, threads);
     executor->bind(views);
     executor->run(CaptureTask{});

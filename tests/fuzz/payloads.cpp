@@ -30,7 +30,7 @@ void run_payload(std::span<const std::byte> input) {
   expect_finite(values);
 
   Weights weights(values);
-  const Schedule schedule(Layout(weights.views()), {codec.spec(), Algorithm::kNone}, 1);
+  const Schedule schedule(Layout(weights.views()), {codec.spec(), CodecUse::kStandalone}, 1);
   const Payload diff = {to_bytes(text_of(payload))};
   if (!schedule.is_valid_diff(0, diff)) return;
   Values flat(schedule.layout().flat_size());

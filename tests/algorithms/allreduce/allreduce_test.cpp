@@ -116,7 +116,7 @@ TEST_P(EveryReduction, GivesAllOneMeanLosesNothingAndResumesExactly) {
   EXPECT_EQ(run.network.engine(0).stats().alignments, 0);
 
   // What was sent, plus the remainder, is the input.
-  if (Codec(GetParam(), Algorithm::kAllreduce).traits().memory == CodecTraits::Memory::kResidual) {
+  if (Codec(GetParam(), CodecUse::kGradients).traits().memory == CodecTraits::Memory::kResidual) {
     const Values end = run.weights.peers[0].get();
     for (std::size_t i = 0; i < owed.size(); ++i) owed[i] -= start[i] - end[i];
     for (Rank rank = 0; rank < 6; ++rank) {

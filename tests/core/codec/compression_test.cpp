@@ -18,7 +18,7 @@ std::vector<std::string> codecs_by_tensor(const char* text) {
                                          {"fc1.bias", &memory[200], {10}},
                                          {"fc2.weight", &memory[210], {100}},
                                          {"fc2.bias", &memory[310], {10}}};
-  const Compression compression(text, Algorithm::kAllreduce);
+  const Compression compression(text, CodecUse::kGradients);
   std::vector<std::string> specs;
   for (const std::size_t index : compression.assign(Layout(views))) {
     specs.push_back(compression.codecs()[index].spec());
@@ -35,7 +35,7 @@ TEST(Compression, TheFirstExceptionThatFitsCounts) {
 
 TEST(Compression, HasOneSpelling) {
   EXPECT_EQ(Compression("TopK: ratio=1e-2 ;FP32 FOR Size < 10;; topk:ratio=.50 for A.*;",
-                        Algorithm::kChoco)
+                        CodecUse::kKeepError)
                 .spec(),
             "topk; fp32 for size<10; topk:ratio=0.5 for A.*");
 }

@@ -75,7 +75,7 @@ class EveryCodec : public ::testing::TestWithParam<std::string> {
   }
 
   void under_choco_it_contracts() const {
-    const Codec shrunk(GetParam(), Algorithm::kChoco);
+    const Codec shrunk(GetParam(), CodecUse::kKeepError);
     Values spiky = bell_values(2048, 2);
     for (float& value : spiky) value = value * value * value;
     for (const Values& values : {bell_values(2048, 1), spiky, Values(2048, 0.75F)}) {
@@ -120,8 +120,8 @@ TEST_P(EveryCodec, TakesAnyFiniteInputAndRefusesBadPayloads) {
 }
 
 TEST_P(EveryCodec, ContractsAndConvergesUnderChocoOrIsRefused) {
-  if (!codec.suits(Algorithm::kChoco)) {
-    EXPECT_THAT(message_of([] { const Codec it(GetParam(), Algorithm::kChoco); }),
+  if (!codec.suits(CodecUse::kKeepError)) {
+    EXPECT_THAT(message_of([] { const Codec it(GetParam(), CodecUse::kKeepError); }),
                 ::testing::HasSubstr("Use it with the algorithm allreduce, or "));
     return;
   }
