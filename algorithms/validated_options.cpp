@@ -4,102 +4,88 @@
 
 #include <algorithm>
 
+#include "algorithms/option_table.h"
 #include "core/util/text.h"
-#include "topology/graph.h"
 
 namespace rumor {
 namespace {
 
-constexpr double kDay = 86'400;
-
-std::string keyword(std::string_view option, const std::string& value,
-                    const std::vector<std::string_view>& choices) {
-  std::string word = lowercase(trim(value));
-  if (std::ranges::find(choices, word) == choices.end()) {
-    throw InvalidArgument(cat("unknown ", option, " ", quote(value), ". ", suggest(word, choices)));
-  }
-  return word;
-}
+constexpr std::int64_t kMaxInterval = 100'000;
+constexpr std::size_t kMaxTermsBytes = 10'000;
 
 template <typename Number>
 Number within(std::string_view option, Number value, Number least, Number most) {
-  if (!(value >= least && value <= most)) {
-    throw InvalidArgument(
-        cat(option, " is ", value, ", but must be from ", least, " to ", most, "."));
-  }
-  return value;
+  if (value >= least && value <= most) return value;
+  throw InvalidArgument(
+      cat(option, " is ", value, ", but must be from ", least, " to ", most, "."));
 }
 
-std::size_t interval_of(const std::string& text) {
+std::size_t parse_interval(const std::string& text) {
   if (lowercase(trim(text)) == "auto") return 0;
   const auto rounds = parse_integer(trim(text));
-  if (!rounds)
-    throw InvalidArgument(
-        cat("interval is ", quote(text), ", but must be a whole number or auto."));
-  return within<std::int64_t>("interval", *rounds, 1, ValidatedOptions::kMaxInterval);
+  if (rounds) return within<std::int64_t>("interval", *rounds, 1, kMaxInterval);
+  throw InvalidArgument(cat("interval is ", quote(text), ", but must be a whole number or auto."));
 }
 
-Compression compression_of(const Options& options) {
-  Compression compression(options.codec, parse_algorithm(options.algorithm),
-                          options.extra_codecs.get());
-  compression.gamma = within("gamma", options.gamma, 0.0, 1.0);
-  compression.float_steps =
-      within("float_steps", options.float_steps, 0, ValidatedOptions::kMaxFloatSteps);
-  compression.seed = options.seed;
-  const bool idle_gamma = options.gamma == 1 && compression.algorithm() == Algorithm::kLowPrecision;
-  if (options.gamma > 0 && compression.algorithm() != Algorithm::kChoco && !idle_gamma) {
-    throw InvalidArgument("gamma is set, but only the algorithm choco has one.");
+void check_range(const OptionInfo& option, const Options& options) {
+  if (const auto* field = std::get_if<int Options::*>(&option.field)) {
+    within(option.name, options.**field, static_cast<int>(option.least),
+           static_cast<int>(option.most));
   }
-  compression.corrects_skew = options.skew_correction;
-  if (options.skew_correction &&
-      (compression.algorithm() != Algorithm::kLowPrecision || options.staleness > 0)) {
-    throw InvalidArgument("skew_correction needs the algorithm low_precision, and no staleness.");
+  if (const auto* field = std::get_if<double Options::*>(&option.field)) {
+    within(option.name, options.**field, option.least, option.most);
   }
-  return compression;
+}
+
+bool lists(const std::vector<std::string_view>& names, std::string_view name) {
+  return std::ranges::count(names, name) > 0;
+}
+
+void check_algorithm_takes(const OptionInfo& option, const ValidatedOptions& options) {
+  const std::string value = option.text(options);
+  const std::vector<std::string_view>& taken = options.registry_entry.options;
+  if (value == option.text({}) || lists(taken, option.name) ||
+      lists(taken, cat(option.name, "=", value)))
+    return;
+  std::vector<std::string_view> takers;
+  for (const Algorithm* other : algorithms()) {
+    if (lists(other->options, option.name)) takers.push_back(other->name);
+  }
+  throw InvalidArgument(
+      cat(option.name, " is set, but only the algorithm ", join(takers, " or "), " takes it."));
 }
 
 }  // namespace
 
 ValidatedOptions::ValidatedOptions(const Options& options)
-    : compression(compression_of(options)),
-      interval(interval_of(options.interval.text())),
-      overlap(options.overlap && !options.skew_correction),
-      broadcast(keyword("init", options.init, {"broadcast", "keep"}) == "broadcast"),
-      failure_timeout(within("failure_timeout", options.failure_timeout, 0.1, kDay)),
-      start_timeout(within("start_timeout", options.start_timeout, 0.1, 7 * kDay)),
-      threads(within("threads", options.threads, 0, 1024)),
-      stream(options.stream),
-      staleness(within("staleness", options.staleness, 0, kMaxStaleness)),
-      min_peers(within<int>("min_peers", options.min_peers, 1, kMaxPeers)),
-      terms(options.terms) {
-  std::size_t bytes = 0;
-  for (const auto& [name, value] : terms) bytes += 1 + name.size() + value.size();
-  within<std::size_t>("the size of terms", bytes, 0, kMaxTermsBytes);
-  if (reduces() && (interval != 1 || staleness > 0)) {
-    throw InvalidArgument(cat(interval != 1 ? "interval" : "staleness",
-                              " is set, but the algorithm ",
-                              "allreduce waits for all gradients at every step."));
+    : Options(options),
+      registry_entry(find_algorithm(algorithm)),
+      compression(codec, registry_entry.codec_use, extra_codecs.get()),
+      fixed_interval(parse_interval(interval.text())) {
+  algorithm = registry_entry.name;
+  codec = compression.spec();
+  interval = fixed_interval == 0 ? "auto" : cat(fixed_interval);
+  init = parse_keyword("init", init, {"broadcast", "keep"});
+  gamma += 0.0;  // Turns -0 into 0.
+  for (const OptionInfo& option : option_table()) {
+    check_range(option, *this);
+    if (option.has(OptionInfo::kPerAlgorithm)) check_algorithm_takes(option, *this);
   }
-}
-
-std::string ValidatedOptions::interval_text() const {
-  return interval == 0 ? "auto" : cat(interval);
+  std::size_t bytes = 0;
+  for (const auto& [key, value] : terms) bytes += 1 + key.size() + value.size();
+  within<std::size_t>("the size of terms", bytes, 0, kMaxTermsBytes);
+  if (registry_entry.resolve_options != nullptr) registry_entry.resolve_options(*this);
+  compression.float_steps = float_steps;
 }
 
 std::vector<std::pair<std::string, std::string>> ValidatedOptions::shared() const {
-  std::vector<std::pair<std::string, std::string>> all = {
-      {"algorithm", std::string(name_of(compression.algorithm()))},
-      {"codec", compression.spec()},
-      {"gamma", shortest(compression.gamma)},
-      {"float_steps", cat(compression.float_steps)},
-      {"interval", interval_text()},
-      {"skew_correction", compression.corrects_skew ? "true" : "false"},
-      {"overlap", overlap ? "true" : "false"},
-      {"staleness", cat(staleness)},
-      {"init", broadcast ? "broadcast" : "keep"},
-      {"failure_timeout", cat(failure_timeout)}};
-  if (reduces()) all.emplace_back("seed", cat(compression.seed));
-  for (const auto& [name, value] : terms) all.emplace_back(cat("term ", quote(name)), value);
+  std::vector<std::pair<std::string, std::string>> all;
+  for (const OptionInfo& option : option_table()) {
+    if (option.has(OptionInfo::kShared) || lists(registry_entry.shared_options, option.name)) {
+      all.emplace_back(option.name, option.text(*this));
+    }
+  }
+  for (const auto& [key, value] : terms) all.emplace_back(cat("term ", quote(key)), value);
   return all;
 }
 

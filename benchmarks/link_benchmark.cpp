@@ -13,6 +13,7 @@
 #include "runtime/discovery/ports.h"
 #include "runtime/grpc/connection_manager.h"
 #include "runtime/grpc/wire.h"
+#include "runtime/util/command.h"
 
 namespace rumor {
 namespace {
@@ -28,7 +29,7 @@ Payload make_diff() {
   return diff;
 }
 
-double gigabytes_a_second(const std::function<void()>& send_all) {
+double gigabytes_per_second(const std::function<void()>& send_all) {
   const auto start = std::chrono::steady_clock::now();
   send_all();
   const Seconds elapsed = std::chrono::steady_clock::now() - start;
@@ -50,7 +51,7 @@ class End final : public ConnectionManager::Owner {
   double measure(const Address& address) {
     const LinkId link = manager_.dial("peer0", address);
     opened_.get_future().wait();
-    return gigabytes_a_second([&] {
+    return gigabytes_per_second([&] {
       for (std::size_t i = 0; i < kInFlight; ++i) send(link);
       done_.get_future().wait();
     });
@@ -63,7 +64,9 @@ class End final : public ConnectionManager::Owner {
   std::optional<std::string> objection(LinkId /*link*/, const Hello& /*other*/) override {
     return std::nullopt;
   }
-  void on_open(LinkId /*link*/, const Hello& /*other*/) override { opened_.set_value(); }
+  void on_open(LinkId /*link*/, const Hello& /*other*/, bool /*dialed*/) override {
+    opened_.set_value();
+  }
   void on_packet(LinkId link, Packet packet, bool /*admin_client*/) override {
     if (packet.header.has_publication()) return manager_.send(link, to_packet(ResultFetch{}));
     if (++answers_ + kInFlight <= kDiffs) send(link);
@@ -106,7 +109,7 @@ double measure_socket() {
   };
   const Payload sent = make_diff();
   const Payload received = make_diff();
-  return gigabytes_a_second([&] {
+  return gigabytes_per_second([&] {
     const std::jthread reader([&] {
       move_all(received, [&](const Bytes& it) {
         return recv(receiver.get(), it.data(), it.size(), MSG_WAITALL);
@@ -120,6 +123,7 @@ double measure_socket() {
 }  // namespace rumor
 
 int main() {
+  rumor::tune_process_for_grpc();
   std::vector<double> link;
   std::vector<double> socket;
   for (int repeat = 0; repeat < rumor::kRepeats; ++repeat) {

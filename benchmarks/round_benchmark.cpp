@@ -7,6 +7,7 @@
 
 #include <array>
 
+#include "algorithms/gossip/dcd_psgd.h"
 #include "core/backend/cpu/backend.h"
 
 namespace {
@@ -33,9 +34,9 @@ void fused(benchmark::State& state, const char* codec, rumor::DType dtype) {
       at::randn({kParameters}).to(dtype == rumor::DType::kFloat32 ? at::kFloat : at::kBFloat16);
   const std::vector<rumor::TensorView> views = {
       {.name = "w", .data = weights.data_ptr(), .shape = {kParameters}, .dtype = dtype}};
-  const rumor::Schedule schedule(rumor::Layout(views), codec, 1);
+  const rumor::Schedule schedule(rumor::Layout(views), {codec, rumor::CodecUse::kDropError}, 1);
   rumor::ThreadPool one_thread(1);
-  const auto backend = rumor::make_cpu_backend(schedule, 2, one_thread);
+  const auto backend = rumor::make_cpu_backend(schedule, rumor::dcd_psgd_rule(), 2, one_thread);
   backend->bind(views);
   backend->capture();
 

@@ -2,6 +2,7 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
+#include "algorithms/algorithm.h"
 #include "cli/commands.h"
 #include "core/codec/builtin/registry.h"
 #include "core/util/text.h"
@@ -15,8 +16,8 @@ nlohmann::ordered_json describe_codec(std::string_view name) {
   nlohmann::ordered_json entry = {{"name", name}, {"origin", traits.origin}, {"bits", traits.bits}};
   entry["options"] = nlohmann::ordered_json::object();
   for (const auto& [key, fallback] : codec.options()) entry["options"][key] = fallback;
-  for (const Algorithm it : {Algorithm::kLowPrecision, Algorithm::kChoco, Algorithm::kAllreduce}) {
-    if (codec.suits(it)) entry["algorithms"].push_back(name_of(it));
+  for (const Algorithm* algorithm : algorithms()) {
+    if (codec.suits(algorithm->codec_use)) entry["algorithms"].push_back(algorithm->name);
   }
   entry["gamma"] = traits.gamma > 0 ? nlohmann::ordered_json(traits.gamma) : nullptr;
   constexpr std::array kMemories = {"none", "residual", "momentum", "dgc"};

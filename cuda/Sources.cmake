@@ -1,5 +1,5 @@
 # The CUDA back end's files and flags, for the library, its emulated twin and gpu-check.
-set(RUMOR_CUDA_SOURCES backend.cpp channel.cpp codec.cpp device.cpp device_backend.cpp kernels.cu
+set(RUMOR_CUDA_SOURCES backend.cpp channel.cpp device.cpp device_backend.cpp kernels.cu
   slots.cpp staged.cpp)
 list(TRANSFORM RUMOR_CUDA_SOURCES PREPEND ${CMAKE_CURRENT_LIST_DIR}/)
 

@@ -15,25 +15,15 @@ namespace {
 
 }  // namespace
 
-std::unique_ptr<Backend> make_cuda_backend(const Schedule& /*schedule*/, std::size_t /*replicas*/,
-                                           int device) {
+std::unique_ptr<Backend> make_cuda_backend(const Schedule& /*schedule*/, const UpdateRule& /*rule*/,
+                                           std::size_t /*replicas*/, int device) {
   refuse(device);
 }
 
-bool has_cuda_kernels(const Schedule& /*schedule*/) { return true; }
+bool has_cuda_kernels(const Schedule& /*schedule*/, const UpdateRule& /*rule*/) { return true; }
 
 std::unique_ptr<Backend> make_staged_backend(const Layout& /*layout*/,
                                              std::unique_ptr<Backend> /*host*/, int device) {
-  refuse(device);
-}
-
-std::vector<std::byte> cuda::encode(const Codec& /*codec*/, std::span<const float> /*values*/,
-                                    const Occasion& /*occasion*/, int device, void* /*stream*/) {
-  refuse(device);
-}
-
-void cuda::decode(const Codec& /*codec*/, std::span<const std::byte> /*payload*/,
-                  std::span<float> /*values*/, int device, void* /*stream*/) {
   refuse(device);
 }
 

@@ -15,21 +15,22 @@ using Phase = std::vector<Slots>;
 
 std::size_t bytes_of(const Phase& phase) { return phase.empty() ? 0 : phase.back().end(); }
 
-bool gossips(const Schedule& schedule) { return schedule.algorithm() != Algorithm::kAllreduce; }
+bool gossips(const UpdateRule& rule) { return rule.sends != UpdateRule::Sends::kNothing; }
 
 std::size_t padded(std::size_t bytes) { return bytes + -bytes % sizeof(Slot); }
 
 class CudaBackend final : public DeviceBackend {
  public:
-  CudaBackend(const Schedule& schedule, std::size_t replicas, int device)
+  CudaBackend(const Schedule& schedule, UpdateRule rule, std::size_t replicas, int device)
       : DeviceBackend(schedule.layout(), device),
         schedule_(schedule),
+        rule_(std::move(rule)),
         published_(flat_bytes()),
         master_offsets_(layout_.tensors().size()) {
     std::size_t range_bytes = 0;
     for (const std::vector<Segment>& segments : schedule.phases()) {
       const Phase& phase = phases_[&segments] = make_phase(segments);
-      if (gossips(schedule)) diff_bytes_ = std::max(diff_bytes_, bytes_of(phase));
+      if (gossips(rule_)) diff_bytes_ = std::max(diff_bytes_, bytes_of(phase));
       for (const Slots& slots : phase) range_bytes = std::max(range_bytes, slots.range_bytes());
     }
     ranges_ = Memory(range_bytes);
@@ -69,7 +70,7 @@ class CudaBackend final : public DeviceBackend {
     const OnDevice on_device(device_);
     std::uint32_t found = 0;
     clear(scratch_.get(), sizeof found);
-    sweep({.job = TileJob::kFindNonFinite, .found = scratch_.get<std::uint32_t>()});
+    launch_on_all_tiles({.job = TileJob::kFindNonFinite, .found = scratch_.get<std::uint32_t>()});
     channel_.download(&found, scratch_.get(), sizeof found, stream_);
     return found == 0 ? std::nullopt : std::optional<std::size_t>(~found);
   }
@@ -133,7 +134,7 @@ class CudaBackend final : public DeviceBackend {
     while (!segments.empty()) {
       const auto alike =
           segments.first(std::ranges::count(segments, segments[0].codec, &Segment::codec));
-      const Kernel kernel = gossips(schedule_) ? kernel_of(alike[0], 0).value() : Kernel{};
+      const Kernel kernel = gossips(rule_) ? kernel_of(alike[0], 0).value() : Kernel{};
       phase.emplace_back(kernel, alike, bytes_of(phase), channel_, stream_);
       segments = segments.subspan(alike.size());
     }
@@ -154,9 +155,9 @@ class CudaBackend final : public DeviceBackend {
          .tensors = tensors_.get<Tensor>(),
          .tiles = slots.tiles(),
          .sends = sends,
-         .keeps = schedule_.algorithm() == Algorithm::kChoco,
-         .gamma = first.gamma,
-         .key = plan.key,
+         .keeps_error = !rule_.drops_codec_error(),
+         .pull_scale = rule_.pull_scale(first),
+         .key = plan.encoding.key,
          .neighbours = incoming_.get<Neighbour>(),
          .degree = degree,
          .published = published(),
@@ -228,7 +229,7 @@ class CudaBackend final : public DeviceBackend {
     return result;
   }
 
-  void sweep(TileJob job) {
+  void launch_on_all_tiles(TileJob job) {
     job.tensors = tensors_.get<Tensor>();
     for_all_slots([&](const Slots& slots) {
       job.tiles = slots.tiles();
@@ -238,7 +239,7 @@ class CudaBackend final : public DeviceBackend {
 
   void run_on_published(TileJob::Job job) {
     const OnDevice on_device(device_);
-    sweep({.job = job, .flat = published()});
+    launch_on_all_tiles({.job = job, .flat = published()});
     finish();
   }
 
@@ -269,6 +270,7 @@ class CudaBackend final : public DeviceBackend {
   }
 
   const Schedule& schedule_;
+  const UpdateRule rule_;
   std::size_t diff_bytes_ = 0;
   std::size_t neighbour_bytes_ = 0;
   std::size_t sum_bytes_ = 0;
@@ -287,17 +289,18 @@ class CudaBackend final : public DeviceBackend {
 }  // namespace
 }  // namespace cuda
 
-bool has_cuda_kernels(const Schedule& schedule) {
+bool has_cuda_kernels(const Schedule& schedule, const UpdateRule& rule) {
   const auto has_kernel = [](const Segment& it) { return cuda::kernel_of(it, 0).has_value(); };
-  return !cuda::gossips(schedule) || std::ranges::all_of(schedule.phases(), [&](const auto& phase) {
-    return std::ranges::all_of(phase, has_kernel);
-  });
+  if (!cuda::gossips(rule)) return true;
+  return rule.has_fused_kernels() && std::ranges::all_of(schedule.phases(), [&](const auto& phase) {
+           return std::ranges::all_of(phase, has_kernel);
+         });
 }
 
-std::unique_ptr<Backend> make_cuda_backend(const Schedule& schedule, std::size_t replicas,
-                                           int device) {
+std::unique_ptr<Backend> make_cuda_backend(const Schedule& schedule, const UpdateRule& rule,
+                                           std::size_t replicas, int device) {
   const cuda::OnDevice on_device(device);
-  return std::make_unique<cuda::CudaBackend>(schedule, replicas, device);
+  return std::make_unique<cuda::CudaBackend>(schedule, rule, replicas, device);
 }
 
 }  // namespace rumor

@@ -52,7 +52,7 @@ __device__ __forceinline__ Floats pull(const Round& round, const Coding& coding,
     if (neighbour.diff != nullptr && add_diff<Kind>(coding, neighbour.diff, tile, replica)) {
       store(neighbour.replica + place.flat, place.count, replica);
     }
-    const float weight = round.gamma * neighbour.weight;
+    const float weight = round.pull_scale * neighbour.weight;
     RUMOR_FOR_LANES(i) sum.at[i] += weight * (replica.at[i] - p.at[i]);
   }
   return sum;
@@ -110,7 +110,7 @@ __global__ void __launch_bounds__(kThreads, takes_long_blocks(Kind) ? kResidentT
     if (Part != Stage::kMeasure) {
       emit<Kind>(round, coding, tile, range, diff, p);
       if (updates) store(round.published + place.flat, place.count, p);
-      if (!round.keeps || !is_finite(range.most)) x = p;
+      if (!round.keeps_error || !is_finite(range.most)) x = p;
     } else if (threadIdx.x == 0) {
       atomicMax(&round.ranges[2 * tile.block], key_of(-range.least));
       atomicMax(&round.ranges[2 * tile.block + 1], key_of(range.most));
@@ -135,21 +135,21 @@ __global__ void __launch_bounds__(kThreads) decode_kernel(const Decode decode) {
   store(decode.flat + place.flat, place.count, values);
 }
 
-__global__ void __launch_bounds__(kThreads) sweep_kernel(const TileJob sweep) {
-  const Tile tile = sweep.tiles.data[blockIdx.x];
-  const Tensor& tensor = sweep.tensors[tile.tensor];
+__global__ void __launch_bounds__(kThreads) tile_job_kernel(const TileJob job) {
+  const Tile tile = job.tiles.data[blockIdx.x];
+  const Tensor& tensor = job.tensors[tile.tensor];
   const Place place(tile);
   if (place.count == 0) return;
-  if (sweep.job == TileJob::kFindNonFinite) {
+  if (job.job == TileJob::kFindNonFinite) {
     const Floats x = load_widened(tensor, place);
     bool finite = true;
     for (const float value : x.at) finite = finite && is_finite(value);
-    if (!finite) atomicMax(sweep.found, ~tile.tensor);
+    if (!finite) atomicMax(job.found, ~tile.tensor);
     return;
   }
-  float* flat = sweep.flat + (place.flat - sweep.flat_start);
-  if (sweep.job == TileJob::kRestore) return store_live(tensor, place, load(flat, place.count));
-  if (sweep.job == TileJob::kRead) return store(flat, place.count, load_live(tensor, place));
+  float* flat = job.flat + (place.flat - job.flat_start);
+  if (job.job == TileJob::kRestore) return store_live(tensor, place, load(flat, place.count));
+  if (job.job == TileJob::kRead) return store(flat, place.count, load_live(tensor, place));
   const Floats x = load_widened(tensor, place);
   store(flat, place.count, x);
   if (tensor.dtype != DType::kFloat32) store(tensor.master + place.offset, place.count, x);
@@ -220,8 +220,8 @@ void launch_decode(const Kernel& kernel, Tiles tiles, const std::byte* diff, flo
   });
 }
 
-void launch_tile_job(const TileJob& sweep, cudaStream_t stream) {
-  launch(sweep_kernel, sweep.tiles.count, sweep, stream);
+void launch_tile_job(const TileJob& job, cudaStream_t stream) {
+  launch(tile_job_kernel, job.tiles.count, job, stream);
 }
 
 void launch_gather(const Gather& gather, cudaStream_t stream) {

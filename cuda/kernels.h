@@ -74,9 +74,9 @@ struct Round {
   Kernel kernel{};
   const Tensor* tensors = nullptr;
   Tiles tiles{};
-  bool sends = true;   ///< Or else they are only mixed.
-  bool keeps = false;  ///< Whether x keeps what the codec loses.
-  float gamma = 1;
+  bool sends = true;         ///< Or else they are only mixed.
+  bool keeps_error = false;  ///< Whether x keeps what the codec loses.
+  float pull_scale = 1;
   std::uint64_t key = 0;
   const Neighbour* neighbours = nullptr;
   std::uint32_t degree = 0;
@@ -108,7 +108,7 @@ struct TileJob {
   std::uint32_t* found = nullptr;
 };
 
-void launch_tile_job(const TileJob& sweep, cudaStream_t stream);
+void launch_tile_job(const TileJob& job, cudaStream_t stream);
 
 /// Copies `count` values from `offset` on, between a tensor and packed memory.
 struct Gather {

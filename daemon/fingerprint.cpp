@@ -2,6 +2,7 @@
 
 #include <iomanip>
 
+#include "algorithms/option_table.h"
 #include "algorithms/validated_options.h"
 #include "core/buffer/checksum.h"
 #include "core/util/text.h"
@@ -46,7 +47,6 @@ Facts shared_facts(const Job& job, const Dataset& data) {
 
 Facts resumable_facts(const Job& job, Facts shared, const Topology& topology, std::int64_t steps) {
   const ValidatedOptions options(job.gossip);
-  const Compression& compression = options.compression;
   shared.insert(
       {{"model", describe(job.model)},
        {"optimizer", describe(job.optimizer)},
@@ -56,16 +56,13 @@ Facts resumable_facts(const Job& job, Facts shared, const Topology& topology, st
        {"seed", cat(job.seed)},
        {"batch_size", cat(job.batch_size)},
        {"peers", cat(topology.names.size())},
-       {"graph", cat("checksum ", std::hex, checksum_of(topology.graph.edges()))},
-       {"gossip.init", options.broadcast ? "broadcast" : "keep"},
-       {"gossip.staleness", cat(options.staleness)},
-       {"gossip.algorithm", std::string(name_of(compression.algorithm()))},
-       {"gossip.codec", compression.spec()},
-       {"gossip.gamma", shortest(compression.gamma)},
-       {"gossip.float_steps", cat(compression.float_steps)},
-       {"gossip.interval", options.interval_text()},
-       {"gossip.overlap", options.overlap ? "true" : "false"}});
-  if (compression.corrects_skew) shared["gossip.overlap"] += ", with skew_correction";
+       {"graph", cat("checksum ", std::hex, checksum_of(topology.graph.edges()))}});
+  for (const OptionInfo& option : option_table()) {
+    if (option.has(OptionInfo::kFingerprint))
+      shared[cat("gossip.", option.name)] = option.text(options);
+  }
+  // Checkpoints of format 1 record this option as part of another.
+  if (options.skew_correction) shared["gossip.overlap"] += ", with skew_correction";
   if (const std::string mixing = topology.graph.describe_mixing(); !mixing.empty()) {
     shared["graph"] += cat(" and ", std::hex, checksum_of(mixing));
   }

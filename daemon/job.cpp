@@ -7,7 +7,9 @@
 #include <cmath>
 #include <numbers>
 
+#include "algorithms/option_table.h"
 #include "algorithms/validated_options.h"
+#include "core/util/overloaded.h"
 #include "core/util/text.h"
 #include "runtime/admin/metrics.h"
 #include "topology/yaml.h"
@@ -112,30 +114,33 @@ std::string read_graph_text(Setting graph, const fs::path& job_file) {
   return to_yaml_value(graph);
 }
 
+void read_option(const Setting& setting, Options& options) {
+  const Overloaded read = {
+      [&](bool& value) { value = setting.boolean(); },
+      [&](int& value) { value = static_cast<int>(setting.integer(0, INT_MAX)); },
+      [&](std::uint64_t& value) { value = setting.integer(0, INT64_MAX); },
+      [&](double& value) { value = setting.number(0, 1e9); },
+      [&](auto& value) { value = setting.text(); }};
+  const auto option = std::ranges::find(option_table(), setting.key, &OptionInfo::name);
+  std::visit([&](auto field) { read(options.*field); }, option->field);
+}
+
 Options read_gossip(const Setting& spec, const fs::path& job_file) {
-  spec.allow_keys({"algorithm", "codec", "interval", "overlap", "init", "failure_timeout", "graph",
-                   "start_timeout", "threads", "staleness", "min_peers", "gamma", "float_steps",
-                   "skew_correction", "metrics"});
-  // The others are checked against the algorithm.
+  Setting::Words keys;
+  for (const OptionInfo& option : option_table()) {
+    if (option.has(OptionInfo::kJobKey)) keys.emplace_back(option.name);
+  }
+  spec.allow_keys(keys);
+  // The algorithm comes first, because the other options are checked against it.
   std::vector<Setting> settings = spec.children;
   std::ranges::stable_partition(settings, [](const Setting& it) { return it.key == "algorithm"; });
   Options options;
   for (const Setting& it : settings) {
-    if (it.key == "algorithm") options.algorithm = it.text();
-    if (it.key == "codec") options.codec = it.text();
-    if (it.key == "interval") options.interval = it.text();
-    if (it.key == "overlap") options.overlap = it.boolean();
-    if (it.key == "init") options.init = it.text();
-    if (it.key == "failure_timeout") options.failure_timeout = it.number(0, 1e9);
-    if (it.key == "graph") options.graph = read_graph_text(it, job_file);
-    if (it.key == "skew_correction") options.skew_correction = it.boolean();
-    if (it.key == "metrics") options.metrics = it.text();
-    if (it.key == "start_timeout") options.start_timeout = it.number(0, 1e9);
-    if (it.key == "threads") options.threads = static_cast<int>(it.integer(0, INT_MAX));
-    if (it.key == "staleness") options.staleness = static_cast<int>(it.integer(0, INT_MAX));
-    if (it.key == "min_peers") options.min_peers = static_cast<int>(it.integer(0, INT_MAX));
-    if (it.key == "gamma") options.gamma = it.number(0, 1);
-    if (it.key == "float_steps") options.float_steps = static_cast<int>(it.integer(0, kMaxSteps));
+    if (it.key == "graph") {
+      options.graph = read_graph_text(it, job_file);
+    } else {
+      read_option(it, options);
+    }
     // Checking after each key gives a mistake its line.
     try {
       const ValidatedOptions checked(options);

@@ -9,6 +9,7 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
+#include "algorithms/validated_options.h"
 #include "core/util/text.h"
 #include "runtime/util/files.h"
 #include "runtime/util/log.h"
@@ -55,7 +56,7 @@ void RunLog::start(const Job& job, std::int64_t steps, std::int64_t first_step, 
               {"algorithm", job.gossip.algorithm},
               {"codec", job.gossip.codec},
               {"interval", stats.interval},
-              {"overlap", job.gossip.overlap && !job.gossip.skew_correction},
+              {"overlap", ValidatedOptions(job.gossip).overlap},
               {"skew_correction", job.gossip.skew_correction},
               {"split", job.data.dirichlet ? cat("dirichlet ", *job.data.dirichlet) : "iid"},
               {"kernel", stats.kernel}}));

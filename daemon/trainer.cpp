@@ -223,7 +223,8 @@ class Trainer {
     Summary& summary = report.summary;
     summary.codec = job_.gossip.codec;
     summary.seconds = log_.seconds();
-    if (gossips_in_rotation(topology_.graph, ValidatedOptions(job_.gossip))) {
+    if (topology_.graph.is_time_varying() &&
+        !find_algorithm(job_.gossip.algorithm).reduces_gradients) {
       for (PeerTotals& peer : summary.peers)
         peer.neighbours = std::min<std::uint64_t>(peer.neighbours, 1);
     }
@@ -261,8 +262,7 @@ class Trainer {
 }  // namespace
 
 std::string train(Job job, const fs::path& folder, bool fresh) {
-  const ClusterSpec cluster =
-      introduce(discover(job.gossip), ValidatedOptions(job.gossip), job.gossip.interrupted);
+  const ClusterSpec cluster = introduce(discover(job.gossip), ValidatedOptions(job.gossip));
   // A newcomer with no name has just drawn one.
   if (cluster.join) job.gossip.name = cluster.name;
   RunLog log(folder, cluster.name);

@@ -12,7 +12,8 @@ function(rumor_tests name)
 endfunction()
 
 add_library(test_support STATIC conformance/cases.cpp conformance/scalar_target.cpp
-  support/codecs.cpp support/fleet.cpp support/local_run.cpp support/reference.cpp support/script.cpp)
+  support/codecs.cpp support/fleet.cpp support/local_run.cpp support/reference.cpp support/script.cpp
+  support/sim_links.cpp support/sim_network.cpp)
 target_link_libraries(test_support PUBLIC rumor::runtime hwy::hwy)
 
 add_library(chaos_support STATIC chaos/chaos.cpp chaos/faults.cpp chaos/world.cpp)
@@ -33,7 +34,7 @@ add_subdirectory(release)
 
 if(RUMOR_TORCH)
   rumor_tests(torch_tests daemon/job_test.cpp bindings/torch/gossip_test.cpp
-    release/gossip_api_test.cpp)
+    bindings/torch/gossip_cases_test.cpp release/gossip_api_test.cpp)
   target_link_libraries(torch_tests PRIVATE rumor::torch rumord_files)
   rumor_unite(torch_tests)
 

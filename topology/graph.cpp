@@ -20,7 +20,7 @@ Graph::Graph(std::size_t size, const std::vector<Edge>& edges) : neighbours_(siz
   }
   for (Rank rank = 0; rank < size; ++rank) {
     std::vector<Rank>& list = neighbours_[rank];
-    std::ranges::sort(list, std::less(), [&](Rank other) { return (rank + size - other) % size; });
+    std::ranges::sort(list, std::less(), [&](Rank other) { return neighbour_order(rank, other); });
     list.erase(std::unique(list.begin(), list.end()), list.end());
   }
 

@@ -42,6 +42,11 @@ class Graph {
   /// then right.
   const std::vector<Rank>& neighbours(Rank rank) const { return neighbours_[rank]; }
 
+  /// The key that sorts `rank`'s neighbours into that order. Newcomers' ids come last.
+  std::size_t neighbour_order(Rank rank, Rank other) const {
+    return std::max(rank, other) < size() ? (rank + size() - other) % size() : other;
+  }
+
   /// Sorted, with the lower rank first.
   std::vector<Edge> edges() const;
 
@@ -56,6 +61,7 @@ class Graph {
   /// An edge's given weight, or else its Metropolis-Hastings weight.
   double weight(Rank a, Rank b) const;
 
+  bool is_time_varying() const { return rotation != Rotation::kNone; }
   /// The turns of a rotation until it repeats.
   std::size_t period() const;
   /// Whom a peer sends to in that turn. Nobody, if it sits the turn out.

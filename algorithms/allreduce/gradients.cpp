@@ -43,11 +43,9 @@ void check_gradients(const Layout& layout, std::span<const TensorView> tensors,
   layout.check_same(with_gradients(layout, tensors, gradients));
 }
 
-BoundGradients::BoundGradients(const Layout& layout, Backend& backend,
-                               std::span<const TensorView> tensors,
-                               std::span<const TensorView> gradients)
-    : layout_(layout), backend_(backend), tensors_(tensors) {
-  backend.bind(with_gradients(layout, tensors, gradients));
+BoundGradients::BoundGradients(Executor& executor, std::span<const TensorView> gradients)
+    : layout_(executor.layout()), backend_(executor.backend()), tensors_(executor.views()) {
+  backend_.bind(with_gradients(layout_, tensors_, gradients));
 }
 
 // After a failure of the device, this peer has ended.

@@ -3,8 +3,7 @@
 #include <span>
 #include <vector>
 
-#include "core/backend/backend.h"
-#include "core/tensor/layout.h"
+#include "algorithms/node/executor.h"
 
 // Between the caller's gradients and a flat copy of them.
 //
@@ -19,9 +18,8 @@ void check_gradients(const Layout& layout, std::span<const TensorView> tensors,
 /// Lends a back end to the gradients while it lives.
 class BoundGradients {
  public:
-  /// `tensors` are what the back end is bound to. The arguments must outlive this.
-  BoundGradients(const Layout& layout, Backend& backend, std::span<const TensorView> tensors,
-                 std::span<const TensorView> gradients);
+  /// The arguments must outlive this.
+  BoundGradients(Executor& executor, std::span<const TensorView> gradients);
   ~BoundGradients() noexcept(false);
   BoundGradients(const BoundGradients&) = delete;
   BoundGradients& operator=(const BoundGradients&) = delete;

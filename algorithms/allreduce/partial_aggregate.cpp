@@ -89,7 +89,7 @@ std::optional<Bytes> average_linear(const Segment& segment,
 
 std::size_t Agreed::size(const Schedule& schedule) {
   std::size_t floats = 0;
-  for (const Segment& segment : schedule.segments(0)) {
+  for (const Segment& segment : schedule.all_segments()) {
     for (const Block& block : segment.blocks) {
       floats += segment.codec->proposal_size(block.count, block.rows);
     }
@@ -102,7 +102,7 @@ Agreed::Agreed(const Schedule& schedule, Bytes floats) : floats_(std::move(float
   starts_.resize(schedule.layout().tensors().size());
   steps_ = lengths_ = starts_;
   std::size_t start = 0;
-  for (const Segment& segment : schedule.segments(0)) {
+  for (const Segment& segment : schedule.all_segments()) {
     for (const Block& block : segment.blocks) {
       const std::size_t size = segment.codec->proposal_size(block.count, block.rows);
       if (block.offset == 0) {
@@ -142,7 +142,7 @@ void unpack_aggregates(const Bytes& part, std::vector<PartialAggregate>& aggrega
 }
 
 bool are_valid_aggregates(const Schedule& schedule, const Payload& payload) {
-  const auto segments = schedule.segments(0);
+  const auto segments = schedule.all_segments();
   if (payload.size() != 1 + segments.size() ||
       payload[0].size() != presence_bytes(schedule.layout().weights().size())) {
     return false;

@@ -8,35 +8,38 @@ namespace {
 using Memory = CodecTraits::Memory;
 
 bool keeps(const Schedule& schedule, Memory one, Memory other) {
-  return std::ranges::any_of(schedule.segments(0), [=](const Segment& segment) {
+  return std::ranges::any_of(schedule.all_segments(), [=](const Segment& segment) {
     return segment.codec->traits().memory == one || segment.codec->traits().memory == other;
   });
 }
 
-std::size_t error_size(const Schedule& schedule) {
-  return keeps(schedule, Memory::kResidual, Memory::kDgc) ? schedule.layout().flat_size() : 0;
+bool keeps_errors(const Schedule& schedule) {
+  return keeps(schedule, Memory::kResidual, Memory::kDgc);
 }
 
 }  // namespace
 
-std::size_t Reducer::memory_size(const Schedule& schedule) {
-  return error_size(schedule) +
-         (keeps(schedule, Memory::kMomentum, Memory::kDgc) ? schedule.layout().flat_size() : 0);
+std::vector<UpdateRule::State> Reducer::states(const Schedule& schedule) {
+  std::vector<UpdateRule::State> states;
+  if (keeps_errors(schedule)) states.push_back({"error"});
+  if (keeps(schedule, Memory::kMomentum, Memory::kDgc)) states.push_back({"momentum"});
+  return states;
 }
 
-Reducer::Reducer(const Schedule& schedule, Rank self, std::span<float> states,
-                 std::span<float> memory, ThreadPool& threads)
-    : schedule_(schedule),
+Reducer::Reducer(const EngineContext& context, Rank self, std::span<float> codec_states,
+                 std::span<float> memory)
+    : schedule_(context.schedule),
+      seed_(context.options.seed),
       self_(self),
-      threads_(threads),
-      states_(states),
-      errors_(memory.first(error_size(schedule))),
+      threads_(context.threads),
+      codec_states_(codec_states),
+      errors_(memory.first(keeps_errors(schedule_) ? context.layout().flat_size() : 0)),
       momenta_(memory.subspan(errors_.size())),
-      weight_numbers_(schedule.layout().tensors().size()),
-      proposal_size_(Agreed::size(schedule)),
-      gradient_(zeroed_floats(schedule.layout().flat_size())),
-      agreed_(schedule, {}) {
-  for (std::size_t number = 0; const std::size_t tensor : schedule.layout().weights()) {
+      weight_numbers_(context.layout().tensors().size()),
+      proposal_size_(Agreed::size(schedule_)),
+      gradient_(zeroed_floats(context.layout().flat_size())),
+      agreed_(schedule_, {}) {
+  for (std::size_t number = 0; const std::size_t tensor : context.layout().weights()) {
     weight_numbers_[tensor] = number++;
   }
 }
@@ -46,24 +49,25 @@ bool Reducer::offer(std::vector<bool> used, std::uint64_t round) {
   return proposal_size_ > 0 && round > schedule_.compression().float_steps;
 }
 
-Payload Reducer::combine(const ShareTask& task) {
-  round_ = task.round;
+Payload Reducer::combine(const Subtree& subtree) {
+  const Decision& decision = subtree.decision;
+  round_ = decision.caller_state.round + 1;
   const Compression& compression = schedule_.compression();
-  const auto steers = [](const Codec& codec) { return codec.traits().steers(); };
+  const auto needs_gradients = [](const Codec& codec) { return codec.traits().needs_gradients(); };
   exact_ = round_ <= compression.float_steps ||
-           (task.alone && std::ranges::none_of(compression.codecs(), steers));
-  agreed_ = Agreed(schedule_, task.agreed.empty() ? Bytes() : task.agreed[0]);
-  if (task.proposing) return combine_proposals(task);
+           (subtree.is_alone && std::ranges::none_of(compression.codecs(), needs_gradients));
+  agreed_ = Agreed(schedule_, decision.payload.empty() ? Bytes() : decision.payload[0]);
+  if (decision.caller_state.proposes) return combine_proposals(subtree);
 
-  const auto segments = schedule_.segments(0);
+  const auto segments = schedule_.all_segments();
   Payload payload(1 + segments.size());
   payload[0] = Bytes(presence_bytes(schedule_.layout().weights().size()));
   std::ranges::fill(payload[0].as(), std::byte{0});
-  const bool gives = task.caller && !used_.empty();
+  const bool gives = subtree.includes_self && !used_.empty();
   for (std::size_t number = 0; gives && number < used_.size(); ++number) {
     if (used_[number]) mark_present(payload[0].data(), number);
   }
-  for (const PartialMean& child : task.shares) {
+  for (const PartialMean& child : subtree.children) {
     std::ranges::transform(payload[0].as(), child.payload[0].as(), payload[0].data(),
                            std::bit_or());
   }
@@ -74,7 +78,7 @@ Payload Reducer::combine(const ShareTask& task) {
       own_[index] = encode(segments[index]);
       aggregates.push_back({1, exact_, own_[index].as()});
     }
-    for (const PartialMean& child : task.shares)
+    for (const PartialMean& child : subtree.children)
       unpack_aggregates(child.payload[1 + index], aggregates);
     payload[1 + index] = merge_aggregates(schedule_, segments[index], aggregates, agreed_);
   });
@@ -82,7 +86,7 @@ Payload Reducer::combine(const ShareTask& task) {
 }
 
 std::vector<bool> Reducer::apply(const Payload& result) {
-  const auto segments = schedule_.segments(0);
+  const auto segments = schedule_.all_segments();
   threads_.for_each(segments.size(), [&](std::size_t index, std::size_t /*thread*/) {
     apply(segments[index], own_[index], result[1 + index]);
   });
@@ -100,9 +104,8 @@ bool Reducer::is_used(const Block& block) const {
 
 BlockContext Reducer::block_context(const Segment& segment, const Block& block) const {
   const bool shared = segment.codec->traits().combine == CodecTraits::Combine::kLinear;
-  const EncodeContext turn = {round_key(schedule_.compression().seed, shared ? 0 : self_, round_),
-                              round_, states_};
-  BlockContext context = turn.block_context(*segment.codec, block);
+  const EncodeContext round = {round_key(seed_, shared ? 0 : self_, round_), round_, codec_states_};
+  BlockContext context = block.context(round, *segment.codec);
   context.agreed = agreed_.of(*segment.codec, block);
   return context;
 }
@@ -136,23 +139,23 @@ std::span<const float> Reducer::input(const Segment& segment, const Block& block
 }
 
 // The mean need only be near one: it is the same on all peers, whatever it is.
-Payload Reducer::combine_proposals(const ShareTask& task) {
+Payload Reducer::combine_proposals(const Subtree& subtree) {
   const Bytes floats = zeroed_floats(proposal_size_);
   const Agreed own(schedule_, floats);
   std::vector<Agreed> children;
-  double peers = task.caller ? 1 : 0;
-  for (const PartialMean& child : task.shares) {
+  double peers = subtree.includes_self ? 1 : 0;
+  for (const PartialMean& child : subtree.children) {
     children.emplace_back(schedule_, child.payload[0]);
     peers += static_cast<double>(child.peers);
   }
-  const auto segments = schedule_.segments(0);
+  const auto segments = schedule_.all_segments();
   threads_.for_each(segments.size(), [&](std::size_t index, std::size_t /*thread*/) {
     const BlockCodec& codec = *segments[index].codec;
     std::vector<float> room;
     for (const Block& block : segments[index].blocks) {
       const std::span<float> proposal = own.of(codec, block);
       if (proposal.empty()) continue;
-      if (task.caller && is_used(block)) {
+      if (subtree.includes_self && is_used(block)) {
         codec.propose(input(segments[index], block, room), block_context(segments[index], block),
                       proposal);
       }
@@ -161,7 +164,7 @@ Payload Reducer::combine_proposals(const ShareTask& task) {
         float most = proposal[i];
         for (std::size_t j = 0; j < children.size(); ++j) {
           const float theirs = children[j].of(codec, block)[i];
-          sum += static_cast<double>(task.shares[j].peers) * theirs;
+          sum += static_cast<double>(subtree.children[j].peers) * theirs;
           most = std::max(most, theirs);
         }
         const auto mean = static_cast<float>(sum / std::max(peers, 1.0));
@@ -210,7 +213,7 @@ void Reducer::apply(const Segment& segment, const Bytes& own, const Bytes& resul
     }
     const std::span<float> mean = gradient().subspan(block.flat, block.count);
     if (const std::byte* bytes = reader.read(block, mean)) {
-      codec.remember(bytes, block.count, EncodeContext{.states = states_}.state_of(codec, block));
+      codec.remember(bytes, block.count, block.state_in(codec_states_, codec));
     }
     if (exact_ || codec.traits().combine != CodecTraits::Combine::kVote) continue;
     // A tie may be off zero by its rounding.

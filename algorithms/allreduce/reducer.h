@@ -4,8 +4,7 @@
 #include <vector>
 
 #include "algorithms/allreduce/partial_aggregate.h"
-#include "algorithms/node/tasks.h"
-#include "core/util/thread_pool.h"
+#include "algorithms/collectives/tree_mean.h"
 
 namespace rumor {
 
@@ -14,12 +13,12 @@ namespace rumor {
 /// A collective may start anew at any point, so only `apply` changes the memory.
 class Reducer {
  public:
-  /// The floats that the codecs' errors and momenta take.
-  static std::size_t memory_size(const Schedule& schedule);
+  /// The state buffers that the codecs need: an error memory, a momentum, both or none.
+  static std::vector<UpdateRule::State> states(const Schedule& schedule);
 
-  /// The arguments must outlive this. `states` are the codecs'.
-  Reducer(const Schedule& schedule, Rank self, std::span<float> states, std::span<float> memory,
-          ThreadPool& threads);
+  /// The arguments must outlive this. `memory` holds the buffers that `states` lists.
+  Reducer(const EngineContext& context, Rank self, std::span<float> codec_states,
+          std::span<float> memory);
 
   /// Fill it before `offer`. After `apply` it holds the mean.
   std::span<float> gradient() { return gradient_.as<float>(); }
@@ -28,7 +27,7 @@ class Reducer {
   bool offer(std::vector<bool> used, std::uint64_t round);
 
   /// The payload for the parent, or at the root for all.
-  Payload combine(const ShareTask& task);
+  Payload combine(const Subtree& subtree);
   /// Takes the result of the last `combine`. Returns which weight tensors have a mean.
   std::vector<bool> apply(const Payload& result);
 
@@ -37,15 +36,16 @@ class Reducer {
   BlockContext block_context(const Segment& segment, const Block& block) const;
   std::span<const float> input(const Segment& segment, const Block& block,
                                std::vector<float>& room) const;
-  Payload combine_proposals(const ShareTask& task);
+  Payload combine_proposals(const Subtree& subtree);
   Bytes encode(const Segment& segment) const;
   void apply(const Segment& segment, const Bytes& own, const Bytes& result);
   void remember(const Segment& segment, const Block& block, std::span<const float> sent);
 
   const Schedule& schedule_;
+  const std::uint64_t seed_;
   const Rank self_;
   ThreadPool& threads_;
-  const std::span<float> states_;
+  const std::span<float> codec_states_;
   std::span<float> errors_;
   std::span<float> momenta_;
   std::vector<std::size_t> weight_numbers_;  // By tensor.

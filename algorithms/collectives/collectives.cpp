@@ -13,14 +13,14 @@ constexpr std::size_t kRememberedAttempts = 4096;
 
 void merge(CallerState& total, const CallerState& part) {
   total.out_of_sync = total.out_of_sync || part.out_of_sync || total.progress != part.progress ||
-                      total.round != part.round || total.changes != part.changes ||
-                      (total.digest && part.digest && total.digest != part.digest);
+                      total.round != part.round || total.reduces_changes != part.reduces_changes ||
+                      (total.checksum && part.checksum && total.checksum != part.checksum);
   total.progress = std::max(total.progress, part.progress);
   total.round = std::max(total.round, part.round);
-  total.changes = total.changes || part.changes;
-  total.unchecked =
-      total.unchecked || part.unchecked || total.digest.has_value() != part.digest.has_value();
-  if (!total.digest) total.digest = part.digest;
+  total.reduces_changes = total.reduces_changes || part.reduces_changes;
+  total.checksums_missing = total.checksums_missing || part.checksums_missing ||
+                            total.checksum.has_value() != part.checksum.has_value();
+  if (!total.checksum) total.checksum = part.checksum;
 }
 
 void merge(Ready& total, const Ready& part) {
@@ -63,11 +63,11 @@ void Collectives::begin(Purpose purpose, std::vector<double> values, CallerState
   values_ = std::move(values);
   caller_state_ = caller_state;
   joined_.clear();
-  shared_in_.reset();
+  encoded_in_.reset();
 }
 
 // A peer that came for another purpose than the last result's waits on, under the next number.
-void Collectives::follow() {
+void Collectives::follow_view() {
   const Attempt current = {results_.count(), view_.id};
   if (std::exchange(attempt_, current) == current) return;
   reported_round_.reset();
@@ -75,7 +75,7 @@ void Collectives::follow() {
   if (active()) stage_ = Stage::kGather;
 }
 
-void Collectives::report(std::uint64_t round, Outbox& outbox) {
+void Collectives::report(std::uint64_t round) {
   const TreeNode& tree = view_.tree;
   const auto waits = [&](Rank child) {
     const auto& ready = children_[child].ready;
@@ -89,74 +89,71 @@ void Collectives::report(std::uint64_t round, Outbox& outbox) {
   if (!std::exchange(reported_round_, round)) joined_.push_back(attempt_);
   if (joined_.size() > kRememberedAttempts) joined_.pop_front();
   if (tree.parent) {
-    outbox.push_back({*tree.parent, std::move(total)});
+    outbox_.push_back({*tree.parent, std::move(total)});
   } else if (moves_tensors(total.purpose)) {
     const bool aligns = total.purpose == Purpose::kReduce && total.caller_state.out_of_sync;
     total.caller_state.proposes = total.caller_state.proposes && !aligns;
-    decide({attempt_, aligns ? Purpose::kAlign : total.purpose, total.caller_state}, outbox);
+    decide({attempt_, aligns ? Purpose::kAlign : total.purpose, total.caller_state});
   } else {
     if (total.purpose == Purpose::kMean) {
       for (double& sum : total.values) sum /= static_cast<double>(total.callers);
     }
-    receive(Result{attempt_, total.purpose, total.size_mismatch, std::move(total.values)}, outbox);
+    receive(Result{attempt_, total.purpose, total.size_mismatch, std::move(total.values)});
   }
 }
 
-std::optional<Task> Collectives::next_task() {
+Task Collectives::next_task() {
   const TreeNode& tree = view_.tree;
   const auto has_partial = [this](Rank child) { return children_[child].partial.has_value(); };
-  if (stage_ != Stage::kContribute || !std::ranges::all_of(tree.children, has_partial)) {
-    return std::nullopt;
-  }
-  std::vector<PartialMean> shares;
-  subtree_peers_ = 0;
+  if (stage_ != Stage::kContribute || !std::ranges::all_of(tree.children, has_partial)) return {};
+  Subtree subtree{.decision = decision_,
+                  .is_root = !tree.parent,
+                  .is_alone = !tree.parent && tree.children.empty()};
+  std::size_t peers = 0;
   for (const Rank child : tree.children) {
-    PartialMean share = *std::exchange(children_[child].partial, std::nullopt);
-    subtree_peers_ += share.peers;
-    if (share.peers > 0) shares.push_back(std::move(share));
+    PartialMean partial = *std::exchange(children_[child].partial, std::nullopt);
+    peers += partial.peers;
+    if (partial.peers > 0) subtree.children.push_back(std::move(partial));
   }
+  const bool reduces = decision_.purpose == Purpose::kReduce;
   // The root must give a mean, even if a peer has misled it about who is furthest on.
-  const bool counts = takes_part() || (!tree.parent && shares.empty() && !is_reducing());
-  subtree_peers_ += counts ? 1 : 0;
+  subtree.includes_self = takes_part() || (subtree.is_root && peers == 0 && !reduces);
+  if (subtree.includes_self) ++peers;
+  if (reduces)
+    encoded_in_ = decision_.caller_state.proposes ? std::nullopt : std::optional(attempt_);
   stage_ = Stage::kCombine;
-  if (!is_reducing()) return ContributeTask{std::move(shares), !tree.parent, counts};
-  shared_in_ = decision_.caller_state.proposes ? std::nullopt : std::optional(attempt_);
-  return ShareTask{std::move(shares),
-                   decision_.caller_state.round + 1,
-                   counts,
-                   !tree.parent && tree.children.empty(),
-                   decision_.caller_state.proposes,
-                   decision_.payload};
+  return make_task(
+      [this, reduces, subtree] {
+        return reduces ? reduce_(subtree) : mean_of_subtree(executor_, subtree);
+      },
+      [this, peers](Payload mean) { pass_on(std::move(mean), peers); });
 }
 
-void Collectives::finish(TaskResult result, Outbox& outbox) {
+void Collectives::pass_on(Payload mean, std::size_t peers) {
+  // A new attempt may have begun while the task ran.
   if (stage_ != Stage::kCombine) return;
   stage_ = Stage::kAwaitMean;
   if (const auto parent = view_.tree.parent) {
-    outbox.push_back({*parent, PartialMean{attempt_, subtree_peers_, decision_.payload_kind(),
-                                           subtree_peers_ > 0 ? result.payload : Payload()}});
+    outbox_.push_back({*parent, PartialMean{attempt_, peers, decision_.payload_kind(),
+                                            peers > 0 ? mean : Payload()}});
   } else if (decision_.payload_kind() == PayloadKind::kProposals) {
-    Decision second = {attempt_, Purpose::kReduce, decision_.caller_state,
-                       std::move(result.payload)};
+    Decision second = {attempt_, Purpose::kReduce, decision_.caller_state, std::move(mean)};
     second.caller_state.proposes = false;
-    decide(std::move(second), outbox);
+    decide(std::move(second));
   } else {
-    receive(Result{.attempt = attempt_,
-                   .purpose = decision_.purpose,
-                   .payload = std::move(result.payload),
-                   .caller_state = decision_.caller_state},
-            outbox);
+    receive(
+        Result{attempt_, decision_.purpose, false, {}, std::move(mean), decision_.caller_state});
   }
 }
 
-void Collectives::receive(Rank from, Decision decision, Outbox& outbox) {
+void Collectives::receive(Rank from, Decision decision) {
   if (decision.attempt != attempt_) return;
   const bool due =
       decision.payload.empty()
           ? gathering() && reported_round_ && decision.purpose <= wanted_
           : stage_ == Stage::kAwaitMean && decision_.payload_kind() == PayloadKind::kProposals;
   if (from != view_.tree.parent || !due) throw Violation{from, "decided a collective out of turn"};
-  decide(std::move(decision), outbox);
+  decide(std::move(decision));
 }
 
 void Collectives::receive(Rank from, PartialMean partial) {
@@ -167,12 +164,12 @@ void Collectives::receive(Rank from, PartialMean partial) {
   children_[from].partial = std::move(partial);
 }
 
-void Collectives::receive(Result result, Outbox& outbox) {
-  if (!results_.hold(result, outbox)) return;
+void Collectives::receive(Result result) {
+  if (!results_.hold(result)) return;
   const Purpose purpose = result.purpose == Purpose::kAlign ? Purpose::kReduce : result.purpose;
   // The worker knows only what it sent in its last attempt.
   const bool joined = result.purpose == Purpose::kReduce
-                          ? shared_in_ == result.attempt
+                          ? encoded_in_ == result.attempt
                           : std::ranges::count(joined_, result.attempt) > 0;
   if (active() && purpose == wanted_ && joined) {
     result.size_mismatch = result.size_mismatch ||
@@ -180,7 +177,7 @@ void Collectives::receive(Result result, Outbox& outbox) {
     result_ = std::move(result);
     stage_ = Stage::kIdle;
   }
-  follow();
+  follow_view();
 }
 
 // Under `allreduce`, a peer that is behind has only old weights to give.
@@ -189,8 +186,8 @@ bool Collectives::takes_part() const {
   return caller_state_.progress >= decision_.caller_state.progress;
 }
 
-void Collectives::decide(Decision decision, Outbox& outbox) {
-  for (const Rank child : view_.tree.children) outbox.push_back({child, decision});
+void Collectives::decide(Decision decision) {
+  for (const Rank child : view_.tree.children) outbox_.push_back({child, decision});
   decision_ = std::move(decision);
   stage_ = Stage::kContribute;
 }

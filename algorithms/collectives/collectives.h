@@ -1,50 +1,57 @@
 #pragma once
 
 #include <deque>
+#include <functional>
 #include <map>
 #include <optional>
 #include <vector>
 
 #include "algorithms/collectives/result_delivery.h"
-#include "algorithms/node/tasks.h"
+#include "algorithms/collectives/tree_mean.h"
+#include "algorithms/node/task.h"
 
 namespace rumor {
 
-/// `mean()`, `average()` and `reduce_gradients()` over the spanning tree of the present peers.
+/// Runs `mean()`, `average()` and `reduce_gradients()` over a spanning tree of the present peers.
 ///
 /// Peers may enter a collective after different numbers of rounds, and keep gossiping while they
-/// wait. Small Ready messages therefore go up the tree first. Once all peers wait at one round,
-/// none will start another, and only then do the tensors travel. A change of view starts it anew.
+/// wait. So small Ready messages go up the tree first. Once all peers wait at the same round, none
+/// will start another, and only then do the tensors travel. A change of the member list restarts
+/// the collective.
 class Collectives {
  public:
-  /// `view` and `results` must outlive this.
-  Collectives(const View& view, ResultDelivery& results) : view_(view), results_(results) {}
+  /// Combines gradients for `Purpose::kReduce`. It runs inside a task.
+  using Reduce = std::function<Payload(const Subtree&)>;
+
+  /// The references must outlive this.
+  Collectives(const View& view, ResultDelivery& results, Executor& executor, Outbox& outbox)
+      : view_(view), results_(results), executor_(executor), outbox_(outbox) {}
+
+  void set_reducer(Reduce reduce) { reduce_ = std::move(reduce); }
 
   /// Whether this peer is in a collective that has no result yet.
   bool active() const { return stage_ != Stage::kIdle; }
   /// Whether it waits for the others to enter, and so must keep up with their rounds.
   bool gathering() const { return stage_ == Stage::kGather; }
-
   /// The children that have yet to do their part, or else the parent.
   std::vector<Rank> awaited() const;
 
   void begin(Purpose purpose, std::vector<double> values, CallerState caller_state);
-  /// Starts anew, if the view or the count of results has changed.
-  void follow();
-  /// Reports that this peer waits at `round`, once its subtree does.
-  void report(std::uint64_t round, Outbox& outbox);
+  /// Starts a new attempt if the view, or the count of completed collectives, has changed.
+  void follow_view();
+  /// Tells the parent that this peer waits at `round`, once its whole subtree does.
+  void report(std::uint64_t round);
   void on_close(Rank neighbour) { children_.erase(neighbour); }
 
-  std::optional<Task> next_task();
-  void finish(TaskResult result, Outbox& outbox);
-  /// The result that has ended the call, if one has.
+  Task next_task();
+  /// The result that has ended this peer's collective, if there is one.
   std::optional<Result> take_result() { return std::exchange(result_, std::nullopt); }
 
-  // A message of another attempt has been overtaken, and is dropped.
+  // These drop a message that belongs to another attempt, and throw Violation for one out of turn.
   void receive(Rank from, Ready ready) { children_[from].ready = std::move(ready); }
-  void receive(Rank from, Decision decision, Outbox& outbox);
+  void receive(Rank from, Decision decision);
   void receive(Rank from, PartialMean partial);
-  void receive(Result result, Outbox& outbox);
+  void receive(Result result);
 
  private:
   enum class Stage { kIdle, kGather, kContribute, kCombine, kAwaitMean };
@@ -54,26 +61,30 @@ class Collectives {
     std::optional<PartialMean> partial{};
   };
 
-  bool is_reducing() const { return decision_.purpose == Purpose::kReduce; }
   bool takes_part() const;
-  void decide(Decision decision, Outbox& outbox);
+  void decide(Decision decision);
+  void pass_on(Payload mean, std::size_t peers);
 
   const View& view_;
   ResultDelivery& results_;
+  Executor& executor_;
+  Outbox& outbox_;
+  Reduce reduce_;
   std::map<Rank, Child> children_;
+
+  // The state of this peer's call.
   Stage stage_ = Stage::kIdle;
   Purpose wanted_ = Purpose::kMean;
   std::vector<double> values_;
   CallerState caller_state_;
-  std::deque<Attempt> joined_;        // The attempts that this call has reported to.
-  std::optional<Attempt> shared_in_;  // The one that the worker last encoded gradients for.
+  std::deque<Attempt> joined_;         // The attempts to which this call has reported.
+  std::optional<Attempt> encoded_in_;  // The attempt for which the gradients were last encoded.
   std::optional<Result> result_;
 
-  // Of the current attempt.
+  // The state of the current attempt.
   Attempt attempt_;
   std::optional<std::uint64_t> reported_round_;
   Decision decision_;
-  std::size_t subtree_peers_ = 0;
 };
 
 }  // namespace rumor

@@ -5,42 +5,42 @@
 
 namespace rumor {
 
-void ResultDelivery::on_new_view(Outbox& outbox) {
+void ResultDelivery::on_new_view() {
   fetching_ = false;
-  if (count_ > 0) outbox.push_back({kEveryone, offer()});
+  if (count_ > 0) outbox_.push_back({kEveryone, offer()});
 }
 
-bool ResultDelivery::hold(const Result& result, Outbox& outbox) {
+bool ResultDelivery::hold(const Result& result) {
   if (result.attempt.number < count_) return false;
   count_ = result.attempt.number + 1;
   held_ = result;
   fetching_ = false;
   if (result.attempt.view == view_.id) {
-    for (const Rank child : view_.tree.children) outbox.push_back({child, result});
+    for (const Rank child : view_.tree.children) outbox_.push_back({child, result});
   } else {
-    outbox.push_back({kEveryone, offer()});
+    outbox_.push_back({kEveryone, offer()});
   }
   return true;
 }
 
 // A peer fetches a result even if it took no part, since the way to one that did may lead through
 // it.
-void ResultDelivery::receive(Rank from, const ResultOffer& offer, Outbox& outbox) {
+void ResultDelivery::receive(Rank from, const ResultOffer& offer) {
   if (offer.count < count_) {
-    outbox.push_back({from, this->offer()});
+    outbox_.push_back({from, this->offer()});
   } else if (!offer.held) {
-    if (std::exchange(count_, offer.count) != count_ || held_) release(outbox);
+    if (std::exchange(count_, offer.count) != count_ || held_) release();
   } else if (offer.count > count_) {
     const bool on_its_way = offer.count == count_ + 1 && offer.held == view_.id;
-    if (!on_its_way && !std::exchange(fetching_, true)) outbox.push_back({from, ResultFetch{}});
+    if (!on_its_way && !std::exchange(fetching_, true)) outbox_.push_back({from, ResultFetch{}});
   }
 }
 
-void ResultDelivery::receive(Rank from, const ResultFetch& /*fetch*/, Outbox& outbox) const {
-  outbox.push_back({from, held_ ? Message(*held_) : offer()});
+void ResultDelivery::receive(Rank from, const ResultFetch& /*fetch*/) {
+  outbox_.push_back({from, held_ ? Message(*held_) : offer()});
 }
 
-void ResultDelivery::advance(Outbox& outbox) {
+void ResultDelivery::advance() {
   const Attempt next = {count_, view_.id};
   const auto has_it = [&](Rank child) {
     const auto ack = acks_.find(child);
@@ -49,9 +49,9 @@ void ResultDelivery::advance(Outbox& outbox) {
   if (!held_ || ack_sent_ == next || !std::ranges::all_of(view_.tree.children, has_it)) return;
   ack_sent_ = next;
   if (view_.tree.parent) {
-    outbox.push_back({*view_.tree.parent, ResultAck{next}});
+    outbox_.push_back({*view_.tree.parent, ResultAck{next}});
   } else {
-    release(outbox);
+    release();
   }
 }
 
@@ -59,10 +59,10 @@ ResultOffer ResultDelivery::offer() const {
   return {count_, held_ ? std::optional(held_->attempt.view) : std::nullopt};
 }
 
-void ResultDelivery::release(Outbox& outbox) {
+void ResultDelivery::release() {
   held_.reset();
   fetching_ = false;
-  outbox.push_back({kEveryone, offer()});
+  outbox_.push_back({kEveryone, offer()});
 }
 
 }  // namespace rumor

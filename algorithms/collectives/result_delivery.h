@@ -7,42 +7,45 @@
 
 namespace rumor {
 
-/// The member list that a collective runs under, and this peer's place in its tree.
+/// One version of the member list, and this peer's place in its spanning tree.
 struct View {
   std::uint64_t id = 0;
   TreeNode tree{};
 };
 
-/// Counts collectives, and sees the last one's result to every peer, whoever dies meanwhile.
+/// Counts collectives, and gets the last result to every peer even if others die meanwhile.
 ///
-/// A result goes down the tree. After a change of view, those that have it offer it on every link.
-/// Each peer holds it until receipts have gone up the tree and word has come that all have it.
+/// A result goes down the tree. After a change of view, the peers that have it offer it on every
+/// link. Each peer holds the result until acks have gone up the tree, and the root has announced
+/// that all peers have it.
 class ResultDelivery {
  public:
-  /// `view` must outlive this.
-  explicit ResultDelivery(const View& view) : view_(view) {}
+  /// The references must outlive this.
+  ResultDelivery(const View& view, Outbox& outbox) : view_(view), outbox_(outbox) {}
 
-  /// How many have been completed, which is also the number of the next.
+  /// How many collectives have been completed, which is also the number of the next one.
   std::uint64_t count() const { return count_; }
+  /// Whether some peer may still need the last result from this one.
   bool holds() const { return held_.has_value(); }
 
-  void on_new_view(Outbox& outbox);
+  void on_new_view();
   void on_close(Rank neighbour) { acks_.erase(neighbour); }
 
-  /// Returns whether it is news.
-  bool hold(const Result& result, Outbox& outbox);
-  void receive(Rank from, const ResultOffer& offer, Outbox& outbox);
-  void receive(Rank from, const ResultFetch& fetch, Outbox& outbox) const;
+  /// Keeps a result and passes it on. Returns false if it is not new.
+  bool hold(const Result& result);
+  void receive(Rank from, const ResultOffer& offer);
+  void receive(Rank from, const ResultFetch& fetch);
   void receive(Rank from, const ResultAck& ack) { acks_[from] = ack.attempt; }
 
-  /// Sends the receipt, once the subtree's are here. Call it only while this peer is not searching.
-  void advance(Outbox& outbox);
+  /// Sends the ack, once all children have sent theirs. Do not call it while this peer searches.
+  void advance();
 
  private:
   ResultOffer offer() const;
-  void release(Outbox& outbox);
+  void release();
 
   const View& view_;
+  Outbox& outbox_;
   std::uint64_t count_ = 0;
   std::optional<Result> held_;
   bool fetching_ = false;

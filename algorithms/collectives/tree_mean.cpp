@@ -2,8 +2,8 @@
 
 #include <cmath>
 
+#include "algorithms/node/validation.h"
 #include "core/backend/cpu/kernels.h"
-#include "core/backend/cpu/loops.h"
 
 namespace rumor {
 namespace {
@@ -11,19 +11,19 @@ namespace {
 // Subtrees send means and not sums, and each is weighed in float64. So nothing overflows, and equal
 // values give exactly that value. NaN or Inf in one peer's buffer gives way to the others' values.
 template <typename Real>
-void blend(std::span<Real> own, std::size_t part, const ContributeTask& task) {
-  if (task.shares.empty()) return;
+void blend(std::span<Real> own, std::size_t part, const Subtree& subtree) {
+  if (subtree.children.empty()) return;
   for (std::size_t i = 0; i < own.size(); ++i) {
-    const bool sound = task.counts && std::isfinite(own[i]);
-    double sum = sound ? own[i] : 0;
-    double peers = sound ? 1 : 0;
+    const bool counts = subtree.includes_self && std::isfinite(own[i]);
+    double sum = counts ? own[i] : 0;
+    double peers = counts ? 1 : 0;
     bool equal = true;
-    for (const auto& share : task.shares) {
-      const Real value = share.payload[part].as<Real>()[i];
+    for (const auto& child : subtree.children) {
+      const Real value = child.payload[part].as<Real>()[i];
       if (!std::isfinite(value)) continue;
       equal = equal && value == own[i];
-      sum += static_cast<double>(share.peers) * value;
-      peers += static_cast<double>(share.peers);
+      sum += static_cast<double>(child.peers) * value;
+      peers += static_cast<double>(child.peers);
     }
     if (!equal) own[i] = static_cast<Real>(sum / peers);
   }
@@ -58,20 +58,21 @@ Array unpack_weight(const TensorInfo& weight, const Bytes& flat, DType dtype) {
 
 }  // namespace
 
-Payload contribute(const Layout& layout, Backend& backend, const ContributeTask& task) {
-  if (!task.counts && task.shares.empty()) return {};
+Payload mean_of_subtree(Executor& executor, const Subtree& subtree) {
+  executor.roll_back_if_non_finite();
+  if (!subtree.includes_self && subtree.children.empty()) return {};
+  const Layout& layout = executor.layout();
+  Backend& backend = executor.backend();
   Payload mean = {zeroed_floats(layout.flat_size())};
   backend.read_live(mean[0].as<float>());
-  blend(mean[0].as<float>(), 0, task);
+  blend(mean[0].as<float>(), 0, subtree);
   for (const std::size_t tensor : layout.buffers()) {
     const TensorInfo& buffer = layout[tensor];
-    const Bytes part(buffer_bytes(buffer, task.root));
+    const Bytes part(buffer_bytes(buffer, subtree.is_root));
     if (is_float(buffer.dtype)) {
-      const Bytes raw(buffer.bytes());
-      backend.read_tensor(tensor, raw.data());
-      to_doubles(buffer.dtype, raw.data(), part.as<double>());
-      blend(part.as<double>(), mean.size(), task);
-    } else if (task.root) {
+      to_doubles(buffer.dtype, executor.read_tensor(tensor).data(), part.as<double>());
+      blend(part.as<double>(), mean.size(), subtree);
+    } else if (subtree.is_root) {
       backend.read_tensor(tensor, part.data());
     }
     mean.push_back(part);
@@ -88,12 +89,13 @@ bool is_valid_mean(const Layout& layout, const Payload& mean, bool final) {
   return true;
 }
 
-void adopt_mean(const Layout& layout, Backend& backend, const Payload& mean) {
-  backend.write_published(mean[0].as<float>());
-  backend.roll_back();
+void adopt_mean(Executor& executor, const Payload& mean) {
+  const Layout& layout = executor.layout();
+  executor.set_weights(mean[0].as<float>());
   std::size_t part = 1;
   for (const std::size_t tensor : layout.buffers()) {
-    backend.write_tensor(tensor, unpack_buffer(layout[tensor], mean[part++]).bytes.data());
+    executor.backend().write_tensor(tensor,
+                                    unpack_buffer(layout[tensor], mean[part++]).bytes.data());
   }
 }
 
@@ -113,10 +115,6 @@ std::vector<Array> unpack_flat(const Layout& layout, const Bytes& flat) {
     arrays.push_back(unpack_weight(layout[tensor], flat, DType::kFloat32));
   }
   return arrays;
-}
-
-bool is_valid_flat(const Layout& layout, const Bytes& flat) {
-  return flat.size() == layout.flat_size() * sizeof(float) && cpu::all_finite(flat.as<float>());
 }
 
 }  // namespace rumor

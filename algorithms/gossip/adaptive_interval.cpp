@@ -7,8 +7,8 @@
 namespace rumor {
 namespace {
 
-constexpr std::array<std::size_t, 16> kLadder = {1,  2,  3,  4,  5,  6,  7,  8,
-                                                 10, 12, 14, 16, 24, 32, 48, 64};
+constexpr std::array<std::size_t, 16> kChoices = {1,  2,  3,  4,  5,  6,  7,  8,
+                                                  10, 12, 14, 16, 24, 32, 48, 64};
 
 // An interval stays while a diff takes between these shares of a step.
 constexpr double kLeastLoad = 0.7;
@@ -23,18 +23,18 @@ double median_of(std::vector<double> samples) {
 }  // namespace
 
 bool AdaptiveInterval::allows(std::size_t interval) {
-  return std::ranges::binary_search(kLadder, interval);
+  return std::ranges::binary_search(kChoices, interval);
 }
 
 void AdaptiveInterval::on_step(double seconds) {
-  if (seconds > 0) steps_.push_back(seconds);
+  if (seconds > 0) step_seconds_.push_back(seconds);
 }
 
 void AdaptiveInterval::on_diff(Rank from, const Publication& diff) {
-  crossings_[from].push_back(diff.seconds * static_cast<double>(diff.vote.interval));
+  transfer_seconds_[from].push_back(diff.seconds * static_cast<double>(diff.vote.interval));
 }
 
-void AdaptiveInterval::hear(const Publication& publication) {
+void AdaptiveInterval::count_vote(const Publication& publication) {
   if (publication.round / epoch_rounds_ != epoch_) return;
   vote_ = {std::max(vote_.interval, publication.vote.interval),
            std::max(vote_.proposal, publication.vote.proposal)};
@@ -44,20 +44,21 @@ void AdaptiveInterval::enter(std::uint64_t round) {
   if (std::exchange(epoch_, round / epoch_rounds_) == round / epoch_rounds_) return;
   if (vote_.proposal > 0) vote_.interval = vote_.proposal;
   vote_.proposal = make_proposal();
-  steps_.clear();
-  crossings_.clear();
+  step_seconds_.clear();
+  transfer_seconds_.clear();
 }
 
 std::size_t AdaptiveInterval::make_proposal() {
-  if (steps_.empty() || crossings_.empty()) return 0;
+  if (step_seconds_.empty() || transfer_seconds_.empty()) return 0;
   double slowest = 0;
-  for (const auto& [neighbour, times] : crossings_) slowest = std::max(slowest, median_of(times));
-  const double needed = slowest / median_of(steps_);
+  for (const auto& [neighbour, times] : transfer_seconds_)
+    slowest = std::max(slowest, median_of(times));
+  const double needed = slowest / median_of(step_seconds_);
   const auto now = static_cast<double>(vote_.interval);
   if (needed >= kLeastLoad * now && needed <= kMostLoad * now) return vote_.interval;
   // A small diff may pass in one burst, and show nothing of the link. So it comes down by halves.
   const double least = std::max(needed, now / 2);
-  return *std::find_if(kLadder.begin(), kLadder.end() - 1,
+  return *std::find_if(kChoices.begin(), kChoices.end() - 1,
                        [=](std::size_t it) { return static_cast<double>(it) >= least; });
 }
 

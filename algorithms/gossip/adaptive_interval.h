@@ -10,28 +10,30 @@ namespace rumor {
 
 /// `interval: auto`: finds the least interval at which every diff crosses its link within a step.
 ///
-/// Rounds are grouped in epochs. At the start of one, each peer makes a wish from what it measured
-/// in the last. Publications spread the greatest wish, which is everyone's interval in the next. If
-/// a fault leaves peers with different intervals, the greater spreads in the same way.
+/// Rounds are grouped in epochs. At the start of an epoch, each peer proposes an interval from what
+/// it measured in the last one. Publications spread the greatest proposal, which all peers use in
+/// the next epoch. If a fault leaves peers with different intervals, the greatest spreads likewise.
 class AdaptiveInterval {
  public:
-  /// Whether a peer may choose it. They are few, since each takes a table of all blocks.
+  /// Whether a peer may choose this interval. There are few, since each needs a table of all
+  /// blocks.
   static bool allows(std::size_t interval);
 
-  /// Word must cross the graph in fewer rounds than `epoch`.
-  explicit AdaptiveInterval(std::size_t epoch) : epoch_rounds_(epoch) {}
+  /// A vote must be able to cross the graph in fewer than `epoch_rounds` rounds.
+  explicit AdaptiveInterval(std::size_t epoch_rounds) : epoch_rounds_(epoch_rounds) {}
 
   const IntervalVote& vote() const { return vote_; }
   bool may_change_in(std::uint64_t round) const {
     return round / epoch_rounds_ != epoch_ && vote_.proposal != vote_.interval;
   }
 
-  /// How long this peer worked on a step, apart from waiting.
+  /// Records how long this peer worked on a step, without its waits.
   void on_step(double seconds);
+  /// Records how long a neighbour's diff took to arrive.
   void on_diff(Rank from, const Publication& diff);
-  /// Takes in a neighbour's word, if it is of this epoch.
-  void hear(const Publication& publication);
-  /// This peer is about to publish that round.
+  /// Counts a neighbour's vote, if it belongs to this epoch.
+  void count_vote(const Publication& publication);
+  /// This peer is about to publish that round, which may begin a new epoch.
   void enter(std::uint64_t round);
 
  private:
@@ -40,8 +42,9 @@ class AdaptiveInterval {
   const std::size_t epoch_rounds_;
   std::uint64_t epoch_ = 0;
   IntervalVote vote_ = {1, 0};
-  std::vector<double> steps_;
-  std::map<Rank, std::vector<double>> crossings_;  // How long the whole model would have taken.
+  std::vector<double> step_seconds_;
+  // Per neighbour: how long the whole model would have taken, at the speed of each diff.
+  std::map<Rank, std::vector<double>> transfer_seconds_;
 };
 
 }  // namespace rumor

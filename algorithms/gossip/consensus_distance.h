@@ -7,38 +7,36 @@
 #include <vector>
 
 #include "core/backend/backend.h"
-#include "core/backend/schedule.h"
 
 namespace rumor {
 
-/// Sums of squares, over a sample of the published weights.
+/// How far a peer's published weights are from its neighbours', as sums of squares over a sample.
 struct ConsensusDistance {
-  double weights = 0;
-  std::vector<double> inputs{};  ///< Of their differences from each input's.
+  double weights = 0;            ///< The sum for the weights themselves.
+  std::vector<double> inputs{};  ///< The sum for their differences from each neighbour's.
 
-  /// The distance from that input, as a share of the weights' size.
+  /// The distance from that input, relative to the size of the weights.
   double relative(std::size_t input) const;
 };
 
-/// Against the replicas.
-ConsensusDistance measure_gaps(const Schedule& schedule, Backend& backend,
-                               std::span<const MixInput> inputs);
-/// Against the whole weights that a pass is about to mix.
-ConsensusDistance measure_whole_gaps(const Schedule& schedule, Backend& backend,
-                                     const RoundPlan& pass);
+ConsensusDistance distance_to_replicas(const Schedule& schedule, Backend& backend,
+                                       std::span<const MixInput> inputs);
+/// For a rule without replicas: compares with the weights that `plan` is about to mix.
+ConsensusDistance distance_to_sent_weights(const Schedule& schedule, Backend& backend,
+                                           const RoundPlan& plan);
 
-/// Notices when `choco` diverges.
+/// Notices when peers diverge from each other.
 ///
-/// Peers always drift somewhat apart, and may start far apart. So it speaks only once they differ
-/// by a good part of the weights' own size, and that has then grown several times over.
+/// Peers always differ somewhat, and may start far apart. So it warns only when they differ by a
+/// good part of the weights' own size, and that distance has then grown several times over.
 class DivergenceWatch {
  public:
-  /// Returns a warning, if one is due.
-  std::optional<std::string> check(const Compression& compression, const ConsensusDistance& sample);
+  /// Returns a warning that ends with `advice`, if one is due.
+  std::optional<std::string> check(const ConsensusDistance& sample, const std::string& advice);
 
  private:
-  double mark_ = 0;    // The least distance since it became large; 0 while it is not.
-  double growth_ = 0;  // At the last warning.
+  double least_ = 0;   // The least distance since it became large, or 0 while it is small.
+  double growth_ = 0;  // The growth at the last warning.
 };
 
 }  // namespace rumor

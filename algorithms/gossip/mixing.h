@@ -1,42 +1,30 @@
 #pragma once
 
-#include <span>
-
+#include "algorithms/node/engine_context.h"
 #include "algorithms/node/messages.h"
-#include "algorithms/validated_options.h"
 
 namespace rumor {
 
-/// Whether whole weights go to one neighbour a round. `allreduce` ignores a graph's rotation.
-inline bool gossips_in_rotation(const Graph& graph, const ValidatedOptions& options) {
-  return graph.rotation != Rotation::kNone && !options.reduces();
-}
-
-/// What the graph means for one peer's rounds: whom it sends to, and how hard each neighbour pulls.
+/// What the graph means for one peer's rounds: whom it sends to, and each neighbour's mixing
+/// weight.
 class Mixing {
  public:
-  /// `graph` must outlive this. Throws InvalidArgument if the rules do not suit it.
-  Mixing(Rank self, const Graph& graph, const ValidatedOptions& options);
+  /// `context` must outlive this. Throws InvalidArgument if the options do not suit the graph.
+  Mixing(const EngineContext& context, Rank self);
 
-  /// As `gossips_in_rotation`. No replicas are then kept.
-  bool rotates() const { return rotates_; }
-  /// A link that the graph does not have, as to a newcomer, is used in every round.
+  /// Whether this round's payload goes to that neighbour. On a time-varying graph, neighbours take
+  /// turns. A link that is not in the graph, such as one to a newcomer, is used in every round.
   bool sends_to(Rank neighbour, Slice slice) const;
 
-  /// Whether a link to that peer leaves no room for the weights that the graph gives.
+  /// Whether the graph gives weights to its edges, and the link to that peer is not one of them.
   bool is_extra_link(Rank neighbour) const;
-  /// Of a graph that does not rotate, from what both ends sent. Each gets the same.
+  /// The weight of a link on a fixed graph, from what both ends sent. Both ends get the same value.
   float weight(Rank neighbour, const Publication& ours, const Publication& theirs) const;
-
-  /// How much of each pull `skew_correction` keeps; 0 without it.
-  float gain() const { return gain_; }
 
  private:
   Rank self_;
   const Graph& graph_;
-  std::size_t interval_;
-  bool rotates_;
-  float gain_;
+  const Schedule& schedule_;
 };
 
 }  // namespace rumor

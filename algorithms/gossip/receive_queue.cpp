@@ -14,20 +14,21 @@ Publication without_payload(Publication publication) {
 }  // namespace
 
 bool ReceiveQueue::push(Publication publication, std::size_t limit) {
-  const bool whole = publication.kind != Kind::kDiff;
-  if (heard_ && publication.round < heard_->round + (whole ? 0 : 1)) return false;
-  while (whole && !pending_.empty() && pending_.back().round == publication.round)
+  const bool replaces_replica = publication.kind != Kind::kDiff;
+  if (last_received_ && publication.round < last_received_->round + (replaces_replica ? 0 : 1))
+    return false;
+  while (replaces_replica && !pending_.empty() && pending_.back().round == publication.round)
     pending_.pop_back();
   if (pending_.size() >= limit) return false;
-  if (publication.kind == Kind::kAverage) marked_ = publication.checksum;
-  heard_ = without_payload(publication);
+  if (publication.kind == Kind::kAverage) last_average_ = publication.checksum;
+  last_received_ = without_payload(publication);
   pending_.push_back(std::move(publication));
   return true;
 }
 
 void ReceiveQueue::assume_start() {
   applied_.emplace();
-  if (!heard_) heard_.emplace();
+  if (!last_received_) last_received_.emplace();
 }
 
 std::vector<Publication> ReceiveQueue::take(std::uint64_t round,

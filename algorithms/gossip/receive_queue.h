@@ -8,39 +8,39 @@
 
 namespace rumor {
 
-/// The result of an average, which a publication can name instead of carrying it.
+/// The result of an average. A publication can name it instead of carrying the weights.
 struct KnownAverage {
   std::uint64_t id = 0;
   Bytes flat;
 };
 
-/// The publications of one neighbour, on their way into its replica.
+/// The publications of one neighbour that wait to be applied to its replica.
 class ReceiveQueue {
  public:
-  /// Returns false if it is out of turn, or if `limit` are waiting.
+  /// Returns false if the publication is out of order, or if `limit` publications are waiting.
   [[nodiscard]] bool push(Publication publication, std::size_t limit);
 
-  /// The replica starts as the neighbour's round 0, with no snapshot.
+  /// The replica starts equal to the neighbour's round 0, without a snapshot.
   void assume_start();
   /// The replica is wrong. Diffs are dropped until the next snapshot.
   void invalidate() { applied_.reset(); }
 
-  /// Removes the publications up to `round`, and returns those that the replica must take in.
+  /// Removes the publications up to `round`, and returns those that the replica must apply.
   std::vector<Publication> take(std::uint64_t round, const std::optional<KnownAverage>& average);
 
-  /// The last publication that has come, without its payload.
-  const std::optional<Publication>& heard() const { return heard_; }
-  /// The one that the replica equals after the last `take`. None if it equals none.
+  /// The last publication that has arrived, without its payload.
+  const std::optional<Publication>& last_received() const { return last_received_; }
+  /// The publication that the replica equals after the last `take`. None while it is not valid.
   const std::optional<Publication>& applied() const { return applied_; }
   const std::deque<Publication>& pending() const { return pending_; }
-  /// Whether the neighbour has said that it took this average.
-  bool has_marked(std::uint64_t average) const { return marked_ == average; }
+  /// Whether the neighbour has said that it took the average with this id.
+  bool has_average(std::uint64_t id) const { return last_average_ == id; }
 
  private:
   std::deque<Publication> pending_;
-  std::optional<Publication> heard_;
+  std::optional<Publication> last_received_;
   std::optional<Publication> applied_;
-  std::optional<std::uint64_t> marked_;
+  std::optional<std::uint64_t> last_average_;
 };
 
 }  // namespace rumor

@@ -122,7 +122,7 @@ bool Membership::record_violation(const Violation& violation, Actions& actions) 
   ++violations_;
   const bool banned = repair_.record_violation(violation.neighbour);
   actions.notices.push_back(
-      {Level::kWarning, cat(member_list_.describe(violation.neighbour), " ", violation.deed,
+      {Level::kWarning, cat(member_list_.describe(violation.neighbour), " ", violation.what,
                             banned ? ". It keeps doing so, and is shut out for a while."
                                    : ". The link starts anew from a snapshot.")});
   return banned;

@@ -3,96 +3,97 @@
 #include <algorithm>
 #include <utility>
 
+#include "algorithms/node/starting_weights.h"
+
 namespace rumor {
 
-Bootstrap::Bootstrap(TreeNode tree, bool broadcast, std::uint64_t instance)
-    : tree_(std::move(tree)), broadcast_(broadcast), instance_(instance) {}
-
-// Only a request from before our own start can be one of the founding.
-void Bootstrap::receive(Rank from, TensorsRequest checksums) {
-  Link& link = links_.at(from);
-  if (link.request) throw Violation{from, "asked for the starting weights twice"};
-  checksums.founding = checksums.founding && !has_weights();
-  link.request = std::move(checksums);
+// A request that arrives after our own start is too late to be part of the founding.
+void Bootstrap::receive(Rank from, TensorsRequest request) {
+  Neighbour& neighbour = neighbours_.at(from);
+  if (neighbour.request) throw Violation{from, "asked for the starting weights twice"};
+  request.founding = request.founding && !has_weights();
+  neighbour.request = std::move(request);
 }
 
 // A peer may have asked two neighbours, and takes the first answer.
 void Bootstrap::receive(Rank from, Tensors tensors) {
-  if (!std::exchange(links_.at(from).asked, false) || (tensors.founding && from != tree_.parent)) {
+  if (!std::exchange(neighbours_.at(from).asked, false) ||
+      (tensors.founding && from != tree_.parent)) {
     throw Violation{from, "sent starting weights out of turn"};
   }
   if (!start_ && !has_weights()) start_ = {std::move(tensors), from};
 }
 
-bool Bootstrap::is_asked() const {
-  return std::ranges::any_of(links_,
-                             [](const auto& link) { return link.second.request.has_value(); });
-}
-
-std::optional<Task> Bootstrap::next_task(std::size_t replicas) {
-  if (has_weights()) {
-    for (auto& [neighbour, link] : links_) {
-      if (!link.request) continue;
-      link.serving = true;
-      const bool keeps = founding_ && link.request->founding && !broadcast_;
-      return ServeTask{keeps ? Payload() : link.request->payload};
-    }
-    return std::nullopt;
-  }
-  if (start_) {
-    loading_ = true;
-    const bool alike = start_->tensors.founding && broadcast_;
-    return LoadTask{std::move(start_->tensors.payload), alike ? replicas : 0};
-  }
-  if (!checksums_ && (tree_.parent || disturbed_)) return DigestTask{};
-  return std::nullopt;
-}
-
-std::optional<Bootstrap::Start> Bootstrap::finish(TaskResult result, std::uint64_t round,
-                                                  std::uint64_t progress, Outbox& outbox) {
-  if (std::exchange(loading_, false)) {
-    run_ = start_->tensors.run;
-    founding_ = start_->tensors.founding;
-    checksums_.reset();
-    return std::exchange(start_, std::nullopt);
-  }
-  if (!has_weights()) {
-    checksums_ = std::move(result.payload);
-    return std::nullopt;
-  }
-  for (auto& [neighbour, link] : links_) {
-    if (!std::exchange(link.serving, false)) continue;
-    const bool founding = founding_ && std::exchange(link.request, std::nullopt)->founding;
-    link.request.reset();
-    outbox.push_back({neighbour, Tensors{founding, run_, round, progress, result.payload}});
-  }
-  return std::nullopt;
-}
-
-void Bootstrap::advance(Outbox& outbox) {
+void Bootstrap::advance(const Membership& membership) {
   if (has_weights() || start_) return;
-  const auto ask = [&](Rank neighbour, bool founding) {
-    if (!checksums_ || std::exchange(links_.at(neighbour).asked, true)) return;
-    links_.at(neighbour).asked_to_found = founding;
-    outbox.push_back({neighbour, TensorsRequest{founding, *checksums_}});
-  };
+  disturbed_ = membership.is_disturbed();
   if (!disturbed_) {
-    if (!connected_ || !is_subtree_up()) return;
+    if (!membership.has_passed_barrier() || !is_subtree_up()) return;
     if (tree_.parent) return ask(*tree_.parent, true);
     start_ = {{.founding = true, .run = instance_}, std::nullopt};
     return;
   }
   std::optional<Rank> donor;
-  for (const auto& [neighbour, link] : links_) {
-    if (link.asked_to_found && can_found_) return;
-    if (link.has_weights && (!donor || link.asked)) donor = neighbour;
+  for (const auto& [id, neighbour] : neighbours_) {
+    // Some changes do not harm a founding that is under way, as when a peer has already finished.
+    if (neighbour.asked_to_found && membership.member_list().can_found()) return;
+    if (neighbour.has_weights && (!donor || neighbour.asked)) donor = id;
   }
   if (donor) ask(*donor, false);
 }
 
+Task Bootstrap::next_task(const Clock& clock, const std::function<void(const Start&)>& on_started) {
+  if (has_weights()) {
+    for (auto& [id, neighbour] : neighbours_) {
+      if (neighbour.request) return serve(id, neighbour, clock);
+    }
+    return {};
+  }
+  if (start_) {
+    return make_task(
+        [this, parts = std::move(start_->tensors.payload)] {
+          load_starting_weights(context_, executor_, parts);
+        },
+        [this, on_started] {
+          run_ = start_->tensors.run;
+          founding_ = start_->tensors.founding;
+          on_started(*start_);
+        });
+  }
+  if (checksums_ || !(tree_.parent || disturbed_)) return {};
+  return make_task([this] { return checksum_tensors(executor_); },
+                   [this](Payload checksums) { checksums_ = std::move(checksums); });
+}
+
+Task Bootstrap::serve(Rank id, Neighbour& neighbour, const Clock& clock) {
+  neighbour.serving = true;
+  const Tensors reply = {founding_ && neighbour.request->founding, run_, clock.round,
+                         clock.progress};
+  const bool keeps_its_own = reply.founding && !context_.options.broadcasts();
+  return make_task(
+      [this, keeps_its_own, checksums = neighbour.request->payload] {
+        return keeps_its_own ? Payload() : serve_starting_weights(context_, executor_, checksums);
+      },
+      [this, id, reply](Payload parts) {
+        // The link may have closed, or been replaced, while the task ran.
+        const auto found = neighbours_.find(id);
+        if (found == neighbours_.end() || !std::exchange(found->second.serving, false)) return;
+        found->second.request.reset();
+        outbox_.push_back({id, Tensors{reply.founding, reply.run, reply.round, reply.progress,
+                                       std::move(parts)}});
+      });
+}
+
+void Bootstrap::ask(Rank id, bool founding) {
+  Neighbour& neighbour = neighbours_.at(id);
+  if (!checksums_ || std::exchange(neighbour.asked, true)) return;
+  neighbour.asked_to_found = founding;
+  outbox_.push_back({id, TensorsRequest{founding, *checksums_}});
+}
+
 bool Bootstrap::is_subtree_up() const {
   return std::ranges::all_of(tree_.children, [this](Rank child) {
-    const auto& request = links_.at(child).request;
+    const auto& request = neighbours_.at(child).request;
     return request && request->founding;
   });
 }

@@ -1,81 +1,82 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 
-#include "algorithms/node/tasks.h"
+#include "algorithms/membership/membership.h"
+#include "algorithms/node/executor.h"
+#include "algorithms/node/requests.h"
+#include "algorithms/node/task.h"
 
 namespace rumor {
 
-/// How a peer comes by its starting weights, and gives them to others. Only tensors whose checksums
-/// differ travel, and they are applied all at once.
+/// Gets a peer its starting weights, and gives them to others. Only tensors whose checksums differ
+/// travel, and the receiver applies them all at once.
 ///
-/// A run is founded once every peer of the topology is up and none has heard of a fault: requests
-/// go up the spanning tree, and the first peer's tensors come down. Any other start is a join, and
-/// takes the tensors of a neighbour that has some. So a first peer that restarts founds nothing.
+/// Peers found a run once every peer of the topology is up and none has heard of a fault: requests
+/// go up the spanning tree, and the first peer's tensors come down. In any other case a peer joins,
+/// and takes the tensors of a neighbour that has some. So a first peer that restarts cannot
+/// overwrite the others' training.
 class Bootstrap {
  public:
-  /// `instance` becomes the run's id, if this peer founds one. It must not be 0.
-  Bootstrap(TreeNode tree, bool broadcast, std::uint64_t instance);
+  struct Start {
+    Tensors tensors;
+    std::optional<Rank> donor;  ///< None for the peer that founds the run.
+  };
+
+  /// `instance` becomes the run's id if this peer founds one, and must not be 0. The references
+  /// must outlive this.
+  Bootstrap(const EngineContext& context, Executor& executor, TreeNode tree, std::uint64_t instance,
+            Outbox& outbox)
+      : context_(context),
+        executor_(executor),
+        tree_(std::move(tree)),
+        instance_(instance),
+        outbox_(outbox) {}
 
   bool has_weights() const { return run_ != 0; }
   std::uint64_t run() const { return run_; }
 
-  /// All of the topology's links are open.
-  void on_connected() { connected_ = true; }
-  /// Something differs from the topology. `can_found` if that is harmless to a founding that is
-  /// under way, as when a peer has finished before this one has its weights.
-  void on_disturbed(bool can_found) {
-    disturbed_ = true;
-    can_found_ = can_found;
-  }
-  void on_open(Rank neighbour) { links_[neighbour]; }
-  void on_close(Rank neighbour) { links_.erase(neighbour); }
+  void on_open(Rank neighbour) { neighbours_[neighbour]; }
+  void on_close(Rank neighbour) { neighbours_.erase(neighbour); }
   /// That neighbour has weights.
-  void on_subscribe(Rank neighbour) { links_.at(neighbour).has_weights = true; }
-  /// This peer's weights may no longer be those that the run was founded with.
-  void on_call() { founding_ = false; }
+  void on_subscribe(Rank neighbour) { neighbours_.at(neighbour).has_weights = true; }
+  /// The user has made a request, so the weights may no longer be the run's first ones.
+  void on_request() { founding_ = false; }
 
-  void receive(Rank from, TensorsRequest checksums);
+  /// Both throw Violation.
+  void receive(Rank from, TensorsRequest request);
   void receive(Rank from, Tensors tensors);
 
-  /// Whether a neighbour waits for this peer's tensors.
-  bool is_asked() const;
-  /// `replicas` is how many start equal to this peer, if the run is founded by a broadcast.
-  std::optional<Task> next_task(std::size_t replicas);
-
-  struct Start {
-    Tensors tensors;  ///< Without their payload.
-    std::optional<Rank> donor;
-  };
-  /// Returns the start, if that task was it. `round` and `progress` are this peer's.
-  std::optional<Start> finish(TaskResult result, std::uint64_t round, std::uint64_t progress,
-                              Outbox& outbox);
-  /// Sends the requests that are due.
-  void advance(Outbox& outbox);
+  /// Sends the requests for starting weights that are due.
+  void advance(const Membership& membership);
+  /// The task that loads the starting weights ends by calling `on_started`.
+  Task next_task(const Clock& clock, const std::function<void(const Start&)>& on_started);
 
  private:
-  struct Link {
+  struct Neighbour {
     bool has_weights = false;
-    bool asked = false;
-    bool asked_to_found = false;
+    bool asked = false;           // We wait for its tensors.
+    bool asked_to_found = false;  // We asked as a founder.
     std::optional<TensorsRequest> request{};
-    bool serving = false;
+    bool serving = false;  // A task is reading our tensors for it.
   };
 
+  Task serve(Rank id, Neighbour& neighbour, const Clock& clock);
+  void ask(Rank id, bool founding);
   bool is_subtree_up() const;
 
-  TreeNode tree_;
-  bool broadcast_;
-  std::uint64_t instance_;
-  std::map<Rank, Link> links_;
-  bool connected_ = false;
+  const EngineContext& context_;
+  Executor& executor_;
+  const TreeNode tree_;
+  const std::uint64_t instance_;
+  Outbox& outbox_;
+  std::map<Rank, Neighbour> neighbours_;
   bool disturbed_ = false;
-  bool can_found_ = true;
   bool founding_ = false;
   std::optional<Payload> checksums_;
   std::optional<Start> start_;
-  bool loading_ = false;
   std::uint64_t run_ = 0;
 };
 

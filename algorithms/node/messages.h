@@ -8,63 +8,64 @@
 
 #include "core/backend/schedule.h"
 #include "core/buffer/bytes.h"
+#include "core/util/overloaded.h"
 #include "topology/address.h"
 #include "topology/graph.h"
 
-// What neighbours tell each other. A link delivers messages whole, once and in order, until it
-// breaks. A peer is known by its id (`Topology::id_of`).
+// The messages that neighbours exchange. A link delivers messages whole, once and in order, until
+// it breaks. A peer is known by its id (`Topology::id_of`).
 namespace rumor {
 
-/// No round, counter or version reaches this, so none can wrap.
+/// Validation refuses any round, counter or version from this value on, so that none can wrap.
 inline constexpr std::uint64_t kMaxCount = std::uint64_t{1} << 60;
 
 inline constexpr std::size_t kMaxReasonBytes = 2000;
 
 // Membership.
 
-/// What a peer says of itself. Nobody else changes it.
+/// A peer's record in the member list. Only that peer changes it.
 struct Member {
   enum class State { kTraining, kStarting, kFinished, kFailed };
 
   std::string name;
   Rank id = 0;
   std::uint64_t version = 0;
-  std::uint64_t instance = 0;  ///< Drawn anew at each start.
+  std::uint64_t instance = 0;  ///< A random number that changes each time the peer starts.
   State state = State::kTraining;
-  bool searching = false;  ///< For peers that it has lost touch with.
+  bool searching = false;  ///< It is dialing peers that it has lost touch with.
   bool dial_only = false;
   Address address{};
-  std::optional<Rank> contact{};  ///< Through whom a newcomer joined.
-  std::vector<Rank> links{};      ///< Those that are open, sorted.
+  std::optional<Rank> contact{};  ///< For a newcomer: the peer through which it joined.
+  std::vector<Rank> links{};      ///< The peers to which it has an open link, sorted.
   std::string reason{};           ///< Why it failed.
 
   bool has_left() const { return state == State::kFinished || state == State::kFailed; }
   bool operator==(const Member&) const = default;
 };
 
-/// Flooded: records that the receiver may not have.
+/// Records that the receiver may not have. Each peer passes new ones on to its neighbours.
 struct Members {
   std::vector<Member> records;
 };
 
-/// Flooded: every peer stops after this round.
+/// Tells every peer to stop after this round. Each peer passes it on to its neighbours.
 struct Halt {
   std::uint64_t round = 0;
 };
 
-/// The last message on a link. The sender has left, as its record says, or needs the link no more.
+/// The last message on a link. The sender has left the run, or no longer needs the link.
 struct Leave {};
 
-// The start.
+// The bootstrap.
 
-/// Asks for starting weights, with a checksum of each of the sender's tensors. With `founding`, it
-/// also says that the sender's whole subtree is up, and has not been in this run before.
+/// Asks for starting weights. The payload has a checksum of each of the sender's tensors.
 struct TensorsRequest {
+  /// The sender's whole subtree is up, and none of it has been in this run before.
   bool founding = false;
   Payload payload{};
 };
 
-/// The reply: a part a tensor, empty where the receiver is to keep its own.
+/// The reply to a TensorsRequest. starting_weights.h describes the payload.
 struct Tensors {
   bool founding = false;
   std::uint64_t run = 0;
@@ -73,100 +74,107 @@ struct Tensors {
   Payload payload{};
 };
 
-// Rounds.
+// Gossip rounds.
 
-/// The sender has weights, and takes part in rounds. Sent again, it mends a replica.
+/// Says that the sender has weights. The sender repeats it to ask for a new snapshot.
 struct Subscribe {
-  bool snapshot = true;  ///< Whether it needs one.
+  bool snapshot = true;  ///< Whether the sender needs a snapshot of the receiver's weights.
 };
 
-/// With `interval: auto`; else all zero.
+/// Both fields are 0 unless the option `interval` is `auto`.
 struct IntervalVote {
-  std::size_t interval = 0;  ///< Of this round.
-  std::size_t proposal = 0;  ///< The greatest that the sender knows of for the next epoch, or 0.
+  std::size_t interval = 0;  ///< The interval of this round.
+  std::size_t proposal = 0;  ///< The greatest known proposal for the next epoch, or 0.
 };
 
-/// One round of a peer's published weights.
+/// One round of a peer's published weights p.
 struct Publication {
   enum class Kind {
     kDiff,
     kSnapshot,  ///< The payload is a flat copy of p.
-    kResumed,   ///< A snapshot of weights from a checkpoint.
-    kAverage,   ///< p is the result that `checksum` names. There is no payload.
-    kWhole,     ///< In a rotation: the round's blocks of p, encoded; or nothing, out of turn.
+    kResumed,   ///< A snapshot of weights that come from a checkpoint.
+    kAverage,   ///< p is the average whose id is in `checksum`. There is no payload.
+    kWhole,     ///< The encoded blocks of p itself. It is empty if it is another neighbour's turn.
   };
 
   std::uint64_t round = 0;
-  std::uint64_t collectives = 0;  ///< How many the sender had completed.
+  std::uint64_t collectives = 0;  ///< How many collectives the sender had completed.
   std::uint64_t progress = 0;     ///< The step that the sender's training had reached.
-  std::size_t degree = 0;         ///< 0 if this round is not to be mixed on this link.
+  std::size_t degree = 0;  ///< The sender's degree, or 0 if this link must not mix this round.
   Kind kind = Kind::kDiff;
-  std::uint64_t checksum = 0;  ///< The checksum of this round's sample of the sender's p.
+  std::uint64_t checksum = 0;  ///< The checksum of this round's window of p.
   Payload payload{};
   IntervalVote vote{};
-  double seconds = 0;  ///< From its first frame to its last, as the receiver saw it.
+  double seconds = 0;  ///< The time from its first frame to its last, as the receiver measured it.
   PartEnds ends{};
-  bool has_extra_links =
-      false;  ///< The sender has links that its graph's given weights leave no room for.
+  bool has_extra_links = false;  ///< See `Mixing::is_extra_link`.
+  Portion portion =
+      Portion::kAll;  ///< See speculative_send.h. A head has only a slice and a payload.
 
   Slice slice() const { return {round, vote.interval}; }
+  std::size_t parts() const { return count_parts(payload, ends); }
+  /// Whether the payload is in the run's codecs.
+  bool is_encoded() const {
+    return kind == Kind::kDiff || (kind == Kind::kWhole && !payload.empty());
+  }
 };
 
 // Collectives.
 
-/// When peers wait in different collectives, the one that comes first here is done first.
+/// What a collective computes. When peers wait in different ones, the first listed here runs first.
 enum class Purpose {
-  kAlign,    ///< Like kAverage. Nobody asks for it: it precedes a kReduce of peers that are apart.
+  kAlign,    ///< Like kAverage. It runs in place of a kReduce when the peers' weights differ.
   kReduce,   ///< The mean of gradients.
-  kMean,     ///< Of numbers.
-  kGather,   ///< Of numbers: for each caller its id, their count, and them.
-  kPreview,  ///< Of the tensors, which stay as they are.
-  kAverage,  ///< Of the tensors, which take the result.
+  kMean,     ///< The mean of numbers.
+  kGather,   ///< Each caller's id, followed by the count of its numbers and then the numbers.
+  kPreview,  ///< The mean of the tensors, which stay as they are.
+  kAverage,  ///< The mean of the tensors, which then replaces them.
 };
 
 inline bool moves_tensors(Purpose purpose) {
   return purpose != Purpose::kMean && purpose != Purpose::kGather;
 }
 
-/// Under `allreduce`: where the callers of a collective stand.
+/// The state of the peers in a collective, merged on the way up the tree. Only `allreduce` sets it.
 struct CallerState {
-  std::uint64_t progress = 0;             ///< The greatest,
-  std::uint64_t round = 0;                ///< and likewise.
-  std::optional<std::uint64_t> digest{};  ///< Of the weights, if any caller has taken it.
-  bool out_of_sync = false;               ///< Their weights differ.
-  bool changes = false;                   ///< Any reduces changes of the weights, not gradients.
-  bool proposes = false;                  ///< The codecs' proposals have to travel first.
-  bool unchecked = false;  ///< Only some have taken a digest, so all must at the next step.
+  std::uint64_t progress = 0;  ///< The greatest progress of any caller.
+  std::uint64_t round = 0;     ///< The greatest round of any caller.
+  std::optional<std::uint64_t>
+      checksum{};                  ///< The checksum of the weights, if any caller took one.
+  bool out_of_sync = false;        ///< The callers' weights differ.
+  bool reduces_changes = false;    ///< Some caller has changes of weights, and no gradients.
+  bool proposes = false;           ///< The codecs' proposals must travel first.
+  bool checksums_missing = false;  ///< Only some took a checksum, so all must at the next step.
 };
 
-/// What a partial mean is of.
+/// What the payload of a PartialMean holds.
 enum class PayloadKind { kTensors, kProposals, kAggregates };
 
 inline constexpr std::size_t kMaxMeanValues = std::size_t{1} << 16;
 inline constexpr std::size_t kMaxGatherValues = kMaxMeanValues / kMaxPeers - 2;
 
-/// One try at a collective. It ends when the member list changes.
+/// One try at a collective. A change of the member list ends it, and starts another.
 struct Attempt {
-  std::uint64_t number = 0;
-  std::uint64_t view = 0;  ///< The checksum of the member list.
+  std::uint64_t number = 0;  ///< How many collectives were completed before this one.
+  std::uint64_t view = 0;    ///< The checksum of the member list.
 
   std::uint64_t id() const { return view + number * 0x9e3779b97f4a7c15; }
   bool operator==(const Attempt&) const = default;
 };
 
-/// Up the tree: the sender's whole subtree waits at `round`.
+/// Goes up the tree when the sender's whole subtree waits at `round`.
 struct Ready {
   Attempt attempt{};
   std::uint64_t round = 0;
   Purpose purpose = Purpose::kMean;
-  std::size_t callers = 0;     ///< With that purpose.
+  std::size_t callers = 0;     ///< How many peers of the subtree have that purpose.
   bool size_mismatch = false;  ///< They gave different numbers of values.
   std::vector<double> values{};
   CallerState caller_state{};
 };
 
-/// Down the tree: every peer is ready, and the tensors may travel. After proposals, a second one
-/// has what they come to.
+/// Goes down the tree when every peer is ready, so that the tensors may travel. If proposals travel
+/// first, a second Decision carries the agreed values as its payload.
 struct Decision {
   Attempt attempt{};
   Purpose purpose = Purpose::kAverage;
@@ -179,15 +187,15 @@ struct Decision {
   }
 };
 
-/// Up the tree: the mean of the sender's subtree.
+/// Goes up the tree with the mean of the sender's subtree.
 struct PartialMean {
   Attempt attempt{};
-  std::size_t peers = 0;  ///< Those that take part. With none, there is no payload.
+  std::size_t peers = 0;  ///< How many peers contributed. With none, there is no payload.
   PayloadKind payload_kind = PayloadKind::kTensors;
   Payload payload{};
 };
 
-/// Down the tree, or in reply to a ResultFetch.
+/// Goes down the tree, or answers a ResultFetch.
 struct Result {
   Attempt attempt{};
   Purpose purpose = Purpose::kMean;
@@ -197,17 +205,17 @@ struct Result {
   CallerState caller_state{};
 };
 
-/// The sender has completed this many collectives.
+/// Says how many collectives the sender has completed, and offers the last result.
 struct ResultOffer {
   std::uint64_t count = 0;
-  /// The view of the last one's result, which the sender offers. None once every peer has it.
+  /// The view of the result that the sender holds. None once every peer has that result.
   std::optional<std::uint64_t> held{};
 };
 
 /// Asks for the result that a ResultOffer offered.
 struct ResultFetch {};
 
-/// Up the tree: the sender's whole subtree has the result before `attempt`.
+/// Goes up the tree when the sender's whole subtree has the result that precedes `attempt`.
 struct ResultAck {
   Attempt attempt{};
 };
@@ -216,7 +224,7 @@ using Message =
     std::variant<Members, Halt, Leave, TensorsRequest, Tensors, Subscribe, Publication, Ready,
                  Decision, PartialMean, Result, ResultOffer, ResultFetch, ResultAck>;
 
-/// The bulk of a message, or null if it has none.
+/// Returns null if that kind of message has no payload.
 inline const Payload* payload_of(const Message& message) {
   return std::visit(
       [](const auto& it) -> const Payload* {
@@ -226,7 +234,7 @@ inline const Payload* payload_of(const Message& message) {
       message);
 }
 
-/// As a destination: all open links.
+/// As a destination, this means all open links.
 inline constexpr Rank kEveryone = SIZE_MAX;
 
 struct Envelope {
@@ -236,18 +244,10 @@ struct Envelope {
 
 using Outbox = std::vector<Envelope>;
 
-/// A neighbour's breach of the protocol.
+/// A neighbour has broken the protocol.
 struct Violation {
   Rank neighbour;
-  std::string deed;  ///< Completes "peer X ...".
+  std::string what;  ///< Completes the sentence "peer X ...".
 };
-
-/// For `std::visit`.
-template <typename... Cases>
-struct Overloaded : Cases... {
-  using Cases::operator()...;
-};
-template <typename... Cases>
-Overloaded(Cases...) -> Overloaded<Cases...>;
 
 }  // namespace rumor

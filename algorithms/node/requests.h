@@ -1,22 +1,34 @@
 #pragma once
 
+#include <rumor/tensor.h>
+
 #include <optional>
 #include <string>
 #include <variant>
 #include <vector>
 
-#include "algorithms/gossip/gossip_rounds.h"
+#include "algorithms/node/messages.h"
 
-// What the user can ask of a peer. In any call, it also serves the neighbours that wait for it.
+// What the user can ask of a peer. During any request, the peer also serves neighbours that wait
+// for its weights.
 namespace rumor {
 
-struct StepRequest {
-  double seconds = 0;  ///< Since the last one began, less the waits.
+/// How far a peer has got. A checkpoint keeps it beside the weights.
+struct Clock {
+  std::uint64_t round = 0;     ///< The last round that this peer published. Round 0 is the start.
+  std::uint64_t progress = 0;  ///< The steps taken, plus those skipped while the others went on.
+  bool unmixed = false;        ///< The last round has not been mixed yet.
 };
+
+struct StepRequest {
+  double seconds = 0;  ///< The time since the last step began, without the waits.
+};
+/// Only serves the neighbours.
 struct PollRequest {};
+/// The user has written new weights.
 struct ResyncRequest {};
 
-/// The tensors are now those of a checkpoint.
+/// The tensors now come from a checkpoint.
 struct RestoreRequest {
   Clock clock;
 };
@@ -26,16 +38,18 @@ struct CollectiveRequest {
   std::vector<double> values{};
 };
 
-/// Under `allreduce`. Its outcome is that of an ApplyTask.
+/// Replaces gradients by their mean. The outcome has one byte per weight tensor, which is 1 if any
+/// peer had a gradient for it.
 struct ReduceRequest {
   std::vector<TensorView> gradients;
 };
 
+/// The outcome is a flat copy of this peer's replica of the neighbour.
 struct ReplicaRequest {
   Rank neighbour = 0;
 };
 
-/// Leaves, once every peer has the last collective's result.
+/// Leaves the run, once every peer has the last collective's result.
 struct FinishRequest {};
 
 using Request = std::variant<StepRequest, PollRequest, ResyncRequest, RestoreRequest,
@@ -44,7 +58,7 @@ using Request = std::variant<StepRequest, PollRequest, ResyncRequest, RestoreReq
 struct Outcome {
   std::vector<double> values{};
   Payload payload{};
-  /// Why the call has no result. The peer goes on.
+  /// Why the request has no result. The peer stays in the run.
   std::optional<std::string> error{};
 };
 

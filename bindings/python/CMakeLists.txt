@@ -6,14 +6,13 @@ find_package(nanobind CONFIG REQUIRED)
 # The build tree holds a package that can be imported: the extension, its stub, and links to the rest.
 set(package ${PROJECT_BINARY_DIR}/python/rumor)
 file(MAKE_DIRECTORY ${package})
-foreach(source __init__.py __main__.py _arrays.py _codec.py _custom.py _gradients.py _graph.py
-    _member.py
-    _model.py _options.py _peer.py _simulation.py _torch_simulation.py py.typed torch.py)
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/rumor rumor/*.py rumor/py.typed)
+foreach(source ${sources})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/rumor/${source} ${package}/${source} SYMBOLIC)
 endforeach()
 
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS NB_DOMAIN rumor arrays.cpp custom_codec.cpp
-  lone_codec.cpp module.cpp)
+  standalone_codec.cpp module.cpp ../common/model_tracker.cpp)
 rumor_unite(_core)
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
 target_compile_definitions(_core PRIVATE RUMOR_VERSION="${PROJECT_VERSION}")

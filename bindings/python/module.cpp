@@ -1,6 +1,7 @@
 // rumor._core: the engine, for the Python sources beside this file to wrap.
 
 #include <nanobind/stl/map.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
@@ -11,9 +12,13 @@
 #include <mutex>
 #include <optional>
 
+#include "algorithms/algorithm.h"
+#include "algorithms/option_table.h"
+#include "bindings/common/model_tracker.h"
 #include "bindings/python/arrays.h"
 #include "bindings/python/codecs.h"
 #include "bindings/python/gil.h"
+#include "core/util/overloaded.h"
 
 namespace rumor::python {
 namespace {
@@ -112,34 +117,21 @@ void bind_records(nb::module_& module) {
       .value("FROZEN", Role::kFrozen)
       .value("BUFFER", Role::kBuffer);
 
-  nb::class_<Options>(module, "Options", "See rumor.Options.")
-      .def(nb::init())
-      .def_rw("algorithm", &Options::algorithm)
-      .def_rw("codec", &Options::codec)
-      .def_prop_rw(
-          "interval", [](const Options& self) { return self.interval.text(); },
-          [](Options& self, const std::string& text) { self.interval = text; })
-      .def_rw("overlap", &Options::overlap)
-      .def_rw("init", &Options::init)
-      .def_rw("failure_timeout", &Options::failure_timeout)
-      .def_rw("graph", &Options::graph)
-      .def_rw("start_timeout", &Options::start_timeout)
-      .def_rw("threads", &Options::threads)
-      .def_rw("topology", &Options::topology)
-      .def_rw("name", &Options::name)
-      .def_rw("token", &Options::token)
-      .def_rw("staleness", &Options::staleness)
-      .def_rw("min_peers", &Options::min_peers)
-      .def_rw("join", &Options::join)
-      .def_rw("address", &Options::address)
-      .def_rw("listen", &Options::listen)
-      .def_rw("tls", &Options::tls)
+  nb::class_<Options> options(module, "Options", "See rumor.Options.");
+  for (const OptionInfo& option : option_table()) {
+    const auto bind_interval = [&](Interval Options::* field) {
+      options.def_prop_rw(
+          option.name, [field](const Options& self) { return (self.*field).text(); },
+          [field](Options& self, const std::string& text) { self.*field = text; });
+    };
+    std::visit(Overloaded{bind_interval, [&](auto field) { options.def_rw(option.name, field); }},
+               option.field);
+  }
+  options.def(nb::init())
       .def_rw("terms", &Options::terms)
-      .def_rw("gamma", &Options::gamma)
-      .def_rw("float_steps", &Options::float_steps)
-      .def_rw("seed", &Options::seed)
-      .def_rw("skew_correction", &Options::skew_correction)
-      .def_rw("metrics", &Options::metrics)
+      .def_prop_ro(
+          "reduces_gradients",
+          [](const Options& self) { return find_algorithm(self.algorithm).reduces_gradients; })
       .def(
           "add_codecs",
           [](Options& self, const Makers& makers) { self.extra_codecs = wrap_codecs(makers); },
@@ -162,6 +154,24 @@ void bind_records(nb::module_& module) {
       .def_ro("interval", &Stats::interval)
       .def_ro("disagreement", &Stats::disagreement)
       .def_ro("alignments", &Stats::alignments);
+}
+
+void bind_model_tracker(nb::module_& module) {
+  using Tensor = ModelTracker::Tensor;
+  using Effects = ModelTracker::Effects;
+  nb::class_<Tensor>(module, "TrackedTensor", "One tensor, as ModelTracker sees it.")
+      .def(nb::init<std::string, std::uintptr_t, std::string, Role>(), "name"_a, "object"_a,
+           "memory"_a, "role"_a);
+  nb::class_<Effects>(module, "Effects", "What the engine did during a call.")
+      .def_ro("rolled_back", &Effects::rolled_back)
+      .def_ro("wrote_weights", &Effects::wrote_weights)
+      .def_ro("wrote_buffers", &Effects::wrote_buffers);
+  nb::class_<ModelTracker>(module, "ModelTracker", "Decides what a change to a model means.")
+      .def(nb::init())
+      .def("read", &ModelTracker::read, "model"_a, "optimized"_a, "Chooses the engine's tensors.")
+      .def("accept", &ModelTracker::accept, "Returns whether a weight was replaced.")
+      .def("effects_since_last_call", &ModelTracker::effects_since_last_call, "stats"_a,
+           "Compares the stats with the last ones.");
 }
 
 void bind_peer(nb::module_& module) {
@@ -255,6 +265,7 @@ NB_MODULE(_core, module) {
   module.attr("VERSION") = RUMOR_VERSION;
   rumor::python::bind_errors(module);
   rumor::python::bind_records(module);
+  rumor::python::bind_model_tracker(module);
   rumor::python::bind_peer(module);
   rumor::python::bind_simulation(module);
   rumor::python::bind_codec(module);

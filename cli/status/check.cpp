@@ -89,14 +89,15 @@ int check_addresses(const CheckArguments& arguments) {
   const ClusterSpec self = find_self(arguments);
   const Topology& topology = self.topology;
   catch_stop_signals();
-  std::optional<PreflightResponder> stand_in;
-  if (self.listen) stand_in.emplace(self);
+  std::optional<PreflightResponder> responder;
+  if (self.listen) responder.emplace(self);
   std::vector<Verdict> verdicts(topology.names.size());
   for (Rank rank = 0; rank < verdicts.size(); ++rank) {
     verdicts[rank].peer = {topology.names[rank], topology.addresses[rank]};
     if (topology.is_dial_only(rank)) verdicts[rank].result = "dial_only";
     // Behind NAT, a machine may not reach its own address. The others' checks test it.
-    if (stand_in && rank == self.id()) verdicts[rank] = {verdicts[rank].peer, "ok", "listens here"};
+    if (responder && rank == self.id())
+      verdicts[rank] = {verdicts[rank].peer, "ok", "listens here"};
   }
 
   const double patience = arguments.wait.value_or(self.name.empty() ? 0 : 60);
@@ -111,7 +112,7 @@ int check_addresses(const CheckArguments& arguments) {
     std::cerr << "rumor: before a job, run this on each machine with --name NAME. It then listens "
                  "in that peer's place.\n";
   }
-  while (stand_in && stand_in->askers() + 1 < verdicts.size() && has_time()) {
+  while (responder && responder->askers() + 1 < verdicts.size() && has_time()) {
     pause_for(Seconds(0.05));
   }
   return std::ranges::all_of(verdicts, &Verdict::is_fine) ? 0 : kExitPeerFailure;

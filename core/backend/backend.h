@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "core/backend/schedule.h"
+#include "core/backend/update_rule.h"
 #include "core/buffer/bytes.h"
 
 namespace rumor {
@@ -19,7 +19,7 @@ struct MixInput {
   float weight = 0;
   const Payload* diff = nullptr;  ///< Valid for the mixed round; null if the replica is up to date.
   const PartEnds* ends = nullptr;
-  const float* flat = nullptr;  ///< In a whole pass with no `diff`: the neighbour's weights.
+  const float* flat = nullptr;  ///< Without replicas and a `diff`: the neighbour's weights.
 
   Pieces segment(std::size_t index) const {
     return ends == nullptr ? Pieces(&(*diff)[index], 1) : pieces_of(*diff, *ends, index);
@@ -40,21 +40,13 @@ struct RoundPlan {
   /// What to take checksums of afterwards: in p, and in each input's replica.
   Window published_window{};
   Window replica_window{};
-  /// For the codecs: the published round's key, and the states of all blocks.
-  std::uint64_t key = 0;
-  std::span<float> states{};
-
-  // Only the CPU back end does these.
-
-  /// There are no replicas, and a `diff` holds weights:  r = decode(diff);  p = decode(encode(x)).
-  bool whole = false;
-  /// The skew correction c, laid out as a flat copy. Publishing begins with x += leak * c. A pass
-  /// that only mixes ends with c = leak * c + gain * the pull.
-  std::span<float> correction{};
-  float gain = 0;
-  static constexpr float kLeak = 0.99F;
-
-  EncodeContext turn() const { return {key, publish.value_or(0).round, states}; }
+  /// For encoding the published blocks.
+  EncodeContext encoding{};
+  /// The update rule's state buffers, as flat copies one after the other.
+  std::span<float> rule_states{};
+  /// False if all inputs have weight 0 and only bring replicas up to date. The rule's `mix` is then
+  /// skipped, so that its state does not depend on when a replica catches up.
+  bool pulls = true;
 };
 
 struct RoundResult {
@@ -82,9 +74,8 @@ class Backend {
   /// changes nothing, if one is on the wrong device.
   virtual void bind(std::span<const TensorView> views) = 0;
 
-  /// For each mixed block:      r += decode(diff);  x += sum of gamma * weight * (r - p)
-  /// For each published block:  q = encode(x - p);  p += decode(q);  x = p, except under `choco`
-  /// The schedule must be able to fuse the two rounds.
+  /// Adds the inputs' diffs to their replicas, and runs the update rule on the mixed and on the
+  /// published blocks. `Schedule::can_fuse` must hold for the two rounds.
   virtual RoundResult run(const RoundPlan& plan) = 0;
 
   /// The first parts of what `run` would publish, if this back end can tell them. It changes

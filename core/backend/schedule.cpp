@@ -2,19 +2,18 @@
 
 #include <utility>
 
-#include "core/util/float_mode.h"
-
 namespace rumor {
 namespace {
 
-void append(std::vector<Segment>& phase, const BlockCodec& codec, float gamma, const Block& block) {
+void append(std::vector<Segment>& phase, const BlockCodec& codec, std::size_t codec_index,
+            const Block& block) {
   // Few bytes may stand for many values, and threads need segments to share.
   constexpr std::size_t kMostBlocks = 1024;
   const std::size_t bytes = codec.max_bytes(block.count);
   if (phase.empty() || phase.back().codec != &codec ||
       phase.back().max_bytes + bytes >= BytesPool::kSlabBytes ||
       phase.back().blocks.size() == kMostBlocks) {
-    phase.push_back({&codec, gamma});
+    phase.push_back({&codec, codec_index});
   }
   Segment& segment = phase.back();
   const bool new_presence_byte = segment.blocks.size() % 8 == 0;
@@ -32,8 +31,8 @@ Schedule::Schedule(Layout layout, Compression compression, std::size_t interval)
       phases_(cut(interval_, state_size_)) {}
 
 std::vector<Schedule::Phase> Schedule::cut(std::size_t interval, std::size_t& state_size) const {
-  const bool warms_up = is_warm(0);
-  std::vector<Phase> phases(warms_up ? 2 * interval : interval);
+  const bool has_float_steps = is_float_step(0);
+  std::vector<Phase> phases(has_float_steps ? 2 * interval : interval);
   const std::vector<std::size_t> chosen = compression_.assign(layout_);
   std::size_t index = 0;
   for (std::size_t number = 0; number < compression_.codecs().size(); ++number) {
@@ -49,8 +48,8 @@ std::vector<Schedule::Phase> Schedule::cut(std::size_t interval, std::size_t& st
         // A long block would push what is fetched for the next one out of the cache.
         block.ahead = block.count <= 4 * kDefaultBlock ? block.count * interval : kDefaultBlock;
         const std::size_t phase = index++ % interval;
-        append(phases[phase], codec.blocks(), gamma_of(codec), block);
-        if (warms_up) append(phases[interval + phase], exact(), 1, block);
+        append(phases[phase], codec.blocks(), number, block);
+        if (has_float_steps) append(phases[interval + phase], exact(), SIZE_MAX, block);
       }
     }
   }
@@ -59,7 +58,7 @@ std::vector<Schedule::Phase> Schedule::cut(std::size_t interval, std::size_t& st
 
 const Schedule::Phase& Schedule::phase(Slice slice) const {
   const std::size_t interval = interval_of(slice);
-  const std::size_t index = slice.round % interval + (is_warm(slice.round) ? interval : 0);
+  const std::size_t index = slice.round % interval + (is_float_step(slice.round) ? interval : 0);
   if (interval == interval_) return phases_[index];
   const std::scoped_lock lock(mutex_);
   std::vector<Phase>& phases = other_phases_[interval];
@@ -67,41 +66,22 @@ const Schedule::Phase& Schedule::phase(Slice slice) const {
   return phases[index];
 }
 
-bool Schedule::is_warm(std::uint64_t round) const {
-  return compression_.float_steps > 0 && round <= compression_.float_steps &&
-         algorithm() != Algorithm::kAllreduce;
+bool Schedule::is_float_step(std::uint64_t round) const {
+  return compression_.float_steps > 0 && round <= compression_.float_steps;
 }
 
-bool Schedule::is_valid_diff(Slice slice, const Payload& diff, const PartEnds& ends) const {
-  return count_parts(diff, ends) == segments(slice).size() && is_valid_head(slice, diff, ends);
-}
-
-bool Schedule::is_valid_head(Slice slice, const Payload& head, const PartEnds& ends) const {
-  const auto expected = segments(slice);
-  if (count_parts(head, ends) > expected.size()) return false;
-  for (std::size_t i = 0; i < count_parts(head, ends); ++i) {
-    if (!is_valid_segment(*expected[i].codec, expected[i].blocks, pieces_of(head, ends, i))) {
+bool Schedule::is_valid_diff(Slice slice, const Payload& payload, const PartEnds& ends,
+                             Portion portion) const {
+  std::span<const Segment> expected = segments(slice);
+  const std::size_t parts = count_parts(payload, ends);
+  if (portion == Portion::kAll ? parts != expected.size() : parts > expected.size()) return false;
+  if (portion == Portion::kRest) expected = expected.last(parts);
+  for (std::size_t i = 0; i < parts; ++i) {
+    if (!is_valid_segment(*expected[i].codec, expected[i].blocks, pieces_of(payload, ends, i))) {
       return false;
     }
   }
   return true;
-}
-
-void Schedule::add_diff(Slice slice, const Payload& diff, std::span<float> flat) const {
-  const IeeeMode ieee;
-  DiffReader reader;
-  for (std::size_t i = 0; i < diff.size(); ++i) {
-    const Segment& segment = segments(slice)[i];
-    reader.open(*segment.codec, segment.blocks.size(), {&diff[i], 1});
-    for (const Block& block : segment.blocks) {
-      reader.add_to(flat.subspan(block.flat, block.count), block.ahead);
-    }
-  }
-}
-
-float Schedule::gamma_of(const Codec& codec) const {
-  if (algorithm() != Algorithm::kChoco) return 1;
-  return static_cast<float>(compression_.gamma > 0 ? compression_.gamma : codec.traits().gamma);
 }
 
 }  // namespace rumor

@@ -16,7 +16,7 @@ namespace rumor {
 /// The blocks behind one part of a diff. It is also a thread's unit of work.
 struct Segment {
   const BlockCodec* codec = nullptr;
-  float gamma = 1;  ///< Scales the pull of its neighbours on a peer.
+  std::size_t codec_index = 0;  ///< In `Compression::codecs()`. SIZE_MAX in a float step.
   std::vector<Block> blocks{};
   std::size_t max_bytes = 0;
 };
@@ -32,6 +32,9 @@ struct Slice {
   std::size_t interval;  ///< 0 for the schedule's own.
 };
 
+/// A diff may travel in two messages: its first parts, and then the others.
+enum class Portion { kAll, kHead, kRest };
+
 /// Says which blocks a round publishes, and how they are packed. Peers with the same tensors and
 /// options derive the same schedule, so no diff describes itself. Any thread may use it.
 class Schedule {
@@ -43,7 +46,6 @@ class Schedule {
 
   const Layout& layout() const { return layout_; }
   const Compression& compression() const { return compression_; }
-  Algorithm algorithm() const { return compression_.algorithm(); }
   bool is_adaptive() const { return adaptive_; }
   std::size_t interval() const { return interval_; }
   std::size_t interval_of(Slice slice) const {
@@ -61,22 +63,21 @@ class Schedule {
   /// It lives as long as the schedule.
   const Phase& phase(Slice slice) const;
   std::span<const Segment> segments(Slice slice) const { return phase(slice); }
+  /// Every block once, in its own codec. Needs an interval of 1.
+  std::span<const Segment> all_segments() const { return phases_[0]; }
   /// Whether one pass can mix one of these and publish the other: they have the same segments, or
   /// no block in common.
   bool can_fuse(Slice mix, Slice publish) const {
-    return interval_of(mix) == interval_of(publish) && is_warm(mix.round) == is_warm(publish.round);
+    return interval_of(mix) == interval_of(publish) &&
+           is_float_step(mix.round) == is_float_step(publish.round);
   }
 
-  [[nodiscard]] bool is_valid_diff(Slice slice, const Payload& diff,
-                                   const PartEnds& ends = {}) const;
-  /// Whether it is a valid diff, or the first parts of one.
-  [[nodiscard]] bool is_valid_head(Slice slice, const Payload& head, const PartEnds& ends) const;
-  /// Adds a valid diff to a flat copy.
-  void add_diff(Slice slice, const Payload& diff, std::span<float> flat) const;
+  /// Whether `payload` has one well-formed part for each segment of the diff, or of that portion.
+  [[nodiscard]] bool is_valid_diff(Slice slice, const Payload& payload, const PartEnds& ends = {},
+                                   Portion portion = Portion::kAll) const;
 
  private:
-  bool is_warm(std::uint64_t round) const;
-  float gamma_of(const Codec& codec) const;
+  bool is_float_step(std::uint64_t round) const;
   std::vector<Phase> cut(std::size_t interval, std::size_t& state_size) const;
 
   Layout layout_;

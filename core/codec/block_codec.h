@@ -44,7 +44,7 @@ struct CodecTraits {
   bool agrees_on_maximum = false;  ///< Of the peers' proposals. Else on their mean.
 
   /// Whether it changes what the optimizer does, and not only how exactly.
-  bool steers() const { return momentum > 0 || combine == Combine::kVote; }
+  bool needs_gradients() const { return momentum > 0 || combine == Combine::kVote; }
 };
 
 /// Where and when a block is encoded.

@@ -17,8 +17,8 @@ namespace {
 
 constexpr std::int64_t kMaxBlock = std::int64_t{1} << 30;
 
-std::string explain_misfit(const CodecTraits& traits, Algorithm algorithm) {
-  const char* need = algorithm == Algorithm::kChoco
+std::string explain_misfit(const CodecTraits& traits, CodecUse use) {
+  const char* need = use == CodecUse::kKeepError
                          ? "choco needs a codec whose error is smaller than its input"
                          : "low_precision drops what a codec loses, and this one loses too much";
   if (traits.gamma > 0) return cat(need, ". Use it with the algorithm choco or allreduce.");
@@ -37,8 +37,8 @@ std::size_t BlockCodec::decode(const std::byte* block, std::span<float> target) 
   return bytes;
 }
 
-Codec::Codec(std::string_view spec, Algorithm algorithm, const ExtraCodecs* extra) {
-  CodecSpec options(spec, algorithm);
+Codec::Codec(std::string_view spec, CodecUse use, const ExtraCodecs* extra) {
+  CodecSpec options(spec, use);
   blocks_ = make_block_codec(options, extra);
   block_ = traits().block;
   if (!traits().block_is_fixed) {
@@ -46,12 +46,12 @@ Codec::Codec(std::string_view spec, Algorithm algorithm, const ExtraCodecs* extr
   }
   spec_ = options.finish();
   options_ = options.defaults();
-  if (!suits(algorithm)) options.refuse(explain_misfit(traits(), algorithm));
+  if (!suits(use)) options.refuse(explain_misfit(traits(), use));
 }
 
-bool Codec::suits(Algorithm algorithm) const {
-  if (algorithm == Algorithm::kLowPrecision) return traits().fine;
-  return algorithm != Algorithm::kChoco || traits().gamma > 0;
+bool Codec::suits(CodecUse use) const {
+  if (use == CodecUse::kDropError) return traits().fine;
+  return use != CodecUse::kKeepError || traits().gamma > 0;
 }
 
 std::size_t Codec::max_bytes(std::size_t count) const {
@@ -61,15 +61,16 @@ std::size_t Codec::max_bytes(std::size_t count) const {
   return presence_bytes(blocks) + blocks * blocks_->max_bytes(size);
 }
 
-std::size_t Codec::encode(std::span<const float> values, const Occasion& occasion,
-                          std::byte* out) const {
+std::size_t Codec::state_size(std::size_t count, std::size_t rows) const {
+  std::vector<Block> blocks = cut_blocks(*this, 0, count, 0, rows);
+  return place_states(*blocks_, blocks, 0);
+}
+
+std::size_t Codec::encode(std::span<const float> values, std::size_t rows,
+                          const EncodeContext& context, std::byte* out) const {
   const IeeeMode ieee;
-  std::vector<Block> blocks = cut_blocks(*this, 0, values.size(), 0, occasion.rows);
-  std::vector<float> fresh;
-  std::vector<float>& state = occasion.state != nullptr ? *occasion.state : fresh;
-  if (const std::size_t size = place_states(*blocks_, blocks, 0); size != state.size()) {
-    state.assign(size, 0);
-  }
+  std::vector<Block> blocks = cut_blocks(*this, 0, values.size(), 0, rows);
+  place_states(*blocks_, blocks, 0);
   SegmentWriter writer(*blocks_, blocks.size(), out);
   for (const Block& block : blocks) {
     const auto part = values.subspan(block.offset, block.count);
@@ -78,16 +79,9 @@ std::size_t Codec::encode(std::span<const float> values, const Occasion& occasio
       throw InvalidArgument(cat("value ", bad - values.begin(), " is ", *bad,
                                 ". Only finite values can be encoded."));
     }
-    writer.add_and_remember(part, block, {occasion.key, occasion.round, state});
+    writer.add_and_remember(part, block, context);
   }
   return writer.size();
-}
-
-std::vector<std::byte> Codec::encode(std::span<const float> values,
-                                     const Occasion& occasion) const {
-  std::vector<std::byte> payload(max_bytes(values.size()));
-  payload.resize(encode(values, occasion, payload.data()));
-  return payload;
 }
 
 void Codec::check(std::span<const std::byte> payload, std::size_t count) const {

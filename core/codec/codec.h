@@ -20,12 +20,11 @@ struct ExtraCodecs {
   std::map<std::string, MakeCodec> makers;
 };
 
-/// What encoding one tensor outside a run takes the place of a round's BlockContext with.
-struct Occasion {
-  std::uint64_t key = 0;  ///< As from `round_key`.
+/// What an encoder needs besides the values. It is the same for all blocks of a round.
+struct EncodeContext {
+  std::uint64_t key = 0;  ///< From `round_key`. It seeds the codec's random numbers.
   std::uint64_t round = 0;
-  std::size_t rows = 1;
-  std::vector<float>* state = nullptr;  ///< It is reset if it has another size than is needed.
+  std::span<float> states{};  ///< What the codecs keep between rounds, for all blocks.
 };
 
 /// A block codec, and the size of its blocks.
@@ -33,7 +32,7 @@ class Codec {
  public:
   /// Throws InvalidArgument for an unknown name or option, or if the algorithm cannot converge
   /// with this codec.
-  explicit Codec(std::string_view spec, Algorithm algorithm = Algorithm::kNone,
+  explicit Codec(std::string_view spec, CodecUse use = CodecUse::kStandalone,
                  const ExtraCodecs* extra = nullptr);
 
   const std::string& spec() const { return spec_; }
@@ -41,16 +40,18 @@ class Codec {
   const CodecTraits& traits() const { return blocks_->traits(); }
   /// Its options, with their defaults.
   const CodecSpec::Settings& options() const { return options_; }
-  bool suits(Algorithm algorithm) const;
+  bool suits(CodecUse use) const;
   /// The length of a full block in a tensor of `count` values.
   std::size_t block_size(std::size_t count) const { return block_ == 0 ? count : block_; }
 
   /// The most bytes that a tensor of `count` values takes.
   std::size_t max_bytes(std::size_t count) const;
-  /// Encodes one tensor, and returns the bytes written. Throws InvalidArgument if a value is not
-  /// finite.
-  std::size_t encode(std::span<const float> values, const Occasion& occasion, std::byte* out) const;
-  std::vector<std::byte> encode(std::span<const float> values, const Occasion& occasion = {}) const;
+  /// The floats of state that the codec keeps for a tensor whose first dimension is `rows`.
+  std::size_t state_size(std::size_t count, std::size_t rows) const;
+  /// Encodes one tensor, and returns the bytes written. `context.states` must have `state_size`
+  /// floats. Throws InvalidArgument if a value is not finite.
+  std::size_t encode(std::span<const float> values, std::size_t rows, const EncodeContext& context,
+                     std::byte* out) const;
   /// Both throw InvalidArgument if the payload is malformed or holds another number of values.
   void check(std::span<const std::byte> payload, std::size_t count) const;
   void decode(std::span<const std::byte> payload, std::span<float> values) const;

@@ -3,33 +3,12 @@
 #include <rumor/error.h>
 
 #include <algorithm>
-#include <array>
 
 #include "core/util/text.h"
 
 namespace rumor {
-namespace {
 
-constexpr std::array<std::string_view, 3> kAlgorithms = {"low_precision", "choco", "allreduce"};
-
-}  // namespace
-
-std::string_view name_of(Algorithm algorithm) {
-  return algorithm == Algorithm::kNone ? "" : kAlgorithms[static_cast<int>(algorithm) - 1];
-}
-
-Algorithm parse_algorithm(std::string_view name) {
-  const std::string word = lowercase(trim(name));
-  const auto* found = std::ranges::find(kAlgorithms, word);
-  if (found == kAlgorithms.end()) {
-    throw InvalidArgument(cat("unknown algorithm ", quote(name), ". ",
-                              suggest(word, {kAlgorithms.begin(), kAlgorithms.end()})));
-  }
-  return static_cast<Algorithm>(found - kAlgorithms.begin() + 1);
-}
-
-CodecSpec::CodecSpec(std::string_view text, Algorithm algorithm)
-    : text_(trim(text)), algorithm_(algorithm) {
+CodecSpec::CodecSpec(std::string_view text, CodecUse use) : text_(trim(text)), use_(use) {
   const std::size_t colon = text.find(':');
   name_ = lowercase(trim(text.substr(0, colon)));
   if (colon == std::string_view::npos) return;

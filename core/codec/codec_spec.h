@@ -9,12 +9,13 @@
 
 namespace rumor {
 
-/// What a codec is used for. Some take another form under `choco` or `allreduce`.
-enum class Algorithm { kNone, kLowPrecision, kChoco, kAllreduce };
-
-std::string_view name_of(Algorithm algorithm);
-/// Throws InvalidArgument.
-Algorithm parse_algorithm(std::string_view name);
+/// What a codec is used for. Some codecs suit only some uses, or take another form in them.
+enum class CodecUse {
+  kStandalone,  ///< Outside a run.
+  kDropError,   ///< For gossip that drops what the codec loses, so it must lose very little.
+  kKeepError,   ///< For gossip that sends the loss later. The error must be less than the input.
+  kGradients,   ///< For a mean of gradients.
+};
 
 /// A codec string, such as `minmax8:block=0`, taken apart. A codec takes the options that it knows,
 /// and each of these throws InvalidArgument at a value that is out of range.
@@ -22,10 +23,10 @@ class CodecSpec {
  public:
   using Settings = std::vector<std::pair<std::string, std::string>>;
 
-  CodecSpec(std::string_view text, Algorithm algorithm);
+  CodecSpec(std::string_view text, CodecUse use);
 
   const std::string& name() const { return name_; }
-  Algorithm algorithm() const { return algorithm_; }
+  CodecUse use() const { return use_; }
 
   std::int64_t take_integer(std::string_view key, std::int64_t fallback, std::int64_t least,
                             std::int64_t most);
@@ -48,7 +49,7 @@ class CodecSpec {
   void note(const std::string& value);
 
   std::string text_;
-  Algorithm algorithm_;
+  CodecUse use_;
   std::string name_;
   std::map<std::string, std::string> untaken_;
   Settings defaults_;

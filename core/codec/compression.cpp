@@ -18,8 +18,7 @@ std::string_view layer_of(std::string_view name) { return name.substr(0, name.rf
 
 }  // namespace
 
-Compression::Compression(std::string_view text, Algorithm algorithm, const ExtraCodecs* extra)
-    : algorithm_(algorithm) {
+Compression::Compression(std::string_view text, CodecUse use, const ExtraCodecs* extra) {
   if (text.size() > kMaxBytes) {
     throw InvalidArgument(cat("codec has ", text.size(), " bytes; the limit is ", kMaxBytes, "."));
   }
@@ -31,7 +30,7 @@ Compression::Compression(std::string_view text, Algorithm algorithm, const Extra
           cat("codec ", quote(text), ": write one codec for all tensors, then the ",
               "exceptions, as in \"sign; fp32 for size<4096; fp16 for *.bias\"."));
     }
-    Codec codec(clause.substr(0, cut), algorithm, extra);
+    Codec codec(clause.substr(0, cut), use, extra);
     const auto index = static_cast<std::size_t>(
         std::ranges::find(codecs_, codec.spec(), &Codec::spec) - codecs_.begin());
     spec_ += (codecs_.empty() ? "" : "; ") + codec.spec();

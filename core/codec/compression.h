@@ -10,18 +10,15 @@
 
 namespace rumor {
 
-/// The algorithm, and the codec of each tensor: the option `codec`, taken apart. It is one codec,
+/// The codec of each tensor: the option `codec`, taken apart. It is one codec,
 /// then any exceptions, as in `sign; fp32 for size<4096; minmax8 for *.bias`.
 class Compression {
  public:
   static constexpr std::size_t kMaxBytes = 10'000;
 
-  /// Throws InvalidArgument. It is implicit, so that a codec's name can stand for one.
-  // NOLINTNEXTLINE(google-explicit-constructor)
-  Compression(const char* text) : Compression(text, Algorithm::kLowPrecision) {}
-  Compression(std::string_view text, Algorithm algorithm, const ExtraCodecs* extra = nullptr);
+  /// Throws InvalidArgument.
+  Compression(std::string_view text, CodecUse use, const ExtraCodecs* extra = nullptr);
 
-  Algorithm algorithm() const { return algorithm_; }
   /// The one spelling that peers compare.
   const std::string& spec() const { return spec_; }
   /// The default first.
@@ -30,12 +27,8 @@ class Compression {
   /// counts. Throws InvalidArgument if a name fits no tensor.
   std::vector<std::size_t> assign(const Layout& layout) const;
 
-  /// Under `choco`; 0 leaves it to each codec.
-  double gamma = 0;
   /// Rounds up to this one are sent in float32.
   std::uint64_t float_steps = 0;
-  std::uint64_t seed = 0;
-  bool corrects_skew = false;
 
  private:
   struct Exception {
@@ -50,7 +43,6 @@ class Compression {
 
   static Exception parse_tensors(std::string_view text);
 
-  Algorithm algorithm_;
   std::string spec_;
   std::vector<Codec> codecs_;
   std::vector<Exception> exceptions_;

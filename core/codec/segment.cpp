@@ -65,9 +65,10 @@ const std::byte* SegmentWriter::add(std::span<const float> values, const BlockCo
 }
 
 const std::byte* SegmentWriter::add_and_remember(std::span<const float> values, const Block& block,
-                                                 const EncodeContext& turn) {
-  const std::byte* encoded = add(values, turn.block_context(*codec_, block));
-  if (encoded != nullptr) codec_->remember(encoded, block.count, turn.state_of(*codec_, block));
+                                                 const EncodeContext& context) {
+  const std::byte* encoded = add(values, block.context(context, *codec_));
+  if (encoded != nullptr)
+    codec_->remember(encoded, block.count, block.state_in(context.states, *codec_));
   return encoded;
 }
 

@@ -20,19 +20,12 @@ struct Block {
   std::size_t rows = 1;   ///< As in BlockContext.
   std::size_t ahead = 0;  ///< How many values on the next block of its round starts; a hint.
   std::size_t state = 0;  ///< Where its codec's state starts, among that of all blocks.
-};
 
-/// What a peer encodes all blocks of a round with.
-struct EncodeContext {
-  std::uint64_t key = 0;  ///< From `round_key`.
-  std::uint64_t round = 0;
-  std::span<float> states{};
-
-  std::span<float> state_of(const BlockCodec& codec, const Block& block) const {
-    return states.subspan(block.state, codec.state_size(block.count, block.rows));
+  std::span<float> state_in(std::span<float> states, const BlockCodec& codec) const {
+    return states.subspan(state, codec.state_size(count, rows));
   }
-  BlockContext block_context(const BlockCodec& codec, const Block& block) const {
-    return {block_key(key, block.flat), round, block.rows, state_of(codec, block)};
+  BlockContext context(const EncodeContext& round, const BlockCodec& codec) const {
+    return {block_key(round.key, flat), round.round, rows, state_in(round.states, codec)};
   }
 };
 
@@ -70,7 +63,7 @@ class SegmentWriter {
   const std::byte* add(std::span<const float> values, const BlockContext& context);
   /// The same, and updates the block's state.
   const std::byte* add_and_remember(std::span<const float> values, const Block& block,
-                                    const EncodeContext& turn);
+                                    const EncodeContext& context);
   /// Where the next block goes.
   std::byte* end() const { return out_ + size_; }
   /// Room for the next block, which the caller encodes.

@@ -1,5 +1,7 @@
 #include "core/util/text.h"
 
+#include <rumor/error.h>
+
 #include <algorithm>
 #include <array>
 #include <charconv>
@@ -104,6 +106,13 @@ std::string suggest(std::string_view word, const std::vector<std::string_view>& 
   }
   if (!nearest.empty()) return cat("Did you mean ", quote(nearest), "?");
   return cat("Choose from: ", printable(join(choices), 400), ".");
+}
+
+std::string parse_keyword(std::string_view subject, std::string_view text,
+                          const std::vector<std::string_view>& choices) {
+  std::string word = lowercase(trim(text));
+  if (std::ranges::count(choices, word) > 0) return word;
+  throw InvalidArgument(cat("unknown ", subject, " ", quote(text), ". ", suggest(word, choices)));
 }
 
 std::string environment_variable(const char* name) {

@@ -49,6 +49,11 @@ std::string shortest(double number);
 /// The sentence that follows an unknown word: the likely choice, or else all of them.
 std::string suggest(std::string_view word, const std::vector<std::string_view>& choices);
 
+/// Returns `text` in lower case if it is one of the choices. Otherwise throws InvalidArgument,
+/// which calls it an unknown `subject`.
+std::string parse_keyword(std::string_view subject, std::string_view text,
+                          const std::vector<std::string_view>& choices);
+
 /// The value of an environment variable, or "" if it is not set.
 std::string environment_variable(const char* name);
 

@@ -1,70 +1,49 @@
 #include "runtime/admin/preflight_responder.h"
 
-#include <mutex>
-#include <set>
-
-#include "runtime/admin/status.h"
-#include "runtime/grpc/connection_manager.h"
-#include "runtime/grpc/wire.h"
+#include "runtime/admin/status_wire.h"
+#include "runtime/grpc/request_reply.h"
 
 namespace rumor {
+namespace {
 
-class PreflightResponder::Answerer final : public ConnectionManager::Owner {
- public:
-  explicit Answerer(const ClusterSpec& cluster)
-      : status_{.name = cluster.name, .is_preflight = true, .topology = cluster.topology} {
-    const Topology& topology = cluster.topology;
-    for (Rank rank = 0; rank < topology.names.size(); ++rank) {
-      status_.peers.push_back({topology.names[rank], topology.addresses[rank]});
-    }
-    const std::scoped_lock lock(mutex_);
-    manager_.emplace(LinkSettings{{cluster.credentials.token,
-                                   RunFingerprint(topology, ValidatedOptions({}), Layout({}))},
-                                  cluster.credentials.tls,
-                                  kListLimits,
-                                  Seconds(10)},
-                     cluster.listen, topology.names.size(), overhead_, *this);
+Status preflight_status(const ClusterSpec& cluster) {
+  const Topology& topology = cluster.topology;
+  Status status{.name = cluster.name, .is_preflight = true, .topology = topology};
+  for (Rank rank = 0; rank < topology.names.size(); ++rank) {
+    status.peers.push_back({topology.names[rank], topology.addresses[rank]});
   }
+  return status;
+}
 
-  // The last asker has yet to get its reply.
-  ~Answerer() override { manager_->wait_until_parted(kLingerAtStart, {}, {}); }
-
-  std::size_t askers() {
-    const std::scoped_lock lock(mutex_);
-    return askers_.size();
-  }
-
- private:
-  Hello hello() override { return {status_.name, 1}; }
-  std::optional<std::string> objection(LinkId /*link*/, const Hello& /*other*/) override {
-    return "only `rumor check` runs there yet";
-  }
-  void on_open(LinkId /*link*/, const Hello& /*other*/) override {}
-  void on_end(LinkId /*link*/, const std::string& /*name*/, const LinkEnd& /*end*/) override {}
-  void on_tick(Seconds /*elapsed*/) override {}
-  void on_error(const std::string& /*error*/) override {}
-
-  void on_packet(LinkId link, Packet packet, bool /*admin_client*/) override {
-    const std::string& asker = packet.header.request().asker();
-    const std::scoped_lock lock(mutex_);
-    manager_->send(link, write_status(status_));
-    manager_->send(link, to_packet(Leave{}));
-    if (asker != status_.name && std::ranges::count(status_.topology->names, asker) > 0) {
-      askers_.insert(asker);
-    }
-  }
-
-  Status status_;
-  std::mutex mutex_;
-  std::set<std::string> askers_;
-  Overhead overhead_;
-  std::optional<ConnectionManager> manager_;
-};
+}  // namespace
 
 PreflightResponder::PreflightResponder(const ClusterSpec& cluster)
-    : answerer_(std::make_unique<Answerer>(cluster)) {}
-PreflightResponder::~PreflightResponder() = default;
+    : status_(preflight_status(cluster)) {
+  const RunFingerprint fingerprint(cluster.topology, ValidatedOptions({}), Layout({}));
+  const auto answer = [this](LinkId /*link*/, const std::string& /*caller*/,
+                             const Packet& request) {
+    const std::string& asker = request.header.request().asker();
+    if (asker != status_.name && std::ranges::count(status_.topology->names, asker) > 0)
+      askers_.insert(asker);
+    return write_status(status_);
+  };
+  server_ = std::make_unique<RequestReply>(
+      LinkSettings{{cluster.credentials.token, fingerprint},
+                   cluster.credentials.tls,
+                   kListLimits,
+                   Seconds(10)},
+      Hello{cluster.name, 1}, cluster.listen, cluster.topology.names.size(),
+      RequestReply::Handlers{
+          .objection = [](const Hello& /*peer*/) { return "only `rumor check` runs there yet"; },
+          .on_request = answer});
+}
 
-std::size_t PreflightResponder::askers() const { return answerer_->askers(); }
+PreflightResponder::~PreflightResponder() {
+  server_->drain(kLingerAtStart, [] { return true; }, {});
+}
+
+std::size_t PreflightResponder::askers() const {
+  return server_->locked([this] { return askers_.size(); });
+}
 
 }  // namespace rumor

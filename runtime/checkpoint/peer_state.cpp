@@ -4,9 +4,9 @@
 
 #include <array>
 
-#include "algorithms/collectives/tree_mean.h"
 #include "algorithms/node/validation.h"
 #include "core/backend/cpu/loops.h"
+#include "core/util/float_mode.h"
 #include "core/util/text.h"
 #include "runtime/checkpoint/archive.h"
 
@@ -19,33 +19,68 @@ using ClockWords = std::array<std::uint64_t, 3>;
 
 std::string raw_name(std::size_t tensor) { return cat("raw/", tensor); }
 
-std::string describe_codecs(const Schedule& schedule) {
-  return cat(name_of(schedule.algorithm()), " ", schedule.compression().spec(),
-             schedule.compression().corrects_skew ? " with skew_correction" : "");
+// Names what the memory belongs to. Format 1 does not list the states that follow from the codec.
+std::string describe_memory(const EngineContext& context) {
+  std::string text = cat(context.options.algorithm, " ", context.options.codec);
+  if (context.rule.sends == UpdateRule::Sends::kNothing) return text;
+  for (const UpdateRule::State& state : context.rule.states) text += " with " + state.name;
+  return text;
 }
 
 }  // namespace
 
-std::vector<std::byte> pack_state(const Schedule& schedule, const PeerState& state) {
-  const std::string tensors = schedule.layout().describe();
-  const std::string codecs = describe_codecs(schedule);
-  const ClockWords clock = {state.clock.round, state.clock.progress, state.clock.unmixed ? 1U : 0U};
-  Archive::Sections sections = {{"tensors", std::as_bytes(std::span(tensors))},
-                                {"clock", std::as_bytes(std::span(clock))},
-                                {"live", state.tensors.live.as()},
-                                {"published", state.tensors.published.as()}};
-  for (std::size_t tensor = 0; tensor < state.tensors.raw.size(); ++tensor) {
-    sections[raw_name(tensor)] = state.tensors.raw[tensor].as();
+PeerState PeerState::read(Executor& executor, const Clock& clock) {
+  const IeeeMode ieee;
+  const Layout& layout = executor.layout();
+  PeerState state{clock, zeroed_floats(layout.flat_size()), executor.read_published(),
+                  Payload(layout.tensors().size()),
+                  to_bytes(text_of(std::as_bytes(executor.memory())))};
+  for (const std::size_t tensor : layout.buffers())
+    state.raw[tensor] = executor.read_tensor(tensor);
+  executor.backend().read_live(state.live.as<float>());
+  if (!is_valid_flat(layout, state.live)) {
+    state.live = state.published;
+    return state;
   }
-  if (!state.tensors.memory.empty()) {
+  for (const std::size_t tensor : layout.weights()) {
+    const TensorInfo& info = layout[tensor];
+    if (!is_half(info.dtype) || info.count == 0) continue;
+    executor.backend().read_master(tensor, state.live.as<float>().subspan(info.flat, info.count));
+    state.raw[tensor] = executor.read_tensor(tensor);
+  }
+  return state;
+}
+
+void PeerState::write(Executor& executor) const {
+  const IeeeMode ieee;
+  executor.set_weights(live.as<float>());
+  executor.backend().write_published(published.as<float>());
+  std::ranges::fill(executor.memory(), 0.0F);
+  std::ranges::copy(memory.as<float>(), executor.memory().begin());
+  for (std::size_t tensor = 0; tensor < raw.size(); ++tensor) {
+    if (!raw[tensor].empty()) executor.backend().write_tensor(tensor, raw[tensor].data());
+  }
+}
+
+std::vector<std::byte> PeerState::pack(const EngineContext& context) const {
+  const std::string tensors = context.layout().describe();
+  const std::string codecs = describe_memory(context);
+  const ClockWords words = {clock.round, clock.progress, clock.unmixed ? 1U : 0U};
+  Archive::Sections sections = {{"tensors", std::as_bytes(std::span(tensors))},
+                                {"clock", std::as_bytes(std::span(words))},
+                                {"live", live.as()},
+                                {"published", published.as()}};
+  for (std::size_t tensor = 0; tensor < raw.size(); ++tensor)
+    sections[raw_name(tensor)] = raw[tensor].as();
+  if (!memory.empty()) {
     sections["codecs"] = std::as_bytes(std::span(codecs));
-    sections["memory"] = state.tensors.memory.as();
+    sections["memory"] = memory.as();
   }
   return Archive::pack(kKind, sections);
 }
 
-PeerState unpack_state(const Schedule& schedule, std::span<const std::byte> bytes) {
-  const Layout& layout = schedule.layout();
+PeerState PeerState::unpack(const EngineContext& context, std::span<const std::byte> bytes) {
+  const Layout& layout = context.layout();
   const Archive archive(bytes, kKind);
   const std::string tensors = layout.describe();
   if (const auto lines = first_difference(text_of(archive.get("tensors")), tensors)) {
@@ -58,24 +93,23 @@ PeerState unpack_state(const Schedule& schedule, std::span<const std::byte> byte
   };
   const auto clock = load<ClockWords>(archive.get("clock", sizeof(ClockWords)).data());
   const std::size_t flat = layout.flat_size() * sizeof(float);
-  PeerState state = {{clock[0], clock[1], clock[2] != 0},
-                     {copy("live", flat), copy("published", flat), {}}};
-  if (archive.has("codecs") && text_of(archive.get("codecs")) == describe_codecs(schedule)) {
-    state.tensors.memory = copy("memory", Executor::memory_size(schedule) * sizeof(float));
+  PeerState state = {
+      {clock[0], clock[1], clock[2] != 0}, copy("live", flat), copy("published", flat)};
+  if (archive.has("codecs") && text_of(archive.get("codecs")) == describe_memory(context)) {
+    state.memory = copy("memory", context.memory_size() * sizeof(float));
   }
-  bool finite = cpu::all_finite(state.tensors.memory.as<float>());
+  bool finite = cpu::all_finite(state.memory.as<float>());
   for (std::size_t tensor = 0; tensor < layout.tensors().size(); ++tensor) {
     const TensorInfo& info = layout[tensor];
     const bool is_weight = info.role == Role::kWeight && !archive.get(raw_name(tensor)).empty();
     const Bytes raw =
         copy(raw_name(tensor), is_weight || info.role == Role::kBuffer ? info.bytes() : 0);
     finite = finite && (!is_weight || is_finite(info, raw));
-    state.tensors.raw.push_back(raw);
+    state.raw.push_back(raw);
   }
   if (!finite || std::max(clock[0], clock[1]) >= kMaxCount / 2 ||
-      !is_valid_flat(layout, state.tensors.live) ||
-      !is_valid_flat(layout, state.tensors.published)) {
-    throw Damaged("it holds values that cannot be");
+      !is_valid_flat(layout, state.live) || !is_valid_flat(layout, state.published)) {
+    throw Damaged("it holds values that are out of range, or not finite");
   }
   return state;
 }

@@ -3,21 +3,30 @@
 #include <span>
 #include <vector>
 
-#include "algorithms/gossip/gossip_rounds.h"
 #include "algorithms/node/executor.h"
+#include "algorithms/node/requests.h"
 
 namespace rumor {
 
-/// What `Peer::state_dict` holds.
+/// The checkpoint of a Peer. docs/checkpoints.md gives its format.
 struct PeerState {
+  /// Copies a peer's state. If a live weight is not finite, it saves the published weights as live.
+  static PeerState read(Executor& executor, const Clock& clock);
+  /// Throws InvalidArgument unless `bytes` are a whole checkpoint of these tensors. It allocates
+  /// only what the tensors call for. It leaves out the memory of another algorithm or codec.
+  static PeerState unpack(const EngineContext& context, std::span<const std::byte> bytes);
+
+  std::vector<std::byte> pack(const EngineContext& context) const;
+  /// Restores all but the clock, which goes to the node in a RestoreRequest.
+  void write(Executor& executor) const;
+
   Clock clock;
-  SavedTensors tensors;
+  Bytes live;       ///< A flat copy. For a 16-bit tensor, it has the float32 master.
+  Bytes published;  ///< A flat copy.
+  /// One part per tensor, in its own type. It is empty except for buffers and for 16-bit weights,
+  /// which the optimizer may have changed since their masters were last updated.
+  Payload raw{};
+  Bytes memory{};  ///< As in `Executor::memory`. If it is empty, that memory starts from zero.
 };
-
-std::vector<std::byte> pack_state(const Schedule& schedule, const PeerState& state);
-
-/// Throws InvalidArgument unless this is a whole state of these tensors. It allocates only what
-/// `schedule` calls for. The memory of another algorithm or codec is left out.
-PeerState unpack_state(const Schedule& schedule, std::span<const std::byte> bytes);
 
 }  // namespace rumor

@@ -14,15 +14,14 @@ namespace {
 constexpr Seconds kRetryPause{0.1};
 constexpr Seconds kReportInterval{10};
 
-Status await_run(const ClusterSpec& cluster, const ValidatedOptions& options,
-                 const std::function<bool()>& interrupted) {
+Status await_run(const ClusterSpec& cluster, const ValidatedOptions& options) {
   const auto start = std::chrono::steady_clock::now();
   const std::string place = cat("the peer at ", cluster.join->text());
   Seconds next_report = kReportInterval;
   while (true) {
-    Answer answer =
-        ask({{"", *cluster.join}}, {.topology = true}, cluster.credentials,
-            Seconds(std::min(options.failure_timeout, options.start_timeout)), interrupted)[0];
+    Answer answer = ask({{"", *cluster.join}}, {.topology = true}, cluster.credentials,
+                        Seconds(std::min(options.failure_timeout, options.start_timeout)),
+                        options.interrupted)[0];
     if (answer.refused) throw PeerFailure(cat("cannot join ", place, ": ", answer.error));
     if (answer.status && answer.status->started && answer.status->topology) return *answer.status;
 
@@ -37,16 +36,15 @@ Status await_run(const ClusterSpec& cluster, const ValidatedOptions& options,
       Log(cluster.name).info(cat("waiting to join ", place, ": ", cause));
     }
     std::this_thread::sleep_for(kRetryPause);
-    if (interrupted && interrupted()) throw Interrupted("interrupted.");
+    if (options.interrupted && options.interrupted()) throw Interrupted("interrupted.");
   }
 }
 
 }  // namespace
 
-ClusterSpec introduce(ClusterSpec cluster, const ValidatedOptions& options,
-                      const std::function<bool()>& interrupted) {
+ClusterSpec introduce(ClusterSpec cluster, const ValidatedOptions& options) {
   if (!cluster.join) return cluster;
-  const Status status = await_run(cluster, options, interrupted);
+  const Status status = await_run(cluster, options);
   if (status.name == cluster.name) {
     throw InvalidArgument(cat("the peer at ", cluster.join->text(), " is named ",
                               quote(status.name), " too. Give this one another name."));

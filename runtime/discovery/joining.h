@@ -1,7 +1,5 @@
 #pragma once
 
-#include <functional>
-
 #include "algorithms/validated_options.h"
 #include "runtime/discovery/discovery.h"
 
@@ -9,7 +7,6 @@ namespace rumor {
 
 /// Fills in the topology of a placement that joins a run, and returns any other as it is. Waits
 /// until the peer at that address is up and has weights.
-ClusterSpec introduce(ClusterSpec cluster, const ValidatedOptions& options,
-                      const std::function<bool()>& interrupted);
+ClusterSpec introduce(ClusterSpec cluster, const ValidatedOptions& options);
 
 }  // namespace rumor

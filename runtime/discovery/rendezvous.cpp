@@ -2,12 +2,9 @@
 
 #include <rumor/error.h>
 
-#include <condition_variable>
-#include <mutex>
-
 #include "algorithms/membership/startup_barrier.h"
 #include "core/util/text.h"
-#include "runtime/grpc/connection_manager.h"
+#include "runtime/grpc/request_reply.h"
 #include "runtime/grpc/wire.h"
 #include "runtime/util/log.h"
 
@@ -47,159 +44,139 @@ Topology star_around_first(const ClusterSpec& cluster) {
   return star;
 }
 
-class Meeting : private ConnectionManager::Owner {
+// Every peer calls rank 0 with its own address. Rank 0 replies to all at once, when it has them
+// all. The startup barrier supplies the retries, the timeouts and the messages.
+class Rendezvous {
  public:
-  Meeting(const ClusterSpec& cluster, const ValidatedOptions& options, std::uint16_t port)
+  Rendezvous(const ClusterSpec& cluster, const ValidatedOptions& options)
       : star_(star_around_first(cluster)),
         rank_(cluster.id()),
-        port_(port),
+        port_(cluster.listen->port),
         log_(cluster.name),
         member_list_(star_, {.name = cluster.name, .id = rank_, .dial_only = rank_ != 0}),
         repair_(member_list_, options.failure_timeout),
         barrier_(member_list_, repair_, options),
-        addresses_(star_.names.size()) {
-    std::optional<Address> listen;
-    if (rank_ == 0) {
-      listen = centre().is_loopback() ? centre() : Address{kEverywhere, centre().port};
-      addresses_[0] = {"127.0.0.1", port};
-    }
-    LinkSettings settings{{cluster.credentials.token, RunFingerprint(star_, options, Layout({}))},
-                          cluster.credentials.tls,
-                          {},
-                          Seconds(options.failure_timeout)};
-    try {
-      const std::scoped_lock lock(mutex_);
-      manager_.emplace(std::move(settings), listen, addresses_.size(), overhead_,
-                       static_cast<ConnectionManager::Owner&>(*this));
-    } catch (const InvalidArgument& error) {
-      throw InvalidArgument(
-          cat(error.what(), " RUMOR_RENDEZVOUS=HOST:PORT sets where peers meet."));
-    }
-  }
+        addresses_(star_.names.size()),
+        links_({{cluster.credentials.token, RunFingerprint(star_, options, Layout({}))},
+                cluster.credentials.tls,
+                {},
+                Seconds(options.failure_timeout)},
+               {cluster.name}, listen_address(), addresses_.size(),
+               {std::bind_front(&Rendezvous::objection, this),
+                std::bind_front(&Rendezvous::make_request, this),
+                std::bind_front(&Rendezvous::on_request, this),
+                std::bind_front(&Rendezvous::on_reply, this),
+                std::bind_front(&Rendezvous::on_end, this),
+                std::bind_front(&Rendezvous::on_tick, this)}) {}
 
   std::vector<Address> wait(const std::function<bool()>& interrupted) {
-    std::unique_lock lock(mutex_);
-    while (!changed_.wait_for(lock, kPollInterval, [&] { return done_ || failure_; })) {
-      lock.unlock();
-      if (interrupted && interrupted()) throw Interrupted("interrupted.");
-      lock.lock();
-    }
-    const std::optional<std::string> failure = failure_;
-    lock.unlock();
-    const auto all_told = [this] {
-      const std::scoped_lock inner(mutex_);
-      return barrier_.is_complete();
-    };
-    manager_->wait_until_parted(failure ? std::optional(kLingerAtStart) : std::nullopt, all_told,
-                                interrupted);
-    if (failure) throw PeerFailure(*failure);
+    links_.wait([this] { return done_ || failure_; }, interrupted);
+    // After a failure, rank 0 stays a moment to tell the peers that have yet to call.
+    links_.drain(
+        failure_ ? std::optional(kLingerAtStart) : std::nullopt,
+        [this] { return barrier_.is_complete(); }, interrupted);
+    if (failure_) throw PeerFailure(*failure_);
     return addresses_;
   }
 
  private:
   const Address& centre() const { return star_.addresses[0]; }
 
-  Hello hello() override { return {star_.names[rank_]}; }
+  std::optional<Address> listen_address() const {
+    if (rank_ != 0) return std::nullopt;
+    return centre().is_loopback() ? centre() : Address{kEverywhere, centre().port};
+  }
 
-  // A stranger's terms say more about what is wrong than its name does.
-  std::optional<std::string> objection(LinkId /*link*/, const Hello& hello) override {
-    const std::scoped_lock lock(mutex_);
+  // An unknown name passes, because its fingerprint will give a better account of what is wrong.
+  std::optional<std::string> objection(const Hello& hello) const {
     const Rank id = star_.id_of(hello.name);
     if (id >= addresses_.size() || barrier_.expects(id)) return std::nullopt;
     return "a peer of that name has been here already";
   }
 
-  void on_open(LinkId link, const Hello& hello) override {
-    const std::scoped_lock lock(mutex_);
-    const Rank id = star_.id_of(hello.name);
-    if (!barrier_.expects(id)) return manager_->cancel(link);
+  Packet make_request(LinkId link) {
+    barrier_.on_open(0);
+    open_[link] = 0;
+    return packet_of({{local_host_toward(centre()), port_}});
+  }
+
+  std::optional<Packet> on_request(LinkId link, const std::string& caller, const Packet& request) {
+    const Rank id = star_.id_of(caller);
+    if (!barrier_.expects(id)) throw BadFrame("a request that the rendezvous did not expect");
+    addresses_[id] = addresses_in(request, 1)[0];
+    addresses_[0] = {"127.0.0.1", port_};
     barrier_.on_open(id);
-    if (failure_) return manager_->abort(link, *failure_);
-    links_[link] = id;
-    if (rank_ != 0) manager_->send(link, packet_of({{local_host_toward(centre()), port_}}));
-  }
-
-  void on_packet(LinkId link, Packet packet, bool /*admin_client*/) override {
-    const std::scoped_lock lock(mutex_);
-    if (!links_.contains(link)) return manager_->cancel(link);
-    if (done_) return;
-    if (rank_ == 0) {
-      addresses_[links_[link]] = addresses_in(packet, 1)[0];
-      if (std::ranges::any_of(addresses_, &Address::empty)) return;
-      for (const auto& [admin_client, rank] : links_) {
-        manager_->send(admin_client, packet_of(addresses_));
-        manager_->send(admin_client, to_packet(Leave{}));
-      }
-    } else if (addresses_[0].empty() || !packet.header.has_leave()) {
-      addresses_ = addresses_in(packet, addresses_.size());
-      return;
+    open_[link] = id;
+    if (failure_) {
+      links_.refuse(link, *failure_);
+    } else if (std::ranges::none_of(addresses_, &Address::empty)) {
+      for (const auto& [waiting, rank] : open_) links_.reply(waiting, packet_of(addresses_));
+      done_ = true;
     }
-    done_ = true;
-    changed_.notify_all();
+    return std::nullopt;
   }
 
-  void on_end(LinkId link, const std::string& name, const LinkEnd& end) override {
-    const std::scoped_lock lock(mutex_);
-    if (const auto open = links_.extract(link)) {
+  void on_reply(LinkId /*link*/, const Packet& reply) {
+    if (done_ || failure_) return;
+    addresses_ = addresses_in(reply, addresses_.size());
+    done_ = true;
+  }
+
+  void on_end(LinkId link, const std::string& name, const LinkEnd& end) {
+    if (const auto open = open_.extract(link)) {
       return fail(end.kind == LinkEnd::Kind::kRefused
                       ? end.text
                       : cat("lost ", member_list_.describe(open.mapped()),
                             " at the rendezvous: ", end.text, "."));
     }
-    const Rank id = rank_ == 0 ? star_.id_of(name) : 0;
-    if (rank_ != 0) repair_.on_failed_dial(id, false);
-    barrier_.on_unopened(id, end);
+    if (rank_ != 0) repair_.on_failed_dial(0, false);
+    barrier_.on_unopened(rank_ == 0 ? star_.id_of(name) : 0, end);
   }
 
-  void on_tick(Seconds elapsed) override {
-    const std::scoped_lock lock(mutex_);
+  void on_tick(Seconds elapsed) {
     repair_.tick(elapsed.count());
     Actions actions;
     barrier_.reach(actions);
     if (const auto reason = barrier_.watch(actions)) fail(*reason);
-    if (!actions.dials.empty()) manager_->dial(star_.names[0], centre());
+    if (!actions.dials.empty()) links_.call({star_.names[0], centre()});
     for (const Notice& notice : actions.notices) log_.info(notice.text);
-  }
-
-  void on_error(const std::string& error) override {
-    const std::scoped_lock lock(mutex_);
-    fail(cat("peer ", quote(star_.names[rank_]), " failed: ", error));
   }
 
   void fail(const std::string& reason) {
     if (failure_ || done_) return;
     failure_ = reason;
-    for (const auto& [link, rank] : std::exchange(links_, {})) manager_->abort(link, reason);
-    changed_.notify_all();
+    for (const auto& [link, rank] : std::exchange(open_, {})) links_.refuse(link, reason);
   }
 
   const Topology star_;
   const Rank rank_;
   const std::uint16_t port_;
   const Log log_;
-  Overhead overhead_;
-  std::mutex mutex_;
-  std::condition_variable changed_;
   MemberList member_list_;
   OverlayRepair repair_;
   StartupBarrier barrier_;
-  std::map<LinkId, Rank> links_;
+  std::map<LinkId, Rank> open_;
   std::vector<Address> addresses_;
+  // Once either of these is set, neither changes.
   bool done_ = false;
   std::optional<std::string> failure_;
-  std::optional<ConnectionManager> manager_;
+  RequestReply links_;
 };
 
 }  // namespace
 
-ClusterSpec meet(ClusterSpec cluster, const ValidatedOptions& options,
-                 const std::function<bool()>& interrupted) {
+ClusterSpec meet(ClusterSpec cluster, const ValidatedOptions& options) {
   if (!cluster.rendezvous) return cluster;
   const Address& centre = *cluster.rendezvous;
   const std::string own_host = centre.host == "localhost" ? "127.0.0.1" : centre.host;
   cluster.port = std::make_shared<PortReservation>(centre.is_loopback() ? own_host : kEverywhere);
   cluster.listen = cluster.port->address();
-  cluster.topology.addresses = Meeting(cluster, options, cluster.listen->port).wait(interrupted);
+  try {
+    cluster.topology.addresses = Rendezvous(cluster, options).wait(options.interrupted);
+  } catch (const InvalidArgument& cannot_listen) {
+    throw InvalidArgument(
+        cat(cannot_listen.what(), " RUMOR_RENDEZVOUS=HOST:PORT sets where peers meet."));
+  }
   // A peer that reached rank 0 by loopback is on its machine, and so is wherever we found rank 0.
   for (Address& address : cluster.topology.addresses) {
     if (address.is_loopback()) address.host = centre.host;

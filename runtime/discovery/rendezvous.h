@@ -1,7 +1,5 @@
 #pragma once
 
-#include <functional>
-
 #include "algorithms/validated_options.h"
 #include "runtime/discovery/discovery.h"
 
@@ -11,7 +9,6 @@ namespace rumor {
 ///
 /// Each peer takes a free port and tells rank 0, which answers with everyone's. They talk over
 /// links in the shape of a star, so the credentials, timeouts and errors are those of any start.
-ClusterSpec meet(ClusterSpec cluster, const ValidatedOptions& options,
-                 const std::function<bool()>& interrupted);
+ClusterSpec meet(ClusterSpec cluster, const ValidatedOptions& options);
 
 }  // namespace rumor

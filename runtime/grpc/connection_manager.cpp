@@ -52,6 +52,13 @@ void ConnectionManager::send(LinkId link, Packet packet) {
   with_link(link, [packet = std::move(packet)](Link& it) mutable { it.send(std::move(packet)); });
 }
 
+void ConnectionManager::send_last(LinkId link, Packet packet) {
+  Packet leave;
+  leave.header.mutable_leave();
+  send(link, std::move(packet));
+  send(link, std::move(leave));
+}
+
 void ConnectionManager::abort(LinkId link, const std::string& reason) {
   with_link(link, [reason](Link& it) { it.abort(reason, false); });
 }
@@ -70,7 +77,7 @@ void ConnectionManager::wait_until_parted(std::optional<Seconds> patience,
                                           const std::function<bool()>& done,
                                           const std::function<bool()>& interrupted) {
   const auto start = std::chrono::steady_clock::now();
-  while ((done && !done()) || is_parting()) {
+  while (!done() || is_parting()) {
     const Seconds waited = std::chrono::steady_clock::now() - start;
     if (patience && waited >= *patience) return;
     if (waited >= kPollInterval && interrupted && interrupted()) return;
@@ -83,7 +90,8 @@ std::optional<std::string> ConnectionManager::objection(const Link& link) {
 }
 
 void ConnectionManager::on_open(Link& link) {
-  if (link.dialed() || !link.has_admin_client()) owner_.on_open(link.id(), link.remote());
+  if (link.dialed() || !link.has_admin_client())
+    owner_.on_open(link.id(), link.remote(), link.dialed());
 }
 
 void ConnectionManager::on_packet(Link& link, Packet packet) {

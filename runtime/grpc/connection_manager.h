@@ -30,7 +30,7 @@ class ConnectionManager : private Link::Owner {
     virtual Hello hello() = 0;
     /// Why a link to that peer should not open now, if so.
     virtual std::optional<std::string> objection(LinkId link, const Hello& hello) = 0;
-    virtual void on_open(LinkId link, const Hello& hello) = 0;
+    virtual void on_open(LinkId link, const Hello& hello, bool dialed) = 0;
     /// A guest that has called comes here with no `on_open`. May throw BadFrame.
     virtual void on_packet(LinkId link, Packet packet, bool admin_client) = 0;
     virtual void on_end(LinkId link, const std::string& name, const LinkEnd& end) = 0;
@@ -50,6 +50,8 @@ class ConnectionManager : private Link::Owner {
   LinkId dial(const std::string& name, const Address& address);
   /// A `leave` is the last packet on its link.
   void send(LinkId link, Packet packet);
+  /// Sends a packet, and then a `leave`.
+  void send_last(LinkId link, Packet packet);
   void abort(LinkId link, const std::string& reason);
   void cancel(LinkId link);
   /// On the loop only.

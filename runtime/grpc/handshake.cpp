@@ -10,7 +10,7 @@
 namespace rumor {
 namespace {
 
-std::string fingerprint(const std::string& text) {
+std::string hash_of(const std::string& text) {
   return cat(std::hex, checksum(std::as_bytes(std::span(text))));
 }
 
@@ -31,10 +31,9 @@ RunFingerprint::RunFingerprint(const Topology& topology, const ValidatedOptions&
   std::string edge_list;
   for (const auto& [a, b] : edges) edge_list += std::to_string(a) + "-" + std::to_string(b) + " ";
   edge_list += topology.graph.describe_mixing();
-  values = {
-      {"run", topology.run.empty() ? "none" : quote(topology.run)},
-      {"list of peers", cat(topology.names.size(), " (", fingerprint(join(topology.names)), ")")},
-      {"graph", cat(edges.size(), " edges (", fingerprint(edge_list), ")")}};
+  values = {{"run", topology.run.empty() ? "none" : quote(topology.run)},
+            {"list of peers", cat(topology.names.size(), " (", hash_of(join(topology.names)), ")")},
+            {"graph", cat(edges.size(), " edges (", hash_of(edge_list), ")")}};
   for (const auto& option : options.shared()) values.push_back(option);
 }
 
@@ -46,7 +45,7 @@ Handshake::Handshake(const Identity& identity, Hello self, std::optional<std::st
   own_hello_.set_instance(self.instance);
   own_hello_.set_run(self.run);
   own_hello_.set_fresh(self.fresh);
-  own_hello_.set_admin_client(!identity.terms);
+  own_hello_.set_admin_client(!identity.fingerprint);
   if (dialed_) send_hello();
 }
 
@@ -54,7 +53,7 @@ void Handshake::receive(const Packet& packet, const std::optional<std::string>& 
   const wire::Header& header = packet.header;
   if (stage_ == Stage::kHello && header.has_hello()) return on_hello(header.hello(), certified);
   if (stage_ == Stage::kProof && header.has_proof()) return on_proof(header.proof());
-  if (stage_ == Stage::kTerms && header.has_terms()) return on_terms(packet);
+  if (stage_ == Stage::kFingerprint && header.has_terms()) return on_fingerprint(packet);
   throw BadFrame("a message that has no place in the handshake");
 }
 
@@ -86,21 +85,21 @@ void Handshake::on_proof(const wire::Proof& proof) {
                       " do not have the same one. Set RUMOR_TOKEN to one secret on every peer.")};
   }
   if (!dialed_) send_proof();
-  stage_ = has_admin_client() ? Stage::kDone : Stage::kTerms;
+  stage_ = has_admin_client() ? Stage::kDone : Stage::kFingerprint;
   if (has_admin_client()) return;
   Packet& packet = outgoing_.emplace_back();
-  for (const auto& [name, value] : identity_.terms->values) {
+  for (const auto& [name, value] : identity_.fingerprint->values) {
     auto& term = *packet.header.mutable_terms()->add_terms();
     term.set_name(name);
     term.set_value(value);
   }
-  packet.payload = {identity_.terms->tensors};
+  packet.payload = {identity_.fingerprint->tensors};
 }
 
-void Handshake::on_terms(const Packet& packet) {
+void Handshake::on_fingerprint(const Packet& packet) {
   std::map<std::string, std::string> theirs;
   for (const auto& term : packet.header.terms().terms()) theirs[term.name()] = term.value();
-  for (const auto& [name, ours] : identity_.terms->values) {
+  for (const auto& [name, ours] : identity_.fingerprint->values) {
     const auto term = theirs.extract(name);
     if (!term || term.mapped() != ours) differ(name, ours, term ? term.mapped() : "none");
   }
@@ -108,7 +107,7 @@ void Handshake::on_terms(const Packet& packet) {
     differ(printable(theirs.begin()->first, 200), "none", theirs.begin()->second);
 
   if (const auto lines =
-          first_difference(text_of(identity_.terms->tensors.as()), text_in(packet.payload))) {
+          first_difference(text_of(identity_.fingerprint->tensors.as()), text_in(packet.payload))) {
     differ("model", lines->first, lines->second);
   }
   stage_ = Stage::kDone;

@@ -25,7 +25,8 @@ struct RunFingerprint {
 
 struct Identity {
   std::string token;
-  std::optional<RunFingerprint> terms{};  ///< None for a guest, which only asks a peer something.
+  std::optional<RunFingerprint>
+      fingerprint{};  ///< None for a guest, which only asks a peer something.
 };
 
 struct Refusal {
@@ -53,16 +54,16 @@ class Handshake {
   bool has_admin_client() const {
     return own_hello_.admin_client() || remote_hello_.admin_client();
   }
-  bool authenticated() const { return stage_ >= Stage::kTerms; }
+  bool authenticated() const { return stage_ >= Stage::kFingerprint; }
   /// Whether the other end knows the token and has the same terms.
   bool done() const { return stage_ == Stage::kDone; }
 
  private:
-  enum class Stage { kHello, kProof, kTerms, kDone };
+  enum class Stage { kHello, kProof, kFingerprint, kDone };
 
   void on_hello(const wire::Hello& hello, const std::optional<std::string>& certified);
   void on_proof(const wire::Proof& proof);
-  void on_terms(const Packet& packet);
+  void on_fingerprint(const Packet& packet);
   void send_hello();
   void send_proof();
   std::string transcript(bool of_dialer) const;

@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "runtime/grpc/framing.h"
+#include "runtime/grpc/frame_sizing.h"
 #include "runtime/grpc/handshake.h"
 #include "runtime/grpc/stream.h"
 #include "runtime/peer/link_id.h"
@@ -51,7 +51,7 @@ class Link {
   bool has_admin_client() const { return handshake_.has_admin_client(); }
   bool is_proven() const { return handshake_.authenticated(); }
   /// Whether this end has had the last word, and waits for it to be heard.
-  bool is_parting() const { return parting_; }
+  bool is_parting() const { return state_ == State::kLeaving || state_ == State::kRefusing; }
   std::optional<double> round_trip() const { return round_trip_.seconds(); }
 
   void send(Packet packet);
@@ -62,15 +62,23 @@ class Link {
   void tick(Seconds elapsed);
 
  private:
+  enum class State {
+    kOpen,
+    kLeaving,   // This end has sent a `leave`, and waits for the other end to cancel.
+    kRefusing,  // This end has sent a final refusal, and waits likewise. The owner is done with it.
+    kEnded,     // The owner is done with the link, and the stream is closing.
+  };
+
+  bool has_ended() const { return state_ == State::kRefusing || state_ == State::kEnded; }
   void on_frame(Pieces frame);
   void on_packet(Packet packet);
-  void shake(const Packet& packet);
+  void continue_handshake(const Packet& packet);
   void on_abort(const wire::Abort& abort);
   void on_closed(const std::string& cause);
   void end(const LinkEnd& end);
   void heartbeat();
   void push(Packet packet);
-  void pump();
+  void write_next_frame();
 
   LinkId id_;
   std::shared_ptr<Stream> stream_;
@@ -81,17 +89,12 @@ class Link {
   Handshake handshake_;
   FrameWriter writer_;
   FrameReader reader_;
+  FrameSizing sizing_;
   RoundTrip round_trip_;
   bool writing_ = false;
-  bool ended_ = false;
-  bool parting_ = false;
+  State state_ = State::kOpen;
   Seconds since_heard_{0};
   Seconds since_sent_{0};
-  // The frames that we ask for grow with the bytes that the link has brought within one heartbeat.
-  std::size_t wanted_ = kLeastFrameBytes;
-  std::size_t window_bytes_ = 0;
-  Seconds window_{0};
-  bool was_midway_ = false;
 };
 
 }  // namespace rumor

@@ -1,6 +1,5 @@
 #include "runtime/grpc/stream.h"
 
-#include <grpc/grpc.h>
 #include <grpcpp/create_channel.h>
 #include <grpcpp/generic/async_generic_service.h>
 #include <grpcpp/generic/generic_stub.h>
@@ -12,7 +11,6 @@
 #include <rumor/error.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <mutex>
 #include <utility>
 
@@ -24,33 +22,6 @@ namespace rumor {
 namespace {
 
 constexpr const char* kMethod = "/rumor.wire.Gossip/Link";
-
-// Without these, a slow link wakes gRPC's threads for every few packets, which takes four times the
-// CPU. gRPC reads them from the environment alone, once. So this has no effect if the user has set
-// the variable, or the program has used gRPC before.
-void wake_only_for_whole_frames() {
-  constexpr const char* kVariable = "GRPC_EXPERIMENTS";
-  if (std::getenv(kVariable) != nullptr) return;
-  setenv(kVariable, "tcp_rcv_lowat,tcp_frame_size_tuning", 0);
-  grpc_init();
-  unsetenv(kVariable);
-  grpc_shutdown();
-}
-
-// gRPC reads into memory from malloc. glibc gives free memory back, to be faulted in again in the
-// next round, beyond twice the largest block that the process has freed.
-void keep_read_buffers() {
-  void* volatile block = std::malloc(std::size_t{8} << 20);
-  std::free(block);
-}
-
-void prepare_grpc() {
-  static std::once_flag once;
-  std::call_once(once, [] {
-    wake_only_for_whole_frames();
-    keep_read_buffers();
-  });
-}
 
 // gRPC's switch for its health service is one for the process, whose own servers must not get it.
 std::unique_ptr<grpc::Server> start_with_health_service(grpc::ServerBuilder& builder) {
@@ -273,7 +244,6 @@ class Service final : public grpc::CallbackGenericService {
 
 std::shared_ptr<Stream> dial(EventLoop& loop, const Address& address,
                              const std::optional<TlsFiles>& tls) {
-  prepare_grpc();
   return std::make_shared<ClientCall>(
       loop, address.host == "localhost" ? Address{"127.0.0.1", address.port} : address, tls);
 }
@@ -302,7 +272,6 @@ Listener::Listener(EventLoop& loop, const Address& address, const std::optional<
   if (!address.is_literal()) local.host = address.is_loopback() ? "127.0.0.1" : "0.0.0.0";
   check_can_listen(local);
 
-  prepare_grpc();
   grpc::ServerBuilder builder;
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   builder.SetMaxReceiveMessageSize(kMaxFrameBytes);

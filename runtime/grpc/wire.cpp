@@ -17,11 +17,11 @@ void write(const Attempt& it, wire::Attempt* body) {
 void write(const CallerState& it, wire::CallerState* body) {
   body->set_progress(it.progress);
   body->set_round(it.round);
-  if (it.digest) body->set_digest(*it.digest);
+  if (it.checksum) body->set_checksum(*it.checksum);
   body->set_out_of_sync(it.out_of_sync);
-  body->set_changes(it.changes);
+  body->set_reduces_changes(it.reduces_changes);
   body->set_proposes(it.proposes);
-  body->set_unchecked(it.unchecked);
+  body->set_checksums_missing(it.checksums_missing);
 }
 
 Bytes write(const Member& it) {
@@ -64,7 +64,9 @@ void write(const Publication& it, Packet& packet) {
   body.set_interval(it.vote.interval);
   body.set_proposal(it.vote.proposal);
   body.set_has_extra_links(it.has_extra_links);
-  packet.timed = it.vote.interval > 0;
+  body.set_is_head(it.portion == Portion::kHead);
+  body.set_follows_head(it.portion == Portion::kRest);
+  packet.timed = it.vote.interval > 0 || it.portion == Portion::kHead;
 }
 
 void write(const Ready& it, Packet& packet) {
@@ -125,10 +127,13 @@ void write(const Subscribe& it, Packet& packet) {
 Attempt read(const wire::Attempt& it) { return {it.number(), it.view()}; }
 
 CallerState read(const wire::CallerState& it) {
-  return {
-      it.progress(),    it.round(),   it.has_digest() ? std::optional(it.digest()) : std::nullopt,
-      it.out_of_sync(), it.changes(), it.proposes(),
-      it.unchecked()};
+  return {it.progress(),
+          it.round(),
+          it.has_checksum() ? std::optional(it.checksum()) : std::nullopt,
+          it.out_of_sync(),
+          it.reduces_changes(),
+          it.proposes(),
+          it.checksums_missing()};
 }
 
 template <typename Enum>
@@ -197,7 +202,10 @@ Message to_message(Packet packet) {
                          {it.interval(), it.proposal()},
                          packet.seconds,
                          std::move(packet.ends),
-                         it.has_extra_links()};
+                         it.has_extra_links(),
+                         it.is_head()        ? Portion::kHead
+                         : it.follows_head() ? Portion::kRest
+                                             : Portion::kAll};
     }
     case wire::Header::kReady: {
       const auto& it = header.ready();
@@ -250,10 +258,14 @@ Message to_message(Packet packet) {
   }
 }
 
-PayloadLimits payload_limits(const Schedule& schedule) {
+PayloadLimits payload_limits(const EngineContext& context) {
+  const Schedule& schedule = context.schedule;
   const Layout& layout = schedule.layout();
-  // Covers digests, starting tensors, snapshots and means.
-  PayloadLimits limits{layout.tensors().size() + 1, layout.flat_size() * sizeof(float)};
+  // This covers checksums, starting weights, snapshots and means.
+  const std::size_t flat_copies =
+      1 + std::ranges::count(context.rule.states, true, &UpdateRule::State::given_to_joiners);
+  PayloadLimits limits{layout.tensors().size() + flat_copies,
+                       flat_copies * layout.flat_size() * sizeof(float)};
   for (const TensorInfo& info : layout.tensors()) {
     limits.bytes += sizeof(std::uint64_t);
     if (info.role == Role::kFrozen) limits.bytes += info.bytes();

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "algorithms/node/engine_context.h"
 #include "algorithms/node/messages.h"
-#include "core/backend/schedule.h"
 #include "runtime/grpc/framing.h"
 
 // Between the protocol's messages and their form on the wire.
@@ -18,7 +18,7 @@ Packet to_packet(const Message& message);
 /// Throws BadFrame if the packet is not one of the protocol's messages.
 Message to_message(Packet packet);
 
-/// The largest message that peers with this schedule have reason to send.
-PayloadLimits payload_limits(const Schedule& schedule);
+/// The largest message that peers of this run have reason to send.
+PayloadLimits payload_limits(const EngineContext& context);
 
 }  // namespace rumor

@@ -4,6 +4,7 @@
 #include <chrono>
 
 #include "core/backend/cpu/backend.h"
+#include "core/util/float_mode.h"
 #include "core/util/text.h"
 #include "cuda/backend.h"
 
@@ -12,16 +13,14 @@ namespace {
 
 std::unique_ptr<Backend> make_backend(const EngineContext& context, const Member& self,
                                       int device) {
-  const auto& [topology, options, schedule, threads] = context;
-  const bool rotates = gossips_in_rotation(topology.graph, options);
+  const auto& [topology, options, schedule, threads, rule] = context;
   std::size_t replicas = self.contact ? 1 : topology.graph.degree(self.id);
-  if (rotates || options.reduces()) replicas = 0;
-  if (device == kHost) return make_cpu_backend(schedule, replicas, threads);
-  if (has_cuda_kernels(schedule) && !rotates && !options.compression.corrects_skew) {
-    return make_cuda_backend(schedule, replicas, device);
-  }
-  return make_staged_backend(schedule.layout(), make_cpu_backend(schedule, replicas, threads),
-                             device);
+  if (!rule.keeps_replicas()) replicas = 0;
+  if (device != kHost && has_cuda_kernels(schedule, rule))
+    return make_cuda_backend(schedule, rule, replicas, device);
+  std::unique_ptr<Backend> cpu = make_cpu_backend(schedule, rule, replicas, threads);
+  return device == kHost ? std::move(cpu)
+                         : make_staged_backend(schedule.layout(), std::move(cpu), device);
 }
 
 }  // namespace
@@ -35,9 +34,8 @@ std::size_t kernel_threads(const ValidatedOptions& options) {
 
 Engine::Engine(const EngineContext& context, const Member& self,
                const std::vector<TensorView>& tensors, Transport& transport, const Log& log)
-    : executor_(context.schedule, make_backend(context, self, device_of(tensors)), self.id,
-                context.threads),
-      node_(context.topology, self, context.options),
+    : executor_(context, make_backend(context, self, device_of(tensors))),
+      node_(context, self, executor_),
       connections_(node_, transport, log),
       log_(log) {
   executor_.backend().use_stream(context.options.stream);
@@ -49,20 +47,22 @@ Engine::Engine(const EngineContext& context, const Member& self,
 
 Stats Engine::stats() const {
   Stats stats = stats_;
-  stats.rounds = node_.rounds().clock().round;
-  stats.progress = node_.rounds().clock().progress;
-  stats.interval = std::max<std::uint64_t>(stats.interval, node_.rounds().interval());
-  stats.alignments = node_.alignments();
+  const auto& [interval, alignments, distances] = node_.protocol().measures();
+  stats.rounds = node_.protocol().clock().round;
+  stats.progress = node_.protocol().clock().progress;
+  stats.interval = std::max<std::uint64_t>(stats.interval, interval);
+  stats.alignments = alignments;
   stats.bytes_sent = connections_.bytes_sent();
   stats.bytes_received = connections_.bytes_received();
-  for (const auto& [neighbour, gap] : gaps_)
-    stats.disagreement += gap / static_cast<double>(gaps_.size());
+  for (const auto& [neighbour, distance] : distances) {
+    stats.disagreement += distance / static_cast<double>(distances.size());
+  }
   return stats;
 }
 
-void Engine::begin(Request call) {
-  if (std::holds_alternative<StepRequest>(call)) ++stats_.steps;
-  node_.begin(std::move(call));
+void Engine::begin(Request request) {
+  if (std::holds_alternative<StepRequest>(request)) ++stats_.steps;
+  node_.begin(std::move(request));
   connections_.flush();
 }
 
@@ -81,28 +81,22 @@ void Engine::tick(double seconds) {
   connections_.flush();
 }
 
-Engine::Performed Engine::perform(const Task& task) {
+Engine::TaskDone Engine::run(const Task& task) {
+  const IeeeMode ieee;
   const auto start = std::chrono::steady_clock::now();
-  TaskResult result = executor_.run(task);
+  Completion completion = task();
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-  return {std::move(result), elapsed.count()};
+  return {std::move(completion), elapsed.count()};
 }
 
-void Engine::finish(Performed performed) {
-  if (executor_.rollbacks() > stats_.rollbacks) {
+void Engine::finish(const TaskDone& done) {
+  if (std::exchange(stats_.rollbacks, executor_.rollbacks()) != executor_.rollbacks()) {
     log_.warn(cat("tensor ", quote(executor_.last_non_finite()), " held NaN or Inf after step ",
                   stats_.steps, ". All weights are back at their last published values."));
   }
-  if (!performed.result.gaps.empty()) {
-    // In a rotation, a sample is of one neighbour.
-    std::erase_if(gaps_,
-                  [this](const auto& it) { return !connections_.open().contains(it.first); });
-    for (const auto& [neighbour, gap] : performed.result.gaps) gaps_[neighbour] = gap;
-  }
-  node_.finish(std::move(performed.result));
-  stats_.rollbacks = executor_.rollbacks();
+  stats_.seconds_computing += done.seconds;
+  node_.finish(done.completion);
   connections_.flush();
-  stats_.seconds_computing += performed.seconds;
 }
 
 }  // namespace rumor

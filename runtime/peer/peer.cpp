@@ -32,7 +32,7 @@ Stats Peer::stats() const { return session_->stats(); }
 void Peer::report_loss(double loss) { session_->report_loss(loss); }
 
 std::vector<std::string> Peer::neighbours() const {
-  return session_->name_all([](const Node& node) { return node.rounds().neighbours(); });
+  return session_->name_all([](const Node& node) { return node.protocol().neighbours(); });
 }
 
 std::vector<std::string> Peer::members() const {

@@ -7,6 +7,7 @@
 
 #include "algorithms/allreduce/gradients.h"
 #include "core/buffer/checksum.h"
+#include "core/util/float_mode.h"
 #include "core/util/text.h"
 #include "runtime/admin/metrics.h"
 #include "runtime/checkpoint/peer_state.h"
@@ -72,17 +73,16 @@ class Peer::Session::CallGuard {
 
 Peer::Session::Session(const std::vector<TensorView>& tensors, const Options& options)
     : options_(options),
-      interrupted_(options.interrupted),
-      schedule_(Layout(tensors), options_.compression, options_.interval),
-      cluster_(introduce(meet(discover(options), options_, interrupted_), options_, interrupted_)),
+      schedule_(Layout(tensors), options_.compression, options_.fixed_interval),
+      cluster_(introduce(meet(discover(options), options_), options_)),
       log_(cluster_.name),
       process_(getpid()),
       threads_(kernel_threads(options_)),
+      context_{cluster_.topology, options_, schedule_, threads_},
       names_(cluster_.topology.names),
-      transport_(std::make_unique<GrpcTransport>(mutex_, changed_)),
-      engine_({cluster_.topology, options_, schedule_, threads_}, record_of(cluster_), tensors,
-              *transport_, log_) {
-  if (options_.min_peers > names_.size() && !cluster_.join) {
+      transport_(std::make_unique<GrpcTransport>(context_, mutex_, changed_)),
+      engine_(context_, record_of(cluster_), tensors, *transport_, log_) {
+  if (options_.min_peers > std::ssize(names_) && !cluster_.join) {
     throw InvalidArgument(
         cat("min_peers is ", options_.min_peers, ", but the run has only ", names_.size(), "."));
   }
@@ -92,13 +92,13 @@ Peer::Session::Session(const std::vector<TensorView>& tensors, const Options& op
   if (cluster_.metrics) {
     metrics_ = std::make_unique<MetricsEndpoint>(*cluster_.metrics, [this] {
       const Lock lock(mutex_);
-      return transport_->status(engine_);
+      return transport_->reporter().status(engine_);
     });
     log_.info(cat("serves metrics at http://", cluster_.metrics->text(), "/metrics"));
   }
   Lock lock(mutex_);
   const CallGuard guard(*this);
-  transport_->connect(cluster_, {cluster_.topology, options_, schedule_, threads_}, engine_);
+  transport_->connect(cluster_, engine_);
   drive(lock, std::nullopt);
   started_ = true;
 
@@ -115,11 +115,7 @@ Peer::Session::~Session() = default;
 
 Stats Peer::Session::stats() const {
   const Lock lock(mutex_);
-  Stats stats = engine_.stats();
-  stats.bytes_sent += transport_->overhead().sent;
-  stats.bytes_received += transport_->overhead().received;
-  stats.seconds_waiting = transport_->timings().seconds_waiting();
-  return stats;
+  return transport_->reporter().stats(engine_);
 }
 
 std::vector<std::string> Peer::Session::name_all(
@@ -135,7 +131,7 @@ Outcome Peer::Session::call(Request call) {
   Lock lock = enter();
   const CallGuard guard(*this);
   if (auto* step = std::get_if<StepRequest>(&call))
-    step->seconds = transport_->timings().begin_step();
+    step->seconds = transport_->reporter().timings().begin_step();
   drive(lock, std::move(call));
   throw_if_ended();
   Outcome outcome = engine_.take_outcome();
@@ -151,32 +147,33 @@ void Peer::Session::halt() {
 
 void Peer::Session::report_loss(double loss) {
   const Lock lock = enter();
-  transport_->timings().loss = loss;
+  transport_->reporter().timings().loss = loss;
 }
 
 std::vector<std::byte> Peer::Session::save() {
   Lock lock = enter();
   const CallGuard guard(*this);
-  const Clock clock = engine_.node().rounds().clock();
+  const Clock clock = engine_.node().protocol().clock();
   const Unlocked unlocked(lock);
-  return pack_state(schedule_, {clock, engine_.executor().save()});
+  return PeerState::read(engine_.executor(), clock).pack(context_);
 }
 
 void Peer::Session::restore(std::span<const std::byte> bytes) {
-  const PeerState state = unpack_state(schedule_, bytes);
+  const PeerState state = PeerState::unpack(context_, bytes);
   Lock lock = enter();
   const CallGuard guard(*this);
   throw_if_ended();
   if (engine_.node().keeps_weights()) {
     const Unlocked unlocked(lock);
     // The caller may have loaded the model's own part of the checkpoint already.
-    engine_.executor().revert();
+    const IeeeMode ieee;
+    engine_.executor().backend().roll_back();
     return log_.info(
         "the run is under way, so this peer takes its weights and not the checkpoint's");
   }
   {
     const Unlocked unlocked(lock);
-    engine_.executor().restore(state.tensors);
+    state.write(engine_.executor());
   }
   drive(lock, RestoreRequest{state.clock});
 }
@@ -246,7 +243,7 @@ void Peer::Session::drive(Lock& lock, std::optional<Request> call) {
   if (!node.membership().has_left()) return;
   // The neighbours need the last round of a peer that has finished, or has stopped with them.
   const bool orderly = started_ && (!node.failure() || node.last_round());
-  transport_->disconnect(lock, orderly ? std::nullopt : std::optional(patience), interrupted_);
+  transport_->disconnect(lock, orderly ? std::nullopt : std::optional(patience));
   if (node.failure()) std::rethrow_exception(node.failure());
 }
 
@@ -260,20 +257,20 @@ void Peer::Session::run_to_idle(Lock& lock) {
   auto last_work = now();
   Seconds next_report(options_.failure_timeout);
   while (engine_.node().busy()) {
-    std::optional<Task> task = engine_.take_task();
+    Task task = engine_.take_task();
     if (!task) {
-      if (!transport_->send_ahead(lock)) wait(lock);
+      wait(lock);
       if (now() - last_work >= next_report)
         report_wait(std::exchange(next_report, 2 * next_report));
       continue;
     }
-    Engine::Performed performed;
+    Engine::TaskDone done;
     {
       const Unlocked unlocked(lock);
-      performed = engine_.perform(*task);
-      task.reset();
+      done = Engine::run(task);
+      task = nullptr;
     }
-    if (engine_.node().busy()) engine_.finish(std::move(performed));
+    if (engine_.node().busy()) engine_.finish(done);
     last_work = now();
   }
 }
@@ -283,19 +280,20 @@ void Peer::Session::wait(Lock& lock) {
   const std::vector<Rank> awaited = engine_.node().awaited();
   changed_.wait_for(lock, kPollInterval);
   const auto end = now();
-  if (started_) transport_->timings().add_wait(end - start, awaited);
-  if (!interrupted_ || end - last_poll_ < kPollInterval) return;
+  if (started_) transport_->reporter().timings().add_wait(end - start, awaited);
+  if (!options_.interrupted || end - last_poll_ < kPollInterval) return;
   last_poll_ = end;
   const Unlocked unlocked(lock);
-  if (interrupted_()) throw Interrupted("interrupted.");
+  if (options_.interrupted()) throw Interrupted("interrupted.");
 }
 
 void Peer::Session::report_wait(Seconds waited) const {
   const Node& node = engine_.node();
   if (!node.busy() || node.membership().hello().fresh) return;
   std::vector<std::string> names;
-  if (node.rounds().running()) {
-    for (const Rank id : node.rounds().awaited()) names.push_back(node.member_list().describe(id));
+  if (node.protocol().running()) {
+    for (const Rank id : node.protocol().awaited())
+      names.push_back(node.member_list().describe(id));
   }
   const char* others = started_ ? "the other peers to make the same call"
                                 : "a neighbour's next call, to take its weights";

@@ -32,7 +32,7 @@ class Peer::Session {
 
   const ClusterSpec& cluster() const { return cluster_; }
   const Layout& layout() const { return schedule_.layout(); }
-  bool reduces() const { return options_.reduces(); }
+  bool reduces() const { return options_.registry_entry.reduces_gradients; }
   /// By rank. A newcomer comes after all that it found.
   const std::vector<std::string>& names() const { return names_; }
   Stats stats() const;
@@ -68,13 +68,13 @@ class Peer::Session {
   void report_wait(Seconds waited) const;
 
   const ValidatedOptions options_;
-  const std::function<bool()> interrupted_;
   const Schedule schedule_;
   const ClusterSpec cluster_;
   const Log log_;
   const pid_t process_;
   const int exceptions_at_start_ = std::uncaught_exceptions();
   ThreadPool threads_;
+  const EngineContext context_;
   std::vector<std::string> names_;
 
   mutable std::mutex mutex_;

@@ -5,7 +5,7 @@
 #include "algorithms/allreduce/gradients.h"
 #include "algorithms/collectives/tree_mean.h"
 #include "core/util/text.h"
-#include "runtime/sim/sim_network.h"
+#include "runtime/sim/memory_network.h"
 
 namespace rumor {
 namespace {
@@ -17,8 +17,30 @@ Rank checked_rank(int rank, int size) {
   return rank;
 }
 
-void call_all(SimNetwork& network, const Request& call) {
-  for (Rank rank = 0; rank < network.topology().names.size(); ++rank) network.begin(rank, call);
+void check_peers(const std::vector<std::vector<TensorView>>& peers) {
+  const Layout layout(peers.at(0));
+  const std::string first = layout.describe();
+  std::map<const void*, Rank> owners;
+  for (Rank rank = 0; rank < peers.size(); ++rank) {
+    const std::string own = Layout(peers[rank]).describe();
+    if (const auto lines = first_difference(first, own)) {
+      throw InvalidArgument(cat("the peers have different models: peer 0 has ", lines->first,
+                                " where peer ", rank, " has ", lines->second, "."));
+    }
+    // Memory that two peers share would be mixed twice per round.
+    for (const std::size_t tensor : layout.weights()) {
+      if (layout[tensor].count == 0) continue;
+      if (const auto [owner, added] = owners.emplace(peers[rank][tensor].data, rank); !added) {
+        throw InvalidArgument(cat("peers ", owner->second, " and ", rank, " share the memory of ",
+                                  quote(layout[tensor].name), ". Give each its own copy."));
+      }
+    }
+  }
+}
+
+void call_all(MemoryNetwork& network, const Request& request) {
+  for (Rank rank = 0; rank < network.context().topology.names.size(); ++rank)
+    network.begin(rank, request);
   network.settle();
 }
 
@@ -29,16 +51,16 @@ Simulation::Simulation(const std::vector<std::vector<TensorView>>& peers, const 
   Topology topology =
       make_topology(graph.empty() ? options.graph : graph, peers.size(), "Simulation");
   for (const std::string& notice : topology.notices) Log("simulation").info(notice);
-  network_ = std::make_unique<SimNetwork>(peers, std::move(topology), ValidatedOptions(options), 0);
-  network_->settle();
+  check_peers(peers);
+  network_ = std::make_unique<MemoryNetwork>(peers, std::move(topology), options);
 }
 
 Simulation::~Simulation() = default;
 
-int Simulation::size() const { return static_cast<int>(network_->topology().names.size()); }
+int Simulation::size() const { return static_cast<int>(network_->context().topology.names.size()); }
 
 std::vector<int> Simulation::neighbours(int rank) const {
-  const auto& ranks = network_->topology().graph.neighbours(checked_rank(rank, size()));
+  const auto& ranks = network_->context().topology.graph.neighbours(checked_rank(rank, size()));
   return {ranks.begin(), ranks.end()};
 }
 
@@ -53,9 +75,10 @@ void Simulation::reduce_gradients(const std::vector<std::vector<TensorView>>& gr
         cat("there are gradients of ", gradients.size(), " peers, but ", size(), " peers."));
   }
   for (Rank rank = 0; rank < gradients.size(); ++rank) {
-    check_gradients(network_->layout(), network_->engine(rank).executor().views(), gradients[rank]);
+    check_gradients(network_->context().layout(), network_->engine(rank).executor().views(),
+                    gradients[rank]);
   }
-  if (network_->schedule().algorithm() != Algorithm::kAllreduce) return;
+  if (!network_->context().options.registry_entry.reduces_gradients) return;
   for (Rank rank = 0; rank < gradients.size(); ++rank) {
     network_->begin(rank, ReduceRequest{gradients[rank]});
   }
@@ -80,7 +103,7 @@ std::vector<Array> Simulation::replica(int rank, int neighbour) {
   network_->settle();
   const Outcome outcome = network_->engine(rank).take_outcome();
   if (outcome.error) throw InvalidArgument(*outcome.error);
-  return unpack_flat(network_->layout(), outcome.payload[0]);
+  return unpack_flat(network_->context().layout(), outcome.payload[0]);
 }
 
 }  // namespace rumor

@@ -39,9 +39,20 @@ void catch_stop_signals() {
 
 int stop_signal() { return first_stop_signal; }
 
-int run_command(std::string_view program, const std::function<int()>& body) {
+void tune_process_for_grpc() {
   // gRPC's notes on broken connections would bury the one line that names the cause.
   setenv("GRPC_VERBOSITY", "ERROR", 0);
+  // Without these, a slow link wakes gRPC's threads for every few packets, which takes four times
+  // the CPU. gRPC reads them only from the environment.
+  setenv("GRPC_EXPERIMENTS", "tcp_rcv_lowat,tcp_frame_size_tuning", 0);
+  // gRPC reads into memory from malloc. glibc keeps free memory up to twice the largest block that
+  // the process has freed. Memory that it gives back must be faulted in again in the next round.
+  void* volatile block = std::malloc(std::size_t{8} << 20);
+  std::free(block);
+}
+
+int run_command(std::string_view program, const std::function<int()>& body) {
+  tune_process_for_grpc();
   const auto report = [&](const std::exception& error, int status) {
     std::cerr << cat(program, ": error: ", error.what(), "\n");
     return status;

@@ -17,7 +17,12 @@ void catch_stop_signals();
 /// The signal that has asked this process to stop, or 0.
 int stop_signal();
 
-/// Runs `body`. An exception becomes the line "PROGRAM: error: ..." and an exit status.
+/// Sets gRPC's environment variables, unless the user has, and has malloc keep gRPC's read buffers.
+/// Call it before any thread starts. Only a program may do this to its process, never the library.
+void tune_process_for_grpc();
+
+/// Calls `tune_process_for_grpc`, and runs `body`. An exception becomes the line "PROGRAM: error:
+/// ..." and an exit status.
 int run_command(std::string_view program, const std::function<int()>& body);
 
 }  // namespace rumor

@@ -3,6 +3,7 @@
 #include <rumor/error.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "algorithms/membership/live_graph.h"
 #include "core/buffer/checksum.h"
@@ -34,7 +35,11 @@ class Trial {
     await("the graph to heal", [&] { return (calm = is_healed() ? calm + 1 : 0) > 25; }, true);
     meet_in_average();
     world.reduces() ? check_lockstep() : check_replicas();
-    world.random().below(2) == 0 ? finish() : stop();
+    check_average();
+    if (world.random().below(2) == 0) return finish();
+    const std::vector<std::size_t> stopped = world.living();
+    stop();
+    resume(stopped);
   }
 
   World world;
@@ -134,19 +139,18 @@ class Trial {
     const auto met = [&] {
       for (const std::size_t host : world.living()) {
         if (!world.is_idle(host) || calls[host] == 0) continue;
-        world.begin(host, --calls[host] > 0 ? Request(StepRequest{})
-                                            : CollectiveRequest{Purpose::kMean, {2.0}});
+        --calls[host] > 0 ? world.begin(host, StepRequest{}) : world.begin_mean(host);
       }
       return all_idle() && network().is_quiet();
     };
     await("steps and a mean", met, false);
 
-    if (!world.node(world.living()[0]).rounds().keeps_replicas()) return;
+    if (!network().context().rule.keeps_replicas()) return;
 
     std::map<Rank, Bytes> published;
     for (const std::size_t host : world.living()) {
       published[world.node(host).member_list().self().id] =
-          network().engine(host).executor().save().published;
+          network().engine(host).executor().read_published();
     }
     network().set_delay(0);
     for (const std::size_t host : world.living()) {
@@ -159,6 +163,69 @@ class Trial {
               cat("the replica that ", host, " has of ", neighbour, " is not its owner's weights"));
         }
       }
+    }
+  }
+
+  // All peers are at the same round here, so no gossip moves the weights while they wait.
+  void check_average() {
+    Fleet before(0, 0);
+    for (const std::size_t host : world.living()) {
+      world.weights(host).nudge(world.random().next(), 1);
+      before.peers.push_back(world.weights(host));
+      world.begin(host, CollectiveRequest{Purpose::kAverage});
+    }
+    await("the last average", [&] { return all_idle(); }, false);
+    const auto near = [](float got, double mean) { return std::abs(got - mean) < 1e-5; };
+    if (any([&](std::size_t host) {
+          return !std::ranges::equal(world.weights(host).get(), before.mean(), near);
+        })) {
+      fail("an average is not the mean of the peers' weights");
+    }
+  }
+
+  // Starts the whole topology again. The peers that stopped have checkpoints, and the others do
+  // not.
+  void resume(std::vector<std::size_t> stopped) {
+    constexpr float kUntrained = 100;
+    const std::size_t size = network().topology().names.size();
+    std::erase_if(stopped, [&](std::size_t host) { return host >= size; });
+    std::map<std::size_t, Values> saved;
+    std::uint64_t progress = 0;
+    for (const std::size_t host : stopped) {
+      world.save(host);
+      saved[host] = world.weights(host).get();
+      // A checkpoint replaces weights that hold NaN by the published ones.
+      if (std::ranges::any_of(saved[host], [](float x) { return std::isnan(x); })) {
+        const Bytes published = network().engine(host).executor().read_published();
+        saved[host].assign(published.as<float>().begin(), published.as<float>().end());
+      }
+      progress = std::max(progress, world.node(host).protocol().clock().progress);
+    }
+    for (std::size_t host = 0; host < world.hosts(); ++host) {
+      if (network().is_running(host)) network().kill(host);
+    }
+    for (std::size_t host = 0; host < size; ++host) world.restart(host, kUntrained);
+    await("the run to start again", [&] { return all_idle(); }, false);
+    for (const std::size_t host : stopped) {
+      world.restore(host);
+      if (world.weights(host).get() != saved[host])
+        fail(cat(host, " did not get its saved weights back"));
+    }
+    const auto is_behind = [&](std::size_t host) {
+      return world.node(host).protocol().clock().progress < progress + 8;
+    };
+    const auto trained = [&] {
+      for (const std::size_t host : world.living()) {
+        if (world.is_idle(host)) world.begin(host, StepRequest{});
+      }
+      return !any(is_behind);
+    };
+    await("the resumed run to pass its checkpoints", trained, false);
+    if (world.living().size() != size) fail("a peer left the resumed run");
+    if (any([&](std::size_t host) {
+          return std::ranges::max(world.weights(host).get()) > kUntrained / 10;
+        })) {
+      fail("untrained weights have reached the resumed run");
     }
   }
 
@@ -182,10 +249,10 @@ class Trial {
       const Node& node = world.node(host);
       // Under allreduce, peers that wait in a mean fall behind, and may name a round that has
       // passed.
-      const std::uint64_t round = node.rounds().clock().round;
+      const std::uint64_t round = node.protocol().clock().round;
       if (message_of<Stopped>([&] { std::rethrow_exception(node.failure()); }).empty() ||
           (world.reduces() ? round < node.last_round() : round != node.last_round())) {
-        fail(cat(host, " stopped after round ", node.rounds().clock().round));
+        fail(cat(host, " stopped after round ", node.protocol().clock().round));
       }
     }
   }

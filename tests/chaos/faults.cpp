@@ -1,7 +1,5 @@
 #include "tests/chaos/faults.h"
 
-#include <rumor/error.h>
-
 #include <algorithm>
 #include <cmath>
 #include <iostream>
@@ -13,12 +11,12 @@ namespace rumor::test {
 namespace {
 
 // Sends a message through the real frames. Returns nothing if the reader refuses them.
-std::optional<Message> over_the_wire(const Message& message, const Schedule& schedule,
+std::optional<Message> over_the_wire(const Message& message, const EngineContext& context,
                                      std::optional<std::uint64_t> flipped_bit) {
   FrameWriter writer;
   writer.push(to_packet(message));
   FrameReader reader;
-  reader.allow(payload_limits(schedule));
+  reader.allow(payload_limits(context));
   try {
     while (true) {
       const Bytes frame = join_pieces(writer.next());
@@ -59,7 +57,7 @@ void Faults::advance() {
     network_.kill(host);
     if (retry || (!ceased_ && random_.below(2) == 0)) later([this, host] { world_.restart(host); });
   }
-  if (!ceased_ && random_.below(moments_between_) == 0) record_violation();
+  if (!ceased_ && random_.below(moments_between_) == 0) inject_fault();
 }
 
 void Faults::cease() {
@@ -68,7 +66,7 @@ void Faults::cease() {
   while (!undoings_.empty()) undoings_.extract(undoings_.begin()).mapped()();
 }
 
-void Faults::record_violation() {
+void Faults::inject_fault() {
   const std::vector<std::size_t> living = world_.living();
   const std::size_t host = living[random_.below(living.size())];
   const std::size_t lot = random_.below(12);
@@ -113,8 +111,9 @@ void Faults::remove(std::size_t host) {
   note(cat("remove ", host, " in way ", how));
   if (how == 0 && world_.is_idle(host)) return world_.begin(host, FinishRequest{});
   if (how == 1 && !network_.links().host(host).frozen) {
-    return network_.feed(
-        host, [](Engine& it) { it.fail(std::make_exception_ptr(Error("")), "it failed."); });
+    return network_.feed(host, [](Engine& it) {
+      it.fail(std::make_exception_ptr(InjectedFailure()), "it failed.");
+    });
   }
   network_.kill(host, how == 2);
   if (random_.below(4) > 0) later([this, host] { world_.restart(host); });
@@ -147,7 +146,7 @@ bool Faults::filter(std::size_t from, std::size_t to, Message& message) {
   const bool corrupt = frames_to_corrupt_ > 0 && random_.below(8) == 0;
   if (!corrupt && random_.below(16) > 0) return true;
   std::optional<Message> arrived = over_the_wire(
-      message, network_.schedule(), corrupt ? std::optional(random_.next()) : std::nullopt);
+      message, network_.context(), corrupt ? std::optional(random_.next()) : std::nullopt);
   if (arrived.has_value() == corrupt) throw Broken("a frame was not judged by its checksum");
   if (corrupt) {
     --frames_to_corrupt_;

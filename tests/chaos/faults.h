@@ -20,7 +20,7 @@ class Faults {
   std::uint64_t count() const { return count_; }
 
  private:
-  void record_violation();
+  void inject_fault();
   void remove(std::size_t host);
   void freeze(std::size_t host);
   void cut(const std::vector<Edge>& edges);

@@ -9,9 +9,12 @@
 namespace rumor::test {
 namespace {
 
-constexpr std::size_t kCount = 40;
+constexpr std::size_t kCount = 48;
+constexpr std::size_t kTensors = 3;
+constexpr std::size_t kMostHosts = 200;
+// A diff in these codecs has three parts, so at interval 1 the first travels as a head.
+constexpr const char* kThreeParts = "minmax8; minmax8:block=8 for w1; fp32 for w2";
 constexpr double kMoment = 0.02;
-constexpr float kForeign = 1e6F;
 
 // No edge may join two of them.
 void make_some_dial_only(Topology& topology, Random& random) {
@@ -22,6 +25,19 @@ void make_some_dial_only(Topology& topology, Random& random) {
       topology.addresses[rank] = {};
     }
   }
+}
+
+// Whether this is the mean over some hosts, each counted once, of what `begin_mean` gives.
+bool is_right_mean(const std::vector<double>& mean, std::size_t caller) {
+  double callers = 0;
+  double sum = 0;
+  for (std::size_t host = 0; host < kMostHosts; ++host) {
+    if (mean.at(host) == 0) continue;
+    if (mean[host] != mean[caller]) return false;
+    callers += 1;
+    sum += static_cast<double>(host * host);
+  }
+  return mean[caller] == 1 / callers && mean.back() == sum / callers;
 }
 
 }  // namespace
@@ -35,7 +51,7 @@ World::World(std::uint64_t seed) : random_(seed, 1) {
       size < 7 && random_.below(6) == 0 ? "complete" : graphs[random_.below(graphs.size())];
   // So many links would only take time.
   if (size > 16 && graph == "shift_one") graph = "one_peer_exponential";
-  options_ = {.codec = random_.below(3) == 0 ? "fp32:block=16" : "minmax8:block=16",
+  options_ = {.codec = random_.below(3) == 0 ? "fp32:block=16" : kThreeParts,
               .interval = std::array{"1", "2", "3", "auto"}[random_.below(4)],
               .overlap = random_.below(3) > 0,
               .init = random_.below(4) == 0 ? "keep" : "broadcast",
@@ -76,7 +92,7 @@ World::World(std::uint64_t seed) : random_(seed, 1) {
   views.reserve(size);
   for (Rank rank = 0; rank < size; ++rank) {
     views.push_back(
-        users_.emplace_back(User{Weights(random_values(kCount, rank))}).weights.views());
+        users_.emplace_back(User{Weights(random_values(kCount, rank))}).weights.views(kTensors));
   }
   network_ =
       std::make_unique<SimNetwork>(views, std::move(topology), ValidatedOptions(options_), seed);
@@ -117,17 +133,17 @@ std::string World::describe(std::size_t host) {
              it.member_list().self().searching ? " searching" : "",
              call ? cat(" call ", call->index()) : "",
              collective != nullptr ? cat(".", static_cast<int>(collective->purpose)) : "",
-             " round ", it.rounds().clock().round, " view ", it.member_list().view() % 1000, " of ",
-             it.member_list().present().size(), " links ", names(it.membership().links()),
-             " awaits ", names(it.rounds().awaited()));
+             " round ", it.protocol().clock().round, " view ", it.member_list().view() % 1000,
+             " of ", it.member_list().present().size(), " links ", names(it.membership().links()),
+             " awaits ", names(it.protocol().awaited()));
 }
 
-void World::restart(std::size_t host) {
+void World::restart(std::size_t host, float weight) {
   User& user = users_[host];
-  user.weights.set(Values(kCount, kForeign));
+  user.weights.set(Values(kCount, weight));
   user.call.reset();
   user.nans = 0;
-  network_->start(host, user.weights.views(), user.self);
+  network_->start(host, user.weights.views(kTensors), user.self);
 }
 
 void World::add_newcomer(std::size_t contact, bool dial_only) {
@@ -150,16 +166,31 @@ void World::begin(std::size_t host, Request call) {
 
 void World::begin_reduce(std::size_t host) {
   users_[host].gradient.set(random_values(kCount, random_.next(), 0.01F));
-  begin(host, ReduceRequest{users_[host].gradient.views()});
+  begin(host, ReduceRequest{users_[host].gradient.views(kTensors)});
+}
+
+// Each caller gives a 1 in its own place, so the result shows whose values are in the mean.
+void World::begin_mean(std::size_t host) {
+  std::vector<double> values(kMostHosts + 1);
+  values.at(host) = 1;
+  values.back() = static_cast<double>(host * host);
+  begin(host, CollectiveRequest{Purpose::kMean, std::move(values)});
+}
+
+void World::restore(std::size_t host) {
+  users_[host].call = RestoreRequest{};
+  network_->restore(host, users_[host].checkpoint);
 }
 
 void World::begin_any(std::size_t host) {
   const std::size_t lot = random_.below(100);
-  const std::vector<Rank> neighbours = node(host).rounds().neighbours();
+  const std::vector<Rank> neighbours = node(host).protocol().neighbours();
   if (lot < 12) {
     const auto purpose = static_cast<Purpose>(static_cast<std::size_t>(Purpose::kMean) + lot % 4);
+    if (purpose == Purpose::kMean) return begin_mean(host);
+    const auto id = static_cast<double>(node(host).member_list().self().id);
     return begin(host, CollectiveRequest{purpose, moves_tensors(purpose) ? std::vector<double>()
-                                                                         : std::vector{2.0}});
+                                                                         : std::vector{-id}});
   }
   if (lot < 14) return begin(host, PollRequest{});
   if (lot < 15) return begin(host, ResyncRequest{});
@@ -172,6 +203,9 @@ void World::begin_any(std::size_t host) {
     weights(host).set(values);
     return begin(host, CollectiveRequest{Purpose::kAverage});
   }
+  if (lot == 21) save(host);
+  if (lot == 22 && !users_[host].checkpoint.empty() && !node(host).keeps_weights())
+    return restore(host);
   reduces() && lot >= 30 ? begin_reduce(host) : begin(host, StepRequest{});
 }
 
@@ -180,12 +214,35 @@ void World::advance() {
   for (std::size_t events = 0; network_->advance(); ++events) {
     if (events > 20'000'000) throw Broken("messages go round without end");
   }
-  for (const std::size_t host : living()) watch(host);
-  const std::size_t queue = network_->links().longest_queue(
-      [](const Message& message) { return std::holds_alternative<Publication>(message); });
+  for (std::size_t host = 0; host < hosts(); ++host) {
+    if (!network_->is_running(host)) continue;
+    node(host).membership().has_left() ? check_why_it_left(host) : watch(host);
+  }
+  const std::size_t queue = network_->links().longest_queue([](const Message& message) {
+    const auto* publication = std::get_if<Publication>(&message);
+    return publication != nullptr && publication->portion != Portion::kHead;
+  });
   if (queue > 2 * static_cast<std::size_t>(options_.staleness) + 8) {
     throw Broken(cat(queue, " publications are on their way on one link"));
   }
+}
+
+// A peer with weights may leave only because its user asked, its process failed, or the run
+// stopped.
+void World::check_why_it_left(std::size_t host) {
+  const Node& it = node(host);
+  try {
+    if (it.failure()) std::rethrow_exception(it.failure());
+    if (is_finishing(host)) return;
+  } catch (const InjectedFailure&) {
+    return;
+  } catch (const Stopped&) {
+    if (it.last_round()) return;
+  } catch (const PeerFailure&) {
+    if (!has_weights(host)) return;
+  }
+  throw Broken(
+      cat(it.member_list().self().name, " left without cause: ", it.member_list().self().reason));
 }
 
 void World::watch(std::size_t host) {
@@ -195,7 +252,7 @@ void World::watch(std::size_t host) {
     throw Broken(cat(name, " has found a violation, or a replica unlike its owner"));
   }
   if (!has_weights(host)) return;
-  const Bytes published = network_->engine(host).executor().save().published;
+  const Bytes published = network_->engine(host).executor().read_published();
   if (!std::ranges::all_of(published.as<float>(),
                            [](float x) { return std::abs(x) < kForeign / 1000; })) {
     throw Broken(cat(name, " has published NaN, or the weights that a late peer started with"));
@@ -219,11 +276,14 @@ void World::check_outcome(std::size_t host, const Request& call, const Outcome& 
   const auto require = [&](bool right) {
     if (!right) throw Broken(cat(self.name, " got a wrong result: ", join(outcome.values)));
   };
-  if (collective->purpose == Purpose::kMean) require(outcome.values == std::vector{2.0});
+  if (collective->purpose == Purpose::kMean) require(is_right_mean(outcome.values, host));
   if (collective->purpose == Purpose::kPreview) require(outcome.payload.size() == 1);
   if (collective->purpose != Purpose::kGather) return;
   std::multiset<double> ids;
-  for (std::size_t row = 0; row < outcome.values.size(); row += 3) ids.insert(outcome.values[row]);
+  for (std::size_t row = 0; row < outcome.values.size(); row += 3) {
+    ids.insert(outcome.values[row]);
+    require(outcome.values[row + 2] == -outcome.values[row]);
+  }
   require(ids.count(static_cast<double>(self.id)) == 1 &&
           std::ranges::adjacent_find(ids) == ids.end());
 }

@@ -7,8 +7,8 @@
 #include <set>
 #include <stdexcept>
 
-#include "runtime/sim/sim_network.h"
 #include "tests/support/fleet.h"
+#include "tests/support/sim_network.h"
 
 namespace rumor::test {
 
@@ -16,11 +16,17 @@ struct Broken : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+/// The error of a peer that the test makes fail.
+struct InjectedFailure : Error {
+  InjectedFailure() : Error("it was made to fail.") {}
+};
+
 /// A seeded run and its users, with the promises that must hold at every moment.
 /// Any method throws Broken when one does not.
 class World {
  public:
   static constexpr double kTimeout = 1;
+  static constexpr float kForeign = 1e6F;
 
   explicit World(std::uint64_t seed);
 
@@ -42,7 +48,7 @@ class World {
   std::string describe(std::size_t host);
 
   /// Starts a host's process again, with weights that must never reach the others.
-  void restart(std::size_t host);
+  void restart(std::size_t host, float weight = kForeign);
   void add_newcomer(std::size_t contact, bool dial_only);
   /// From now on, peers have cause to find violations.
   void allow_violations() { tampered_ = true; }
@@ -50,7 +56,11 @@ class World {
   void begin(std::size_t host, Request call);
   /// Under `allreduce`. Once it has its result, the user takes a step of SGD.
   void begin_reduce(std::size_t host);
+  void begin_mean(std::size_t host);
   void begin_any(std::size_t host);
+  void save(std::size_t host) { users_[host].checkpoint = network_->save(host); }
+  /// Loads the host's last checkpoint.
+  void restore(std::size_t host);
   /// Lets one moment pass.
   void advance();
 
@@ -61,8 +71,10 @@ class World {
     Member self{};
     std::optional<Request> call{};
     std::size_t nans = 0;
+    std::vector<std::byte> checkpoint{};
   };
 
+  void check_why_it_left(std::size_t host);
   void watch(std::size_t host);
   void check_outcome(std::size_t host, const Request& call, const Outcome& outcome);
 

@@ -24,14 +24,15 @@ void compare(Target& target, const std::string& setting, const Script& script) {
 }
 
 template <typename Script>
-void compare(Target& target, const std::vector<Spec>& specs, const Compression& codec,
+void compare(Target& target, const std::vector<Spec>& specs, const Method& codec,
              std::size_t interval, std::size_t degree, const Script& script) {
-  compare(target, cat(codec.spec(), ", interval ", interval, ", degree ", degree), [&](Target& it) {
-    Run run(it, specs, codec, interval, degree);
-    script(run);
-    run.note_state();
-    return std::move(run.trace());
-  });
+  compare(target, cat(codec.codecs.spec(), ", interval ", interval, ", degree ", degree),
+          [&](Target& it) {
+            Run run(it, specs, codec, interval, degree);
+            script(run);
+            run.note_state();
+            return std::move(run.trace());
+          });
 }
 
 // Tails, scalars, empty tensors, and views that are unaligned, transposed, reversed or have gaps.
@@ -64,12 +65,30 @@ void rounds_of_fine_codecs(Target& target) {
     compare(target, kZoo, codec, 1, 2, take_rounds);
 }
 
-Compression choco(const char* codec) { return {codec, CodecUse::kKeepError}; }
+// Keeps what the codec loses, and scales each codec's pull.
+Method choco(const char* codec) {
+  Method method({codec, CodecUse::kKeepError}, {});
+  for (const Codec& it : method.codecs.codecs())
+    method.rule.pull_scales.push_back(static_cast<float>(it.traits().gamma));
+  return method;
+}
+
+// No back end has a fused kernel for this rule.
+void a_rule_with_state(Target& target) {
+  UpdateRule rule;
+  const Operand velocity = rule.add_state({"velocity"});
+  const Operand lost = rule.add_state({"lost"});
+  rule.mix = {{velocity, 0.5F * velocity, kPull}, {kLive, kLive, 0.7F * velocity}};
+  rule.before_send = {{kLive, kLive, 0.9F * lost}};
+  rule.after_send = {{lost, kLive, -1 * kPublished}, {kLive, kPublished}};
+  for (const std::size_t interval : {1, 2}) {
+    compare(target, kZoo, {{"minmax4", CodecUse::kDropError}, rule}, interval, 2, take_rounds);
+  }
+}
 
 void codecs_by_tensor(Target& target) {
   const std::vector<Spec> specs = {{kF32, {2048}}, {kF32, {2700}}, {kBF16, {999}}, {kF32, {300}}};
-  const Compression mixed =
-      choco("terngrad; sketch:ratio=2 for t1; topk:ratio=0.2 for t2; fp32 for t3");
+  const Method mixed = choco("terngrad; sketch:ratio=2 for t1; topk:ratio=0.2 for t2; fp32 for t3");
   compare(target, specs, mixed, 1, 1, [](Run& run) {
     run.fill(1);
     run.pass(0, 1);
@@ -109,9 +128,9 @@ void blocks_of_any_length(Target& target) {
 
 void extreme_values(Target& target) {
   const std::vector<Spec> specs = {{kF32, {2100}}, {kBF16, {100}}};
-  for (const Compression& codec :
-       {Compression("minmax8"), Compression("minmax4:block=0"), Compression("fp32"),
-        choco("sign; twobit for t1"), choco("terngrad; topk:ratio=0.1 for t1"), choco("sketch")}) {
+  for (const Method& codec :
+       {Method("minmax8"), Method("minmax4:block=0"), Method("fp32"), choco("sign; twobit for t1"),
+        choco("terngrad; topk:ratio=0.1 for t1"), choco("sketch")}) {
     compare(target, specs, codec, 1, 1, [](Run& run) {
       for (const double scale : {1e-40, 1e-7, 1e30, 1e38, 0.0}) {
         run.fill(scale);
@@ -128,8 +147,8 @@ void extreme_values(Target& target) {
 }
 
 void non_finite_values_stay_home(Target& target) {
-  for (const Compression& codec :
-       {Compression("minmax8"), choco("minmax8:block=0"), choco("fp32; sign for t1")}) {
+  for (const Method& codec :
+       {Method("minmax8"), choco("minmax8:block=0"), choco("fp32; sign for t1")}) {
     compare(target, kZoo, codec, 1, 2, [](Run& run) {
       for (const float poison : {NAN, INFINITY, -INFINITY}) {
         run.note("the check", std::vector{run.backend().find_non_finite().value_or(SIZE_MAX)});
@@ -185,8 +204,9 @@ void offsets_past_32_bits(Target& target) {
     std::byte* memory = it.allocate(2 * (kStride + 8));
     const std::vector<TensorView> views = {
         {"far", memory, {2, 8}, {kStride, 1}, kBF16, Role::kWeight, it.device()}};
-    const Schedule schedule(Layout(views), "minmax8", 1);
-    const auto backend = it.make_backend(schedule, 0);
+    const Method method("minmax8");
+    const Schedule schedule(Layout(views), method.codecs, 1);
+    const auto backend = it.make_backend(schedule, method.rule, 0);
     backend->bind(views);
     backend->write_published(Flat{1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16});
     backend->roll_back();
@@ -239,6 +259,7 @@ const std::vector<Case>& cases() {
       {"CodecsByTensor", codecs_by_tensor},
       {"RoundsOfTheFineCodecs", rounds_of_fine_codecs},
       {"ChocoWithEveryKernel", choco_with_every_kernel},
+      {"ARuleWithState", a_rule_with_state},
       {"CodecsWithNoKernel", codecs_with_no_kernel},
       {"RoundsAtAnyDegreeAndInterval", rounds_at_any_degree_and_interval},
       {"BlocksOfAnyLength", blocks_of_any_length},

@@ -2,6 +2,7 @@
 
 #include "cuda/backend.h"
 #include "cuda/device.h"
+#include "tests/conformance/cuda_codec.h"
 #include "tests/conformance/target.h"
 
 namespace rumor::conformance {
@@ -17,19 +18,20 @@ class CudaTarget final : public Target {
 
   int device() const override { return device_; }
 
-  std::unique_ptr<Backend> make_backend(const Schedule& schedule, std::size_t replicas) override {
-    auto backend =
-        has_cuda_kernels(schedule)
-            ? make_cuda_backend(schedule, replicas, device_)
-            : make_staged_backend(schedule.layout(),
-                                  make_scalar_target()->make_backend(schedule, replicas), device_);
+  std::unique_ptr<Backend> make_backend(const Schedule& schedule, const UpdateRule& rule,
+                                        std::size_t replicas) override {
+    auto backend = has_cuda_kernels(schedule, rule)
+                       ? make_cuda_backend(schedule, rule, replicas, device_)
+                       : make_staged_backend(
+                             schedule.layout(),
+                             make_scalar_target()->make_backend(schedule, rule, replicas), device_);
     backend->use_stream(stream_.get());
     return backend;
   }
 
   std::vector<std::byte> encode(const Codec& codec, std::span<const float> values,
                                 const EncodeContext& context) override {
-    return cuda::encode(codec, values, occasion, device_, stream_.get());
+    return cuda::encode(codec, values, context, device_, stream_.get());
   }
 
   void decode(const Codec& codec, std::span<const std::byte> payload,

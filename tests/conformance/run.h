@@ -43,14 +43,15 @@ inline Flat noise(std::size_t count, Random& random, double scale = 1) {
 // One peer on a target. Its neighbours send it diffs of noise.
 class Run {
  public:
-  Run(Target& target, std::vector<Spec> specs, const Compression& compression, std::size_t interval,
+  Run(Target& target, std::vector<Spec> specs, const Method& method, std::size_t interval,
       std::size_t degree)
       : target_(target),
         specs_(std::move(specs)),
         views_(allocate()),
-        schedule_(Layout(views_), compression, interval),
+        schedule_(Layout(views_), method.codecs, interval),
         states_(schedule_.state_size()),
-        backend_(target.make_backend(schedule_, degree)),
+        rule_states_(method.rule.states.size() * schedule_.layout().flat_size()),
+        backend_(target.make_backend(schedule_, method.rule, degree)),
         degree_(degree) {
     backend_->bind(views_);
     fill(1);
@@ -120,8 +121,8 @@ class Run {
                                               publish,
                                               {0, std::min<std::size_t>(size, 4096)},
                                               {size / 2, std::min<std::size_t>(size / 2, 999)},
-                                              random_.next(),
-                                              states_});
+                                              {random_.next(), publish.value_or(0), states_},
+                                              rule_states_});
     for (const Bytes& part : result.diff) note("a diff", part.as());
     note("the checksums", result.replica_checksums);
     note("the outcome",
@@ -144,6 +145,7 @@ class Run {
         backend_->read_master(tensor, std::span(flat).subspan(info.flat, info.count));
     }
     note("the masters", flat);
+    note("the rule's state", rule_states_);
     backend_->read_published(flat, 0);
     note("the published weights", flat);
     for (std::size_t j = 0; j < degree_; ++j) {
@@ -203,6 +205,7 @@ class Run {
   std::vector<TensorView> views_;
   Schedule schedule_;
   Flat states_;
+  Flat rule_states_;
   std::unique_ptr<Backend> backend_;
   std::size_t degree_;
   Trace trace_;

@@ -17,8 +17,9 @@ using Flat = std::vector<float>;
 
 class ScalarBackend final : public Backend {
  public:
-  ScalarBackend(const Schedule& schedule, std::size_t replicas)
+  ScalarBackend(const Schedule& schedule, UpdateRule rule, std::size_t replicas)
       : schedule_(schedule),
+        rule_(std::move(rule)),
         layout_(schedule.layout()),
         master_(layout_.flat_size()),
         p_(master_),
@@ -33,10 +34,10 @@ class ScalarBackend final : public Backend {
     Flat x(p_.size());
     read_live(x);
     RoundResult result;
-    if (plan.mix) mix(*plan.mix, plan.inputs, x);
+    if (plan.mix) mix(plan, x);
     if (plan.publish) {
       for (const Segment& segment : schedule_.segments(*plan.publish))
-        publish(segment, {plan.key, plan.publish->round, plan.states}, x, result);
+        publish(segment, plan, x, result);
     }
     for (const auto& round : {plan.mix, plan.publish}) {
       if (round)
@@ -143,26 +144,43 @@ class ScalarBackend final : public Backend {
                            is_half(info.dtype) ? static_cast<const void*>(&half) : &value);
   }
 
-  void mix(Slice round, std::span<const MixInput> inputs, Flat& x) {
+  // Runs operations on the value at one position.
+  void run_ops(const std::vector<BlockOp>& ops, const RoundPlan& plan, std::size_t at, Flat& x,
+               float pull = 0) {
+    const auto value = [&](Operand it) -> float& {
+      if (it.array >= kFirstState)
+        return plan.rule_states[(it.array - kFirstState) * p_.size() + at];
+      if (it.array == kPull.array) return pull;
+      return it.array == kLive.array ? x[at] : p_[at];
+    };
+    for (const auto& [target, first, second] : ops) {
+      const float term = first.factor * value(first);
+      value(target) = second ? term + second->factor * value(*second) : term;
+    }
+  }
+
+  void mix(const RoundPlan& plan, Flat& x) {
+    const Slice round = *plan.mix;
+    const std::span<const MixInput> inputs = plan.inputs;
     for (const MixInput& input : inputs) {
       if (input.diff == nullptr) continue;
       Payload whole(schedule_.segments(round).size());
       for (std::size_t i = 0; i < whole.size(); ++i) whole[i] = join_pieces(input.segment(i));
-      schedule_.add_diff(round, whole, r_[input.replica]);
+      add_diff(schedule_, round, whole, r_[input.replica]);
     }
     for (const Segment& segment : schedule_.segments(round)) {
       for (const Block& block : segment.blocks) {
         for (std::size_t at = block.flat; at < block.flat + block.count; ++at) {
           float sum = 0;
           for (const MixInput& it : inputs)
-            sum += segment.gamma * it.weight * (r_[it.replica][at] - p_[at]);
-          x[at] += sum;
+            sum += rule_.pull_scale(segment) * it.weight * (r_[it.replica][at] - p_[at]);
+          run_ops(rule_.mix, plan, at, x, sum);
         }
       }
     }
   }
 
-  void publish(const Segment& segment, const EncodeContext& turn, Flat& x, RoundResult& result) {
+  void publish(const Segment& segment, const RoundPlan& plan, Flat& x, RoundResult& result) {
     const BlockCodec& codec = *segment.codec;
     const Bytes bytes(segment.max_bytes);
     SegmentWriter writer(codec, segment.blocks.size(), bytes.data());
@@ -171,6 +189,7 @@ class ScalarBackend final : public Backend {
       Flat diff(block.count);
       bool finite = true;
       for (std::size_t i = 0; i < diff.size(); ++i) {
+        run_ops(rule_.before_send, plan, block.flat + i, x);
         // A block that is not mixed still gets its empty sum, which turns -0 into 0.
         diff[i] = (x[block.flat + i] += 0.0F) - p[i];
         finite = finite && std::isfinite(p[i] + diff[i]);
@@ -178,16 +197,19 @@ class ScalarBackend final : public Backend {
       if (!finite) {
         writer.skip();
         result.non_finite = std::min(block.tensor, result.non_finite.value_or(SIZE_MAX));
-      } else if (const std::byte* encoded = writer.add_and_remember(diff, block, turn)) {
+      } else if (const std::byte* encoded = writer.add_and_remember(diff, block, plan.encoding)) {
         codec.decode_add(encoded, p, 0);
       }
-      if (!finite || schedule_.algorithm() != CodecUse::kKeepError)
-        std::ranges::copy(p, &x[block.flat]);
+      for (std::size_t at = block.flat; at < block.flat + block.count; ++at) {
+        if (finite) run_ops(rule_.after_send, plan, at, x);
+        if (!finite) x[at] = p_[at];
+      }
     }
     result.diff.push_back(bytes.slice(0, writer.size()));
   }
 
   const Schedule& schedule_;
+  const UpdateRule rule_;
   const Layout& layout_;
   std::vector<cpu::Strided> views_;
   Flat master_;
@@ -196,8 +218,9 @@ class ScalarBackend final : public Backend {
 };
 
 class ScalarTarget final : public HostTarget {
-  std::unique_ptr<Backend> make_backend(const Schedule& schedule, std::size_t replicas) override {
-    return std::make_unique<ScalarBackend>(schedule, replicas);
+  std::unique_ptr<Backend> make_backend(const Schedule& schedule, const UpdateRule& rule,
+                                        std::size_t replicas) override {
+    return std::make_unique<ScalarBackend>(schedule, rule, replicas);
   }
 };
 

@@ -7,11 +7,24 @@
 #include <vector>
 
 #include "core/backend/backend.h"
-#include "core/backend/schedule.h"
+#include "tests/conformance/plain_codec.h"
 
 // One suite that every back end must pass. It uses no test framework and none of the engine's
 // libraries, so that gpu-check builds it with nvcc and CMake alone.
 namespace rumor::conformance {
+
+/// A codec string, and an update rule to run with it.
+struct Method {
+  /// DCD-PSGD, which drops what the codec loses. It is implicit, so that a string can stand for it.
+  // NOLINTNEXTLINE(google-explicit-constructor)
+  Method(const char* codec)
+      : Method({codec, CodecUse::kDropError}, {.after_send = {{kLive, kPublished}}}) {}
+  Method(Compression its_codecs, UpdateRule its_rule)
+      : codecs(std::move(its_codecs)), rule(std::move(its_rule)) {}
+
+  Compression codecs;
+  UpdateRule rule;
+};
 
 /// A back end, and the memory that its tensors live in.
 class Target {
@@ -20,7 +33,8 @@ class Target {
 
   virtual int device() const = 0;
   /// Bind it before use.
-  virtual std::unique_ptr<Backend> make_backend(const Schedule& schedule, std::size_t replicas) = 0;
+  virtual std::unique_ptr<Backend> make_backend(const Schedule& schedule, const UpdateRule& rule,
+                                                std::size_t replicas) = 0;
   virtual std::vector<std::byte> encode(const Codec& codec, std::span<const float> values,
                                         const EncodeContext& context) = 0;
   virtual void decode(const Codec& codec, std::span<const std::byte> payload,
@@ -41,7 +55,7 @@ class HostTarget : public Target {
   int device() const final { return kHost; }
   std::vector<std::byte> encode(const Codec& codec, std::span<const float> values,
                                 const EncodeContext& context) final {
-    return codec.encode(values, occasion);
+    return encode_tensor(codec, values, context);
   }
   void decode(const Codec& codec, std::span<const std::byte> payload,
               std::span<float> values) final {

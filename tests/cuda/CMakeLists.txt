@@ -3,7 +3,7 @@ find_package(Boost CONFIG REQUIRED COMPONENTS context)
 
 target_sources(engine_tests PRIVATE device_test.cpp)
 if(RUMOR_CUDA_FOUND)
-  target_sources(engine_tests PRIVATE ../conformance/cuda_target.cpp)
+  target_sources(engine_tests PRIVATE ../conformance/cuda_codec.cpp ../conformance/cuda_target.cpp)
   target_compile_definitions(engine_tests PRIVATE RUMOR_HAS_CUDA)
   target_link_libraries(engine_tests PRIVATE CUDA::cudart_static)
 endif()
@@ -14,6 +14,7 @@ if(NOT RUMOR_SANITIZE STREQUAL thread)
   list(FILTER RUMOR_CUDA_SOURCES EXCLUDE REGEX "\\.cu$")
   add_library(emulated_cuda OBJECT
     ${RUMOR_CUDA_SOURCES}
+    ../conformance/cuda_codec.cpp
     ../conformance/cuda_target.cpp
     emulation/kernels.cpp
     emulation/runtime.cpp

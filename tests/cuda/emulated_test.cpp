@@ -74,8 +74,9 @@ class SteadyRound : public ::testing::Test {
   std::unique_ptr<conformance::Target> target = make_cuda_target(0);
   std::byte* memory = target->allocate(4 * kCount);
   std::vector<TensorView> views = {{.name = "w", .data = memory, .shape = {kCount}, .device = 0}};
-  Schedule schedule{Layout(views), "minmax8", 1};
-  std::unique_ptr<Backend> backend = target->make_backend(schedule, 2);
+  conformance::Method method{"minmax8"};
+  Schedule schedule{Layout(views), method.codecs, 1};
+  std::unique_ptr<Backend> backend = target->make_backend(schedule, method.rule, 2);
   Payload diff;
 };
 
@@ -97,7 +98,7 @@ TEST_F(SteadyRound, ACudaErrorBecomesAnException) {
   probe().fail_launches = true;
   EXPECT_EQ(message_of<Error>([&] { run(); }),
             "CUDA could not launch a kernel: unspecified launch failure.");
-  EXPECT_THAT(message_of<Error>([&] { make_cuda_backend(schedule, 2, 5); }),
+  EXPECT_THAT(message_of<Error>([&] { make_cuda_backend(schedule, method.rule, 2, 5); }),
               HasSubstr("invalid device"));
 }
 

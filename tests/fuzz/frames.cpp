@@ -3,13 +3,12 @@
 
 #include <algorithm>
 
-#include "runtime/admin/status.h"
+#include "runtime/admin/status_reporter.h"
 #include "runtime/grpc/handshake.h"
-#include "runtime/grpc/speculative_send.h"
 #include "runtime/grpc/wire.h"
-#include "runtime/sim/sim_network.h"
 #include "tests/fuzz/target.h"
 #include "tests/support/fleet.h"
+#include "tests/support/sim_network.h"
 
 namespace rumor::test {
 namespace {
@@ -116,10 +115,8 @@ void run_frame(std::span<const std::byte> input) {
   // Enough to open the links, and too few to start the run.
   for (int events = 0; mode == kStarting && events < 10; ++events) peers.network.advance();
   Handshake handshake(peers.identity, {"peer0"}, std::nullopt);
-  Overhead overhead;
-  HeadStarts heads(peers.network.schedule(), overhead);
   FrameReader reader;
-  reader.allow(payload_limits(peers.network.schedule()));
+  reader.allow(payload_limits(peers.network.context()));
   std::uint64_t sequence = 0;
   try {
     for (const Record& record : read_records(text_of(input.subspan(1)))) {
@@ -127,7 +124,6 @@ void run_frame(std::span<const std::byte> input) {
       const std::size_t cut = std::min<std::size_t>(record.action, frame.size());
       std::optional<Packet> packet =
           reader.read(Payload{to_bytes(frame.substr(0, cut)), to_bytes(frame.substr(cut))});
-      if (packet) packet = heads.receive(0, std::move(*packet));
       if (!packet || mode == kRaw) continue;
       if (mode == kHandshake) {
         handshake.receive(*packet);
@@ -174,9 +170,9 @@ std::vector<std::string> frame_seeds() {
 
   const Packet hello = Handshake(peers.identity, {"peer1"}, "peer0").take_outgoing()[0];
   found.push_back(char{kHandshake} + write_record(0, hello));
-  Status status = status_of(peers.network.engine(0), {});
+  const Overhead overhead;
+  Status status = StatusReporter(overhead).status(peers.network.engine(0));
   status.proxied = {status};
-  status.peers = list_members(peers.network.engine(0).node().member_list());
   status.topology = peers.network.topology();
   found.push_back(char{kStatus} + write_record(0, write_status(status)));
   const std::string frame = seal({0, hello.header.SerializeAsString(), ""}, 0);

@@ -34,7 +34,7 @@ void run_payload(std::span<const std::byte> input) {
   const Payload diff = {to_bytes(text_of(payload))};
   if (!schedule.is_valid_diff(0, diff)) return;
   Values flat(schedule.layout().flat_size());
-  schedule.add_diff(0, diff, flat);
+  conformance::add_diff(schedule, 0, diff, flat);
   expect_finite(flat);
 }
 
@@ -44,7 +44,7 @@ std::vector<std::string> payload_seeds() {
     for (const std::size_t count : {33, 2100}) {
       const std::string head = {static_cast<char>(spec), static_cast<char>(count),
                                 static_cast<char>(count >> 8)};
-      const auto payload = Codec(kSpecs[spec]).encode(random_values(count, 1), {.rows = 3});
+      const auto payload = encode_tensor(Codec(kSpecs[spec]), random_values(count, 1), {}, 3);
       found.push_back(head + std::string(text_of(payload)));
     }
   }

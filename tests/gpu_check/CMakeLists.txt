@@ -17,6 +17,7 @@ add_executable(gpu_check
   ${plain_core}
   ${RUMOR_CUDA_SOURCES}
   ../conformance/cases.cpp
+  ../conformance/cuda_codec.cpp
   ../conformance/cuda_target.cpp
   ../conformance/scalar_target.cpp
   main.cpp

@@ -74,8 +74,9 @@ int run_timing(std::int64_t blocks) {
 
   const std::vector<TensorView> views = {
       {.name = "w", .data = x.get(), .shape = {count}, .device = 0}};
-  const Schedule schedule(Layout(views), "minmax8", 1);
-  const auto backend = make_cuda_backend(schedule, 2, 0);
+  const conformance::Method method("minmax8");
+  const Schedule schedule(Layout(views), method.codecs, 1);
+  const auto backend = make_cuda_backend(schedule, method.rule, 2, 0);
   backend->bind(views);
   step();
   const Payload diff = backend->run({.publish = 0}).diff;

@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-import torch
 
 import rumor
+import torch
 from harness import ROOT
 
 GOSSIP_STATE = ROOT / "tests/fixtures/checkpoint-v1/gossip.pt"

@@ -65,7 +65,7 @@ Values bell_values(std::size_t count, std::uint64_t seed) {
 
 Values round_trip(const Codec& codec, const Values& values, std::uint64_t round, std::size_t rows) {
   Values decoded(values.size(), NAN);
-  codec.decode(codec.encode(values, {round_key(0, 0, round), round, rows}), decoded);
+  codec.decode(encode_tensor(codec, values, {round_key(0, 0, round), round}, rows), decoded);
   return decoded;
 }
 

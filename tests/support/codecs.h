@@ -4,10 +4,12 @@
 #include <string>
 #include <vector>
 
-#include "core/codec/codec.h"
+#include "tests/conformance/plain_codec.h"
 #include "tests/support/fleet.h"
 
 namespace rumor::test {
+
+using conformance::encode_tensor;
 
 /// Every registered codec, then some with other options.
 std::vector<std::string> every_codec();

@@ -41,9 +41,17 @@ Weights::Weights(const Values& values, DType dtype)
   set(values);
 }
 
-std::vector<TensorView> Weights::views() {
-  const auto count = static_cast<std::int64_t>(bytes_.size() / size_of(dtype_));
-  return {{.name = "w", .data = bytes_.data(), .shape = {count}, .dtype = dtype_}};
+std::vector<TensorView> Weights::views(std::size_t tensors) {
+  const std::size_t bytes = bytes_.size() / tensors;
+  std::vector<TensorView> views;
+  views.reserve(tensors);
+  for (std::size_t i = 0; i < tensors; ++i) {
+    views.push_back({.name = tensors == 1 ? "w" : "w" + std::to_string(i),
+                     .data = bytes_.data() + i * bytes,
+                     .shape = {static_cast<std::int64_t>(bytes / size_of(dtype_))},
+                     .dtype = dtype_});
+  }
+  return views;
 }
 
 Values Weights::get() const { return unpack(dtype_, bytes_); }

@@ -23,7 +23,8 @@ class Weights {
  public:
   explicit Weights(const Values& values, DType dtype = DType::kFloat32);
 
-  std::vector<TensorView> views();
+  /// One tensor named "w", or that many equal tensors named "w0", "w1" and so on.
+  std::vector<TensorView> views(std::size_t tensors = 1);
   Values get() const;
   void set(const Values& values);
   /// Stands in for an optimizer step.

@@ -26,14 +26,19 @@ LocalRun::LocalRun(std::size_t size, const std::string& graph)
 }
 
 Options LocalRun::options(Rank rank, Options base) const {
-  base.topology = file_;
-  base.name = topology_.names[rank];
+  if (rank < topology_.names.size()) {
+    base.topology = file_;
+    base.name = topology_.names[rank];
+  } else {
+    base.join = topology_.addresses[0].text();
+    base.name = "newcomer" + std::to_string(rank);
+  }
   if (base.token.empty()) base.token = "a token for tests";
   return base;
 }
 
-std::vector<std::string> LocalRun::run(const std::function<void(Rank)>& body) const {
-  std::vector<std::string> errors(topology_.names.size());
+std::vector<std::string> LocalRun::run(std::size_t size, const std::function<void(Rank)>& body) {
+  std::vector<std::string> errors(size);
   std::vector<std::jthread> threads;
   threads.reserve(errors.size());
   for (Rank rank = 0; rank < errors.size(); ++rank) {

@@ -32,11 +32,16 @@ class LocalRun {
   explicit LocalRun(std::size_t size, const std::string& graph = "ring");
 
   const Topology& topology() const { return topology_; }
-  /// `base`, with the file, the name and a token filled in.
+  /// `base`, with the file, the name and a token filled in. A rank beyond the topology is a
+  /// newcomer, which joins through rank 0.
   Options options(Rank rank, Options base = {}) const;
 
   /// Runs `body` for each rank, all at once. Returns each one's error message, or "".
-  std::vector<std::string> run(const std::function<void(Rank)>& body) const;
+  std::vector<std::string> run(const std::function<void(Rank)>& body) const {
+    return run(topology_.names.size(), body);
+  }
+  /// The same for `size` ranks, which may include newcomers.
+  static std::vector<std::string> run(std::size_t size, const std::function<void(Rank)>& body);
 
  private:
   TempFolder folder_;

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "runtime/sim/sim_network.h"
+#include "tests/support/sim_network.h"
 
 namespace rumor::test {
 namespace {

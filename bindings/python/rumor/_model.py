@@ -31,6 +31,10 @@ def memory_of(name: str, tensor: torch.Tensor) -> tuple[object, ...]:
     return (tensor.data_ptr() or id(tensor), tensor.shape, tensor.stride(), tensor.dtype)
 
 
+def _describe(name: str, tensor: torch.Tensor, role: _core.Role) -> _core.TrackedTensor:
+    return _core.TrackedTensor(name, id(tensor), str(memory_of(name, tensor)), role)
+
+
 class _LoadWatcher:
     """A load_state_dict hook that notes that it ran."""
 
@@ -46,7 +50,7 @@ class _LoadWatcher:
         return functools.partial, (logging.getLogger("rumor").log, logging.NOTSET)
 
 
-class _Glance:
+class _QuickCheck:
     """Tells that nothing in a module has changed, with no Python code run for each tensor."""
 
     def __init__(self, module: torch.nn.Module, tensors: list[torch.Tensor]) -> None:
@@ -75,6 +79,7 @@ class Model:
         # Names must not depend on whether a peer has compiled its model.
         self._module: torch.nn.Module = getattr(module, "_orig_mod", module)
         self._optimizer = optimizer
+        self._tracker = _core.ModelTracker()
         self._watcher = _LoadWatcher()
         self._watches: list[RemovableHandle] = []
         self._fingerprint: list[object] = []
@@ -85,19 +90,14 @@ class Model:
     def read(self) -> list[Entry]:
         """Lists the tensors as they are now. Call `accept` once the engine has taken them."""
         persistent = self._module.state_dict(keep_vars=True).keys()
-        tensors: dict[str, torch.Tensor] = {}
-        roles: dict[str, _core.Role] = {}
-        names: dict[tuple[object, ...], str] = {}
-        for name, tensor, role in self._walk():
-            if role == _Role.BUFFER and name not in persistent:
-                continue
-            first = names.setdefault(memory_of(name, tensor), name)
-            tensors.setdefault(first, tensor)
-            roles.setdefault(first, role)
-            # A weight stays one while it rests, as in a GAN's turns.
-            if _Role.WEIGHT in (role, self.roles.get(name)):
-                roles[first] = _Role.WEIGHT
-        self._check_optimizer(set(names))
+        found = [it for it in self._walk() if it[2] != _Role.BUFFER or it[0] in persistent]
+        trained = [it for it in self._optimized() if it.requires_grad]
+        chosen = self._tracker.read(
+            [_describe(*it) for it in found],
+            [_describe(str(list(it.shape)), it, _Role.WEIGHT) for it in trained],
+        )
+        tensors = {found[index][0]: found[index][1] for index, _ in chosen}
+        roles = {found[index][0]: role for index, role in chosen}
         self._read = tensors, roles
         self._gpu = next((tensor.device for tensor in tensors.values() if tensor.is_cuda), None)
         return [(name, tensor.detach(), roles[name]) for name, tensor in tensors.items()]
@@ -122,15 +122,11 @@ class Model:
 
     def accept(self) -> None:
         tensors, self.roles = self._read
-        # A new parameter brings new values, just as a load does.
-        self._watcher.fired |= any(
-            tensors[name] is not old and self.roles[name] == _Role.WEIGHT
-            for name, old in self.tensors.items()
-        )
+        self._watcher.fired |= self._tracker.accept()
         self.tensors = tensors
         self._fingerprint = self._take_fingerprint()
         self._optimized_ids = list(map(id, self._optimized()))
-        self._glance = self._take_glance()
+        self._quick_check = self._take_quick_check()
         self._by_role = {
             role: [it for name, it in tensors.items() if self.roles[name] == role] for role in _Role
         }
@@ -145,11 +141,11 @@ class Model:
         """Whether a tensor has been replaced, moved, frozen or unfrozen since `accept`."""
         if list(map(id, self._optimized())) != self._optimized_ids:
             return True
-        if self._glance.is_same():
+        if self._quick_check.is_same():
             return False
         if self._take_fingerprint() != self._fingerprint:
             return True
-        self._glance = self._take_glance()
+        self._quick_check = self._take_quick_check()
         return False
 
     def mark_loaded(self) -> None:
@@ -166,7 +162,15 @@ class Model:
             torch.autograd.graph.increment_version(self._by_role[role])
         torch.clear_autocast_cache()
 
-    def clear_poisoned_state(self) -> None:
+    def after_call(self, stats: _core.Stats) -> None:
+        """Tells PyTorch what the engine has done since the last call."""
+        effects = self._tracker.effects_since_last_call(stats)
+        if effects.rolled_back:
+            self._clear_poisoned_state()
+        if effects.wrote_weights:
+            self.mark_written(_Role.WEIGHT, *[_Role.BUFFER] * effects.wrote_buffers)
+
+    def _clear_poisoned_state(self) -> None:
         """Zeroes what the optimizer keeps for a parameter, if any of it is NaN or Inf."""
         for state in self._optimizer.state.values() if self._optimizer else []:
             values = state.values() if isinstance(state, dict) else []
@@ -198,22 +202,6 @@ class Model:
             for name, tensor, role in self._walk()
         ]
 
-    def _take_glance(self) -> _Glance:
+    def _take_quick_check(self) -> _QuickCheck:
         known = [tensor for name, tensor, role in self._walk() if self._is_known(name, role)]
-        return _Glance(self._module, known)
-
-    def _check_optimizer(self, in_model: set[tuple[object, ...]]) -> None:
-        for tensor in self._optimized():
-            if not tensor.requires_grad or memory_of("in the optimizer", tensor) in in_model:
-                continue
-            for name, old in self.tensors.items():
-                if old is tensor:
-                    raise _core.InvalidArgument(
-                        f'parameter "{name}" was replaced, but the optimizer still trains the old '
-                        "tensor. Copy the new values into the old one instead."
-                    )
-            raise _core.InvalidArgument(
-                f"the optimizer trains a tensor of shape {list(tensor.shape)} that is not in the "
-                "model, so peers would never agree on it. Give Gossip a module that holds them "
-                "all, such as a torch.nn.ModuleList."
-            )
+        return _QuickCheck(self._module, known)

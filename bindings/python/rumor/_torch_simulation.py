@@ -74,8 +74,7 @@ class Simulation:
         for model in self._models:
             model.accept()
             model.mark_written(*_core.Role)
-        self._reduces = options.get("algorithm", "").strip().lower() == "allreduce"
-        self._rollbacks = [0] * len(models)
+        self._reduces = native.reduces_gradients
 
     def step(self) -> None:
         """Steps every optimizer, clears its gradients, and runs one round."""
@@ -87,10 +86,7 @@ class Simulation:
             optimizer.zero_grad()
         self._native.step()
         for rank, model in enumerate(self._models):
-            model.mark_written(_core.Role.WEIGHT)
-            before, self._rollbacks[rank] = self._rollbacks[rank], self.stats(rank)["rollbacks"]
-            if self._rollbacks[rank] != before:
-                model.clear_poisoned_state()
+            model.after_call(self._native.stats(rank))
 
     def average(self) -> None:
         """Gives every model the same mean of the parameters and float buffers."""

@@ -9,7 +9,7 @@ import torch
 from . import _core
 from ._member import Member, part_of
 from ._model import Model, memory_of
-from ._options import Options
+from ._options import Options, native_options
 from ._torch_simulation import Simulation, dirichlet_split
 
 __all__ = ["Gossip", "Simulation", "dirichlet_split"]
@@ -56,8 +56,9 @@ class Gossip(Member):
         with self._model.on_device():
             super().__init__(entries, {**options, "stream": self._model.stream()})
         self._model.accept()
+        self._model.after_call(self._native.stats())
         self._model.mark_written(*_core.Role)
-        self._reduces = options.get("algorithm", "").strip().lower() == "allreduce"
+        self._reduces = native_options(options).reduces_gradients
         self._reduced = False
         self._put_off = False
         self._step_is_due = False
@@ -144,6 +145,7 @@ class Gossip(Member):
             self._native.load_state_dict(peer.cpu().numpy())
             undo.pop_all()
         self._model.take_loaded()
+        self._model.after_call(self._native.stats())
         self._model.mark_written(_core.Role.WEIGHT, _core.Role.BUFFER)
 
     def resync(self) -> None:
@@ -181,17 +183,10 @@ class Gossip(Member):
         self._rebind()
         if self._model.take_loaded():
             self._native.resync()
-        before = self._native.stats()
         try:
             yield
         finally:
-            after = self._native.stats()
-            if after.rollbacks != before.rollbacks:
-                self._model.clear_poisoned_state()
-            if after.alignments != before.alignments:
-                self._model.mark_written(_core.Role.WEIGHT, _core.Role.BUFFER)
-            elif (after.rounds, after.rollbacks) != (before.rounds, before.rollbacks):
-                self._model.mark_written(_core.Role.WEIGHT)
+            self._model.after_call(self._native.stats())
 
     def _rebind(self) -> None:
         self._native.use_stream(self._model.stream())

@@ -14,12 +14,13 @@ using cpu::Copies;
 
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(const Schedule& schedule, std::size_t replicas, ThreadPool& threads)
+  CpuBackend(const Schedule& schedule, UpdateRule rule, std::size_t replicas, ThreadPool& threads)
       : schedule_(schedule),
+        rule_(std::move(rule)),
         layout_(schedule.layout()),
         threads_(threads),
         copies_{cpu::LiveWeights(layout_), make_copy(0)},
-        kernels_(threads.size(), BlockKernel(copies_, schedule.algorithm() == Algorithm::kChoco)) {
+        kernels_(threads.size(), BlockKernel(copies_, rule_)) {
     keep_replicas(replicas);
   }
 
@@ -45,7 +46,8 @@ class CpuBackend final : public Backend {
     });
     for (BlockKernel& kernel : kernels_) keep_first(result.non_finite, kernel.take_non_finite());
     result.checksum = checksum(copies_.published, plan.published_window);
-    for (const MixInput& input : plan.whole ? std::span<const MixInput>() : plan.inputs) {
+    if (!rule_.keeps_replicas()) return result;
+    for (const MixInput& input : plan.inputs) {
       result.replica_checksums.push_back(
           checksum(copies_.replicas[input.replica], plan.replica_window));
     }
@@ -53,6 +55,7 @@ class CpuBackend final : public Backend {
   }
 
   Payload predict_diff(const RoundPlan& plan, std::size_t parts) override {
+    if (!rule_.has_fused_kernels()) return {};
     const auto sent = schedule_.segments(*plan.publish);
     Payload head(parts);
     threads_.for_each(parts, [&](auto index, auto thread) {
@@ -158,6 +161,7 @@ class CpuBackend final : public Backend {
   }
 
   const Schedule& schedule_;
+  const UpdateRule rule_;
   const Layout& layout_;
   ThreadPool& threads_;
   BytesPool pool_;
@@ -167,9 +171,9 @@ class CpuBackend final : public Backend {
 
 }  // namespace
 
-std::unique_ptr<Backend> make_cpu_backend(const Schedule& schedule, std::size_t replicas,
-                                          ThreadPool& threads) {
-  return std::make_unique<CpuBackend>(schedule, replicas, threads);
+std::unique_ptr<Backend> make_cpu_backend(const Schedule& schedule, const UpdateRule& rule,
+                                          std::size_t replicas, ThreadPool& threads) {
+  return std::make_unique<CpuBackend>(schedule, rule, replicas, threads);
 }
 
 }  // namespace rumor

@@ -10,7 +10,7 @@ namespace rumor {
 
 /// A back end for tensors in host memory. `schedule` and `threads` must outlive it.
 /// Bind it, then capture or adopt weights, before the first pass.
-std::unique_ptr<Backend> make_cpu_backend(const Schedule& schedule, std::size_t replicas,
-                                          ThreadPool& threads);
+std::unique_ptr<Backend> make_cpu_backend(const Schedule& schedule, const UpdateRule& rule,
+                                          std::size_t replicas, ThreadPool& threads);
 
 }  // namespace rumor

@@ -7,7 +7,7 @@
 namespace rumor::cpu {
 namespace {
 
-unsigned grid_bits_of(const BlockCodec& codec) {
+unsigned minmax_bits_of(const BlockCodec& codec) {
   const std::optional<Kernel> kernel = codec.kernel(0);
   if (kernel && kernel->kind == Kernel::kMinMax8) return 8;
   return kernel && kernel->kind == Kernel::kMinMax4 ? 4 : 0;
@@ -18,19 +18,15 @@ unsigned grid_bits_of(const BlockCodec& codec) {
 void BlockKernel::mix(const Segment& segment, std::size_t index, const RoundPlan& plan) {
   open(segment, index, plan, true);
   for (const Block& block : segment.blocks) {
-    if (is_on_grid(block)) {
-      const MinMaxBlock grid = open_on_grid(block);
-      mix_minmax(grid);
-      copies_->live.write(block, grid.x, buffers_);
+    if (has_minmax_kernel(block)) {
+      const MinMaxBlock minmax = open_minmax(block);
+      mix_minmax(minmax);
+      copies_->live.write(block, minmax.x, buffers_);
       continue;
     }
     update_replicas(block);
     const auto x = copies_->live.open(block, buffers_);
-    if (plan.correction.empty() || plan.publish) {
-      cpu::mix(x, Copies::part(copies_->published, block).data(), pulls_, block.ahead);
-    } else {
-      mix_and_learn(block, x);
-    }
+    mix_block(block, x);
     copies_->live.write(block, x, buffers_);
   }
 }
@@ -39,10 +35,12 @@ std::size_t BlockKernel::publish(const Segment& segment, std::size_t index, cons
                                  bool mixes, std::byte* out) {
   open(segment, index, plan, mixes);
   SegmentWriter writer(*codec_, segment.blocks.size(), out);
+  const bool drops_error = rule_->drops_codec_error();
   for (const Block& block : segment.blocks) {
-    const bool finite = plan.whole                     ? publish_whole_block(block, writer)
-                        : is_on_grid(block) && !keeps_ ? publish_block_on_grid(block, writer)
-                                                       : publish_block(block, writer);
+    const bool finite = sends_weights() ? publish_weights(block, writer)
+                        : drops_error && has_minmax_kernel(block)
+                            ? publish_minmax_diff(block, writer)
+                            : publish_diff(block, writer);
     if (!finite) non_finite_ = std::min(block.tensor, non_finite_.value_or(SIZE_MAX));
   }
   return writer.size();
@@ -53,12 +51,12 @@ std::size_t BlockKernel::predict_diff(const Segment& segment, std::size_t index,
   open(segment, index, plan, true);
   SegmentWriter writer(*codec_, segment.blocks.size(), out);
   for (const Block& block : segment.blocks) {
-    update_copies(block);
+    update_replica_copies(block);
     const auto x = room(block.count);
     copies_->live.copy(block, x, buffers_);
     const float* p = Copies::part(copies_->published, block).data();
     if (mix_and_diff(x, false, p, pulls_, x.data(), 0)) {
-      writer.add(x, plan.turn().block_context(*codec_, block));
+      writer.add(x, block.context(plan.encoding, *codec_));
     } else {
       writer.skip();
     }
@@ -70,37 +68,37 @@ void BlockKernel::open(const Segment& segment, std::size_t index, const RoundPla
                        bool mixes) {
   plan_ = &plan;
   codec_ = segment.codec;
-  grid_bits_ = plan.whole || !plan.correction.empty() ? 0 : grid_bits_of(*codec_);
+  minmax_bits_ = rule_->has_fused_kernels() ? minmax_bits_of(*codec_) : 0;
   const auto inputs = inputs_ = mixes ? plan.inputs : std::span<const MixInput>();
   pulls_.resize(inputs.size());
-  grid_pulls_.resize(inputs.size());
+  minmax_pulls_.resize(inputs.size());
   readers_.resize(std::max(readers_.size(), inputs.size()));
   for (std::size_t i = 0; i < inputs.size(); ++i) {
-    pulls_[i].weight = segment.gamma * inputs[i].weight;
+    pulls_[i].weight = rule_->pull_scale(segment) * inputs[i].weight;
     if (inputs[i].diff != nullptr) {
       readers_[i].open(*codec_, segment.blocks.size(), inputs[i].segment(index));
     }
   }
 }
 
-bool BlockKernel::is_on_grid(const Block& block) const {
-  return grid_bits_ > 0 && MinMaxBlock::takes(block.count, inputs_.size());
+bool BlockKernel::has_minmax_kernel(const Block& block) const {
+  return minmax_bits_ > 0 && MinMaxBlock::takes(block.count, inputs_.size());
 }
 
-MinMaxBlock BlockKernel::open_on_grid(const Block& block) {
+MinMaxBlock BlockKernel::open_minmax(const Block& block) {
   for (std::size_t i = 0; i < inputs_.size(); ++i) {
     const std::byte* diff = inputs_[i].diff != nullptr ? readers_[i].next(block.count) : nullptr;
     if (diff != nullptr) readers_[i].pass(codec_->max_bytes(block.count));
-    grid_pulls_[i] = {Copies::part(copies_->replicas[inputs_[i].replica], block).data(),
-                      pulls_[i].weight, diff};
+    minmax_pulls_[i] = {Copies::part(copies_->replicas[inputs_[i].replica], block).data(),
+                        pulls_[i].weight, diff};
   }
   return {copies_->live.open(block, buffers_), Copies::part(copies_->published, block).data(),
-          grid_pulls_, grid_bits_, block.ahead};
+          minmax_pulls_, minmax_bits_, block.ahead};
 }
 
 // Brings the next block of each replica up to date, and points `pulls_` at them.
 void BlockKernel::update_replicas(const Block& block) {
-  if (plan_->whole) return update_copies(block);
+  if (sends_weights()) return update_replica_copies(block);
   for (std::size_t i = 0; i < inputs_.size(); ++i) {
     const auto replica = Copies::part(copies_->replicas[inputs_[i].replica], block);
     if (inputs_[i].diff != nullptr) readers_[i].add_to(replica, block.ahead);
@@ -109,11 +107,11 @@ void BlockKernel::update_replicas(const Block& block) {
 }
 
 // The same on copies of them, or in a whole pass on zeros.
-void BlockKernel::update_copies(const Block& block) {
-  const auto all = at_least(stand_ins_, inputs_.size() * block.count);
+void BlockKernel::update_replica_copies(const Block& block) {
+  const auto all = at_least(replica_copies_, inputs_.size() * block.count);
   for (std::size_t i = 0; i < inputs_.size(); ++i) {
     const auto copy = all.subspan(i * block.count, block.count);
-    if (!plan_->whole) {
+    if (!sends_weights()) {
       std::ranges::copy(Copies::part(copies_->replicas[inputs_[i].replica], block), copy.begin());
     } else if (inputs_[i].diff == nullptr) {
       std::copy_n(inputs_[i].flat + block.flat, block.count, copy.begin());
@@ -125,67 +123,89 @@ void BlockKernel::update_copies(const Block& block) {
   }
 }
 
-std::span<float> BlockKernel::open_corrected(const Block& block) {
-  const auto x = copies_->live.open(block, buffers_);
-  if (plan_->correction.empty()) return x;
-  const float* correction = &plan_->correction[block.flat];
-  for (std::size_t i = 0; i < x.size(); ++i) x[i] += RoundPlan::kLeak * correction[i];
-  return x;
+void BlockKernel::run_ops(std::span<const BlockOp> ops, const Block& block, std::span<float> x) {
+  const auto values_of = [&](Operand operand) {
+    if (operand.array == kLive.array) return x;
+    if (operand.array == kPublished.array) return Copies::part(copies_->published, block);
+    if (operand.array == kPull.array) return room(block.count);
+    const std::size_t start = (operand.array - kFirstState) * copies_->published.as<float>().size();
+    return plan_->rule_states.subspan(start + block.flat, block.count);
+  };
+  for (const auto [target, first, second] : ops) {
+    const std::span<float> out = values_of(target);
+    const float* a = values_of(first).data();
+    if (second) {
+      const float* b = values_of(*second).data();
+      for (std::size_t i = 0; i < out.size(); ++i)
+        out[i] = first.factor * a[i] + second->factor * b[i];
+    } else {
+      for (std::size_t i = 0; i < out.size(); ++i) out[i] = first.factor * a[i];
+    }
+    // State that is not finite would poison the weights again after every rollback.
+    if (target.array >= kFirstState && !all_finite(out)) std::ranges::fill(out, 0.0F);
+  }
 }
 
-void BlockKernel::mix_and_learn(const Block& block, std::span<float> x) {
+void BlockKernel::mix_block(const Block& block, std::span<float> x) {
+  const float* p = Copies::part(copies_->published, block).data();
+  if (rule_->has_plain_mix() || !plan_->pulls || pulls_.empty()) {
+    return cpu::mix(x, p, pulls_, block.ahead);
+  }
   const auto pull = room(block.count);
   std::ranges::fill(pull, 0.0F);
-  cpu::mix(pull, Copies::part(copies_->published, block).data(), pulls_, block.ahead);
-  const auto correction = plan_->correction.subspan(block.flat, block.count);
-  const float gain = plan_->gain;
-  for (std::size_t i = 0; i < x.size(); ++i) {
-    x[i] += pull[i];
-    correction[i] = RoundPlan::kLeak * correction[i] + gain * pull[i];
-  }
-  // It would undo every rollback.
-  if (!all_finite(correction)) std::ranges::fill(correction, 0.0F);
+  cpu::mix(pull, p, pulls_, block.ahead);
+  run_ops(rule_->mix, block, x);
 }
 
-// A block that is not finite sends the last published weights again.
-bool BlockKernel::publish_whole_block(const Block& block, SegmentWriter& writer) {
+// If the block is not finite, this sends the last published weights again.
+bool BlockKernel::publish_weights(const Block& block, SegmentWriter& writer) {
   update_replicas(block);
   const auto p = Copies::part(copies_->published, block);
-  const auto x = open_corrected(block);
-  cpu::mix(x, p.data(), pulls_, block.ahead);
+  const auto x = copies_->live.open(block, buffers_);
+  mix_block(block, x);
+  run_ops(rule_->before_send, block, x);
   const bool finite = all_finite(x);
   if (!finite) std::ranges::copy(p, x.begin());
-  const std::byte* encoded = writer.add_and_remember(x, block, plan_->turn());
+  const std::byte* encoded = writer.add_and_remember(x, block, plan_->encoding);
   std::ranges::fill(p, 0.0F);
   if (encoded != nullptr) codec_->decode_add(encoded, p, block.ahead);
+  if (finite) run_ops(rule_->after_send, block, x);
   copies_->live.write(block, x, buffers_);
   return finite;
 }
 
-bool BlockKernel::publish_block(const Block& block, SegmentWriter& writer) {
+bool BlockKernel::publish_diff(const Block& block, SegmentWriter& writer) {
   update_replicas(block);
   const auto p = Copies::part(copies_->published, block);
+  const auto x = copies_->live.open(block, buffers_);
+  std::span<const Pull> pulls = pulls_;
+  if (!rule_->has_fused_kernels()) {
+    mix_block(block, x);
+    run_ops(rule_->before_send, block, x);
+    pulls = {};
+  }
   const auto diff = room(block.count);
-  const auto x = open_corrected(block);
-  const bool finite = mix_and_diff(x, keeps_, p.data(), pulls_, diff.data(), block.ahead);
+  const bool keeps_x = !rule_->drops_codec_error();
+  const bool finite = mix_and_diff(x, keeps_x, p.data(), pulls, diff.data(), block.ahead);
   if (!finite) {
     writer.skip();
-  } else if (const std::byte* encoded = writer.add_and_remember(diff, block, plan_->turn())) {
+  } else if (const std::byte* encoded = writer.add_and_remember(diff, block, plan_->encoding)) {
     codec_->decode_add(encoded, p, block.ahead);
   }
-  copies_->live.write(block, keeps_ && finite ? x : p, buffers_);
+  if (keeps_x && finite) run_ops(rule_->after_send, block, x);
+  copies_->live.write(block, keeps_x && finite ? x : p, buffers_);
   return finite;
 }
 
-bool BlockKernel::publish_block_on_grid(const Block& block, SegmentWriter& writer) {
-  const MinMaxBlock grid = open_on_grid(block);
-  const std::optional<std::size_t> bytes = publish_minmax(grid, writer.end());
+bool BlockKernel::publish_minmax_diff(const Block& block, SegmentWriter& writer) {
+  const MinMaxBlock minmax = open_minmax(block);
+  const std::optional<std::size_t> bytes = publish_minmax(minmax, writer.end());
   if (bytes > 0) {
     writer.reserve(*bytes);
   } else {
     writer.skip();
   }
-  copies_->live.write(block, grid.x, buffers_);
+  copies_->live.write(block, minmax.x, buffers_);
   return bytes.has_value();
 }
 

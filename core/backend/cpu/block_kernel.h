@@ -26,8 +26,8 @@ struct Copies {
 /// `index` is the segment's place in its round.
 class BlockKernel {
  public:
-  /// `keeps` if x keeps what the codec loses. `copies` must outlive this.
-  BlockKernel(const Copies& copies, bool keeps) : copies_(&copies), keeps_(keeps) {}
+  /// Both arguments must outlive this.
+  BlockKernel(const Copies& copies, const UpdateRule& rule) : copies_(&copies), rule_(&rule) {}
 
   LiveWeights::Buffers& buffers() { return buffers_; }
   std::span<float> room(std::size_t count) { return at_least(diff_, count); }
@@ -45,31 +45,32 @@ class BlockKernel {
 
  private:
   void open(const Segment& segment, std::size_t index, const RoundPlan& plan, bool mixes);
-  bool is_on_grid(const Block& block) const;
-  MinMaxBlock open_on_grid(const Block& block);
+  bool sends_weights() const { return rule_->sends == UpdateRule::Sends::kWeights; }
+  bool has_minmax_kernel(const Block& block) const;
+  MinMaxBlock open_minmax(const Block& block);
   void update_replicas(const Block& block);
-  void update_copies(const Block& block);
-  std::span<float> open_corrected(const Block& block);
-  void mix_and_learn(const Block& block, std::span<float> x);
-  bool publish_block(const Block& block, SegmentWriter& writer);
-  bool publish_whole_block(const Block& block, SegmentWriter& writer);
-  bool publish_block_on_grid(const Block& block, SegmentWriter& writer);
+  void update_replica_copies(const Block& block);
+  void run_ops(std::span<const BlockOp> ops, const Block& block, std::span<float> x);
+  void mix_block(const Block& block, std::span<float> x);
+  bool publish_diff(const Block& block, SegmentWriter& writer);
+  bool publish_weights(const Block& block, SegmentWriter& writer);
+  bool publish_minmax_diff(const Block& block, SegmentWriter& writer);
 
   const Copies* copies_;
-  bool keeps_;
+  const UpdateRule* rule_;
   LiveWeights::Buffers buffers_;
   std::vector<float> diff_;
-  std::vector<float> stand_ins_;  // For a block of each replica.
+  std::vector<float> replica_copies_;  // One block for each input.
   std::optional<std::size_t> non_finite_;
 
   // Of the open segment.
   const RoundPlan* plan_ = nullptr;
   const BlockCodec* codec_ = nullptr;
-  unsigned grid_bits_ = 0;
+  unsigned minmax_bits_ = 0;
   std::span<const MixInput> inputs_;
   std::vector<DiffReader> readers_;
   std::vector<Pull> pulls_;
-  std::vector<MinMaxPull> grid_pulls_;
+  std::vector<MinMaxPull> minmax_pulls_;
 };
 
 }  // namespace rumor::cpu

@@ -205,7 +205,7 @@ class PowerSgd final : public BlockCodec {
 
 std::unique_ptr<BlockCodec> make_powersgd(CodecSpec& spec) {
   return std::make_unique<PowerSgd>(spec.take_integer("rank", 4, 1, 256),
-                                    spec.algorithm() == Algorithm::kAllreduce);
+                                    spec.use() == CodecUse::kGradients);
 }
 
 }  // namespace rumor

@@ -81,7 +81,7 @@ std::unique_ptr<BlockCodec> make_qsgd(CodecSpec& spec) {
                                             .fine = fine,
                                             .gamma = fine ? 1 : 0.64 / (1 + variance),
                                             .memory = CodecTraits::Memory::kNone},
-                                levels, spec.algorithm() == Algorithm::kChoco);
+                                levels, spec.use() == CodecUse::kKeepError);
 }
 
 }  // namespace rumor

@@ -123,9 +123,9 @@ std::unique_ptr<BlockCodec> make_twobit(CodecSpec& spec) {
 std::unique_ptr<BlockCodec> make_terngrad(CodecSpec& spec) {
   const Kernel kernel = {.kind = Kernel::kTernGrad,
                          .clip = static_cast<float>(spec.take_number("clip", 2.5, 0, 1000)),
-                         .shrinks = spec.algorithm() == Algorithm::kChoco};
+                         .shrinks = spec.use() == CodecUse::kKeepError};
   const bool shared = spec.take_flag("shared");
-  if (shared && spec.algorithm() != Algorithm::kAllreduce) {
+  if (shared && spec.use() != CodecUse::kGradients) {
     spec.refuse("peers can share a scale only under the algorithm allreduce.");
   }
   return std::make_unique<TernGrad>(CodecTraits{.origin = "TernGrad",

@@ -11,7 +11,7 @@
 
 namespace rumor {
 
-class SimNetwork;
+class MemoryNetwork;
 
 /// All peers of a run in one thread, on a network in memory. It runs the same protocol and kernels
 /// as Peer, and gives the same bits. Each method is Peer's, on every peer or for the one of `rank`.
@@ -40,7 +40,7 @@ class Simulation {
   std::vector<Array> replica(int rank, int neighbour);
 
  private:
-  std::unique_ptr<SimNetwork> network_;
+  std::unique_ptr<MemoryNetwork> network_;
 };
 
 }  // namespace rumor

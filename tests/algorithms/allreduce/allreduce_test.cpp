@@ -3,9 +3,8 @@
 #include <cmath>
 
 #include "algorithms/node/validation.h"
-#include "runtime/checkpoint/peer_state.h"
-#include "runtime/sim/sim_network.h"
 #include "tests/support/codecs.h"
+#include "tests/support/sim_network.h"
 
 namespace rumor::test {
 namespace {
@@ -68,10 +67,7 @@ class Reducing {
     return mean;
   }
 
-  std::span<const float> errors(Rank rank) {
-    memory_ = network.engine(rank).executor().save().memory;
-    return memory_.as<float>().subspan(network.schedule().state_size(), kCount);
-  }
+  std::span<const float> errors(Rank rank) { return network.engine(rank).executor().rule_states(); }
 
   Fleet weights;
   Fleet gradients;
@@ -90,8 +86,6 @@ class Reducing {
     }
     return true;
   }
-
-  Bytes memory_;
 };
 
 class EveryReduction : public ::testing::TestWithParam<std::string> {};
@@ -127,15 +121,7 @@ TEST_P(EveryReduction, GivesAllOneMeanLosesNothingAndResumesExactly) {
 
   Reducing resumed(6, GetParam(), 1);
   resumed.draws = run.draws;
-  for (Rank rank = 0; rank < 6; ++rank) {
-    Engine& engine = run.network.engine(rank);
-    const PeerState state =
-        unpack_state(resumed.network.schedule(),
-                     pack_state(run.network.schedule(),
-                                {engine.node().rounds().clock(), engine.executor().save()}));
-    resumed.network.engine(rank).executor().restore(state.tensors);
-    resumed.network.begin(rank, RestoreRequest{state.clock});
-  }
+  for (Rank rank = 0; rank < 6; ++rank) resumed.network.restore(rank, run.network.save(rank));
   for (Reducing* it : {&run, &resumed, &run, &resumed}) it->step();
   EXPECT_TRUE(resumed.weights.get() == run.weights.get());
 }
@@ -194,8 +180,8 @@ TEST(Allreduce, OnePeersDoubtHasAllCompareTheirWeights) {
   Reducing run(3, "fp32");
   run.step();
   run.weights.peers[1].nudge(1);
-  run.network.engine(1).executor().run(CaptureTask{});
-  run.network.begin(1, RestoreRequest{run.network.engine(1).node().rounds().clock()});
+  run.network.engine(1).executor().capture_or_refuse();
+  run.network.begin(1, RestoreRequest{run.network.engine(1).node().protocol().clock()});
   run.step();
   run.step();
   EXPECT_THAT(run.weights.get(), Each(run.weights.peers[0].get()));
@@ -259,7 +245,7 @@ TEST(Allreduce, APeerThatStopsEarlyTakesTheOthersWeightsInAnAverage) {
   EXPECT_EQ(run.network.engine(0).stats().progress, 1);
 }
 
-TEST(Allreduce, MalformedSharesAndGossipDoNotPassTheScreen) {
+TEST(Allreduce, MalformedAggregatesAndGossipDoNotPassValidation) {
   Reducing run(2, "sign");
   std::optional<PartialMean> sent;
   run.network.links().set_filter([&](std::size_t, std::size_t, Message& message) {
@@ -267,20 +253,21 @@ TEST(Allreduce, MalformedSharesAndGossipDoNotPassTheScreen) {
     return true;
   });
   run.step();
-  const Schedule& schedule = run.network.schedule();
-  ASSERT_EQ(validate(schedule, sent.value()), std::nullopt);
+  const EngineContext& context = run.network.context();
+  ASSERT_EQ(validate(context, sent.value()), std::nullopt);
   for (const Bytes whole = sent->payload[1];
        const std::size_t size : {1UL, 8UL, whole.size() - 1}) {
     sent->payload[1] = whole.slice(0, size);
-    EXPECT_NE(validate(schedule, *sent), std::nullopt) << size;
+    EXPECT_NE(validate(context, *sent), std::nullopt) << size;
   }
   const Bytes flat = zeroed_floats(Reducing::kCount);
-  EXPECT_NE(
-      validate(schedule, Publication{.kind = Publication::Kind::kSnapshot, .payload = {flat}}),
-      std::nullopt);
-  EXPECT_NE(
-      validate({schedule.layout(), "fp32", 1}, Ready{.purpose = Purpose::kReduce, .callers = 1}),
-      std::nullopt);
+  EXPECT_NE(validate(context, Publication{.kind = Publication::Kind::kSnapshot, .payload = {flat}}),
+            std::nullopt);
+  const Ready ready = {.purpose = Purpose::kReduce, .callers = 1};
+  const ValidatedOptions gossip({});
+  EXPECT_EQ(validate(context, ready), std::nullopt);
+  EXPECT_NE(validate({context.topology, gossip, context.schedule, context.threads}, ready),
+            std::nullopt);
 }
 
 }  // namespace

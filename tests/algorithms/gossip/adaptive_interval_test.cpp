@@ -1,7 +1,7 @@
 #include <gmock/gmock.h>
 
-#include "runtime/sim/sim_network.h"
 #include "tests/support/fleet.h"
+#include "tests/support/sim_network.h"
 
 namespace rumor::test {
 namespace {

@@ -1,13 +1,14 @@
 // Given weights, time-varying graphs and skew_correction.
 
+#include "algorithms/gossip/mixing.h"
+
 #include <gmock/gmock.h>
 #include <rumor/simulation.h>
 
 #include "core/util/text.h"
-#include "runtime/checkpoint/peer_state.h"
-#include "runtime/sim/sim_network.h"
 #include "tests/support/fleet.h"
 #include "tests/support/script.h"
+#include "tests/support/sim_network.h"
 
 namespace rumor::test {
 namespace {
@@ -38,7 +39,9 @@ TEST(GivenWeights, AreWhatPeersMixWith) {
 TEST(GivenWeights, GiveWayToALinkThatHealingAdds) {
   const Topology ring =
       make_topology("{edges: [[0, 1, 0.9], [1, 2, 0.05], [2, 3, 0.05], [3, 0, 0.05]]}", 4, "");
-  const Mixing mixing(1, ring.graph, ValidatedOptions({}));
+  Fleet fleet(4, 1);
+  const SimNetwork network(fleet.views(), ring, ValidatedOptions({}), 0);
+  const Mixing mixing(network.context(), 1);
   EXPECT_TRUE(mixing.is_extra_link(3));
   EXPECT_FLOAT_EQ(mixing.weight(0, {.degree = 2}, {.degree = 2}), 0.9F);
   EXPECT_FLOAT_EQ(mixing.weight(0, {.degree = 2}, {.degree = 2, .has_extra_links = true}),
@@ -162,14 +165,7 @@ TEST(SkewCorrection, AndARotationResumeBitForBit) {
     const auto first = start(whole);
     const auto second = start(resumed);
     train(*first, whole);
-    for (Rank rank = 0; rank < 4; ++rank) {
-      Engine& saved = first->engine(rank);
-      const PeerState state = unpack_state(
-          second->schedule(),
-          pack_state(first->schedule(), {saved.node().rounds().clock(), saved.executor().save()}));
-      second->engine(rank).executor().restore(state.tensors);
-      second->begin(rank, RestoreRequest{state.clock});
-    }
+    for (Rank rank = 0; rank < 4; ++rank) second->restore(rank, first->save(rank));
     second->settle();
     train(*first, whole);
     train(*second, resumed);
@@ -185,7 +181,7 @@ TEST(SkewCorrection, OptionsThatDoNotGoTogetherAreRefused) {
   EXPECT_THAT(refusal("shift_one", {.algorithm = "choco"}), HasSubstr("Use low_precision"));
   EXPECT_THAT(refusal("shift_one", {.staleness = 1}), HasSubstr("staleness must be 0"));
   EXPECT_THAT(refusal("ring", {.staleness = 1, .skew_correction = true}),
-              HasSubstr("no staleness"));
+              HasSubstr("needs staleness to be 0"));
 }
 
 }  // namespace

@@ -3,9 +3,8 @@
 #include <algorithm>
 
 #include "core/util/text.h"
-#include "runtime/checkpoint/peer_state.h"
-#include "runtime/sim/sim_network.h"
 #include "tests/support/script.h"
+#include "tests/support/sim_network.h"
 
 namespace rumor::test {
 namespace {
@@ -70,7 +69,8 @@ class Rig {
   void train(int steps) {
     for (int step = 0; step < steps; ++step) {
       for (Rank rank = 0; rank < fleet.peers.size(); ++rank) {
-        if (is_ready(rank)) fleet.peers[rank].nudge(node(rank).rounds().clock().round * 64 + rank);
+        if (is_ready(rank))
+          fleet.peers[rank].nudge(node(rank).protocol().clock().round * 64 + rank);
       }
       call_all(StepRequest{});
     }
@@ -111,7 +111,7 @@ TEST(Failures, TheRingClosesAroundTheDeadAndOpensForThemAgain) {
   EXPECT_THAT(rig.node(1).membership().links(), ElementsAre(0, 2));
   EXPECT_THAT(rig.node(0).membership().links(), ElementsAre(1, 7));
   EXPECT_THAT(rig.fleet.get()[0], Each(FloatNear(0, 2)));
-  EXPECT_NEAR(rig.node(0).rounds().clock().progress, rig.node(1).rounds().clock().progress, 2);
+  EXPECT_NEAR(rig.node(0).protocol().clock().progress, rig.node(1).protocol().clock().progress, 2);
 }
 
 TEST(Failures, MixingKeepsTheSurvivorsMeanWhereDegreesHaveChanged) {
@@ -166,7 +166,7 @@ TEST(Failures, APeerThatOneNeighbourCannotReachStaysAMember) {
   rig.train(300);
   EXPECT_THAT(rig.node(0).membership().links(), ElementsAre(3));
   EXPECT_EQ(rig.node(0).member_list().present().size(), 4);
-  EXPECT_GT(rig.node(0).rounds().clock().round, 100);
+  EXPECT_GT(rig.node(0).protocol().clock().round, 100);
 }
 
 TEST(Failures, MinPeersStopsAllAndNamesTheLost) {
@@ -177,9 +177,9 @@ TEST(Failures, MinPeersStopsAllAndNamesTheLost) {
   EXPECT_EQ(rig.failure(0), "");
   rig.network.kill(1);
   rig.train(2);
-  const std::uint64_t round = rig.node(0).rounds().clock().round;
+  const std::uint64_t round = rig.node(0).protocol().clock().round;
   rig.train(100);
-  EXPECT_EQ(rig.node(0).rounds().clock().round, round);
+  EXPECT_EQ(rig.node(0).protocol().clock().round, round);
   for (const Rank rank : {0, 3}) {
     EXPECT_THAT(rig.failure(rank),
                 AllOf(HasSubstr("min_peers is 4"), HasSubstr("\"peer1\", \"peer2\"")));
@@ -193,24 +193,10 @@ TEST(Failures, StalenessBoundsHowFarAPeerRunsAhead) {
       rig.network.begin(0, StepRequest{});
       rig.wait(30);
     }
-    EXPECT_EQ(rig.node(0).rounds().clock().round, staleness + 1);
-    EXPECT_EQ(rig.node(1).rounds().queued(), staleness + 1);
+    EXPECT_EQ(rig.node(0).protocol().clock().round, staleness + 1);
+    EXPECT_EQ(rig.network.queued(1), staleness + 1);
     EXPECT_THAT(rig.node(0).membership().links(), ElementsAre(1));
   }
-}
-
-std::vector<PeerState> save_all(Rig& rig) {
-  std::vector<PeerState> states;
-  states.reserve(rig.fleet.peers.size());
-  for (Rank rank = 0; rank < rig.fleet.peers.size(); ++rank) {
-    states.push_back({rig.node(rank).rounds().clock(), rig.network.engine(rank).executor().save()});
-  }
-  return states;
-}
-
-void restore(Rig& rig, Rank rank, const PeerState& state) {
-  rig.network.engine(rank).executor().restore(state.tensors);
-  rig.network.begin(rank, RestoreRequest{state.clock});
 }
 
 TEST(Failures, AStoppedRunGoesOnBitForBit) {
@@ -225,8 +211,7 @@ TEST(Failures, AStoppedRunGoesOnBitForBit) {
     EXPECT_THAT(first.failure(0), HasSubstr("after round 20"));
 
     Rig second(5, options);
-    const std::vector<PeerState> states = save_all(first);
-    for (Rank rank = 0; rank < 5; ++rank) restore(second, rank, states[rank]);
+    for (Rank rank = 0; rank < 5; ++rank) second.network.restore(rank, first.network.save(rank));
     second.wait(0.05);
     second.train(20);
     EXPECT_EQ(second.fleet.get(), whole.fleet.get());
@@ -238,8 +223,7 @@ TEST(Failures, APeerWithNoCheckpointFollowsThoseThatResume) {
   for (Weights& weights : first.fleet.peers) weights.set(Values(40, 50));
   first.train(10);
   Rig second(5);
-  const std::vector<PeerState> states = save_all(first);
-  for (const Rank rank : {1, 2}) restore(second, rank, states[rank]);
+  for (const Rank rank : {1, 2}) second.network.restore(rank, first.network.save(rank));
   second.train(10);
   EXPECT_THAT(second.fleet.get(), Each(Each(FloatNear(50, 1))));
 }

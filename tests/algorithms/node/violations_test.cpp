@@ -3,8 +3,8 @@
 #include <cmath>
 
 #include "algorithms/node/validation.h"
-#include "runtime/sim/sim_network.h"
 #include "tests/support/fleet.h"
+#include "tests/support/sim_network.h"
 
 namespace rumor::test {
 namespace {
@@ -41,7 +41,7 @@ class Violations : public ::testing::Test {
   }
 
   // The fault was noticed, changed no weight, and the link works again.
-  void expect_mended(std::size_t violations) {
+  void expect_recovery(std::size_t violations) {
     const Values start = fleet.peers[0].get();
     step(20);
     EXPECT_EQ(membership.violations(), violations);
@@ -57,22 +57,22 @@ class Violations : public ::testing::Test {
 
 TEST_F(Violations, AMalformedDiffChangesNoWeight) {
   tamper(1, [](Message& it) { std::get<Publication>(it).payload = {zeroed_floats(5)}; });
-  expect_mended(1);
+  expect_recovery(1);
 }
 
 TEST_F(Violations, ARoundOutOfTurnStartsTheLinkAnew) {
   tamper(1, [](Message& it) { std::get<Publication>(it).round = 0; });
-  expect_mended(1);
+  expect_recovery(1);
 }
 
 TEST_F(Violations, WeightsThatNobodyAskedForAreRefused) {
   tamper(1, [](Message& it) { it = Tensors{.run = 1, .payload = {zeroed_floats(100)}}; });
-  expect_mended(1);
+  expect_recovery(1);
 }
 
-TEST_F(Violations, AReplicaThatDiffersFromItsOwnerIsMended) {
+TEST_F(Violations, AReplicaThatDiffersFromItsOwnerIsResynced) {
   tamper(1, [](Message& it) { std::get<Publication>(it).checksum ^= 1; });
-  expect_mended(1);
+  expect_recovery(1);
 }
 
 TEST_F(Violations, ANeighbourCannotQueueRoundsWithoutBound) {
@@ -80,7 +80,7 @@ TEST_F(Violations, ANeighbourCannotQueueRoundsWithoutBound) {
   for (std::uint64_t round = 1; round < 100; ++round) {
     network.links().send(1, Publication{.round = round, .degree = 1, .payload = {zero_diff}});
     network.settle();
-    ASSERT_LE(network.engine(1).node().rounds().queued(), 6);
+    ASSERT_LE(network.queued(1), 6);
   }
   EXPECT_EQ(membership.violations(), 1);
 }
@@ -94,7 +94,7 @@ TEST_F(Violations, APeerThatKeepsBreakingTheProtocolIsShutOutForAWhile) {
   EXPECT_THAT(membership.links(), ElementsAre(0));
 }
 
-TEST_F(Violations, NoMessageWithNanPassesTheScreen) {
+TEST_F(Violations, NoMessageWithNanPassesValidation) {
   const Bytes flat = zeroed_floats(network.layout().flat_size());
   const std::vector<Message> messages = {
       Publication{.kind = Publication::Kind::kSnapshot, .payload = {flat}},
@@ -103,10 +103,10 @@ TEST_F(Violations, NoMessageWithNanPassesTheScreen) {
       PartialMean{.peers = 1, .payload = {flat}},
       Result{.purpose = Purpose::kAverage, .payload = {flat}}};
   for (const Message& message : messages)
-    EXPECT_EQ(validate(network.schedule(), message), std::nullopt);
+    EXPECT_EQ(validate(network.context(), message), std::nullopt);
   flat.as<float>()[3] = NAN;
   for (const Message& message : messages) {
-    EXPECT_THAT(validate(network.schedule(), message), Optional(HasSubstr("malformed")));
+    EXPECT_THAT(validate(network.context(), message), Optional(HasSubstr("malformed")));
   }
 }
 

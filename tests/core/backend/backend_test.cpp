@@ -6,10 +6,10 @@
 #include "core/backend/cpu/backend.h"
 #include "core/backend/cpu/kernels.h"
 #include "core/util/text.h"
-#include "runtime/sim/sim_network.h"
 #include "tests/conformance/gtest.h"
 #include "tests/support/fleet.h"
 #include "tests/support/reference.h"
+#include "tests/support/sim_network.h"
 #include "topology/generators.h"
 
 #ifdef __SSE2__
@@ -20,8 +20,9 @@ namespace rumor::test {
 namespace {
 
 class CpuTarget final : public conformance::HostTarget {
-  std::unique_ptr<Backend> make_backend(const Schedule& schedule, std::size_t replicas) override {
-    return make_cpu_backend(schedule, replicas, threads_);
+  std::unique_ptr<Backend> make_backend(const Schedule& schedule, const UpdateRule& rule,
+                                        std::size_t replicas) override {
+    return make_cpu_backend(schedule, rule, replicas, threads_);
   }
   ThreadPool threads_{2};
 };

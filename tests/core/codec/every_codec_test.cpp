@@ -20,7 +20,7 @@ class EveryCodec : public ::testing::TestWithParam<std::string> {
   }
 
   std::vector<std::byte> encode(const Values& values) const {
-    return codec.encode(values, {1, 1, rows_of(values)});
+    return encode_tensor(codec, values, {1, 1}, rows_of(values));
   }
 
   void hard_blocks_decode_finite_and_alike_on_every_target() const {

@@ -55,10 +55,10 @@ TEST_P(GridCodec, FiniteInputDecodesFiniteAndWithinOneStep) {
 TEST_P(GridCodec, EveryTargetGivesTheSameBytesAndTheScalarValues) {
   for (std::uint64_t seed = 0; seed < 5; ++seed) {
     for (const Values& block : hard_blocks(seed)) {
-      const auto bytes = codec.encode(block);
+      const auto bytes = encode_tensor(codec, block);
       for (const std::int64_t target : simd_targets()) {
         const ForcedTarget forced(target);
-        ASSERT_EQ(codec.encode(block), bytes) << "target " << target;
+        ASSERT_EQ(encode_tensor(codec, block), bytes) << "target " << target;
         ASSERT_EQ(round_trip(codec, block), reference_round_trip(block, GetParam().top));
       }
     }
@@ -78,15 +78,15 @@ TEST_P(GridCodec, ZeroStaysExactlyZero) {
 TEST_P(GridCodec, PacksItsBitsAndLeavesZeroBlocksOut) {
   Values values = random_values(std::size_t{8} * 2048, 1);
   const std::size_t block_bytes = 2048 * GetParam().bits / 8 + (GetParam().top == 0 ? 0 : 8);
-  EXPECT_EQ(codec.encode(values).size(), 1 + 8 * block_bytes);
+  EXPECT_EQ(encode_tensor(codec, values).size(), 1 + 8 * block_bytes);
   std::fill_n(values.begin() + 2048, 3 * 2048, 0.0F);
-  EXPECT_EQ(codec.encode(values).size(), 1 + 5 * block_bytes);
+  EXPECT_EQ(encode_tensor(codec, values).size(), 1 + 5 * block_bytes);
   EXPECT_EQ(round_trip(codec, values)[3000], 0);
 }
 
 TEST(MinMax, MinusOneToOneFitsItsByte) {
   // 1 * 127.5 rounds up to 128, which puts -1 one level below code 0.
-  const auto bytes = Codec("minmax8").encode(Values{-1, 0, 1});
+  const auto bytes = encode_tensor(Codec("minmax8"), Values{-1, 0, 1});
   ASSERT_EQ(bytes.size(), 12);
   EXPECT_EQ(load<float>(&bytes[1]), -1);
   EXPECT_EQ(load<float>(&bytes[5]), 1);
@@ -95,7 +95,7 @@ TEST(MinMax, MinusOneToOneFitsItsByte) {
 }
 
 TEST(MinMax, FourBitsPutTheEarlierValueLow) {
-  const auto bytes = Codec("minmax4").encode(Values{0, 15, 3});
+  const auto bytes = encode_tensor(Codec("minmax4"), Values{0, 15, 3});
   EXPECT_THAT(std::span(bytes).last(2), ::testing::ElementsAre(std::byte{0xf0}, std::byte{0x03}));
 }
 

@@ -25,6 +25,7 @@ class Optimizer;
 namespace rumor {
 
 class BackwardHooks;
+class TrackedModel;
 
 /// Makes a libtorch training loop gossip. The methods are Peer's; see there for their contracts.
 ///
@@ -32,10 +33,11 @@ class BackwardHooks;
 ///     for (auto& batch : batches) { /* backward */ optimizer.step(); gossip.step(); }
 ///     gossip.average();
 ///
-/// Parameters that require a gradient are gossiped; the others are frozen. Each call reads the
-/// model anew, so it follows a tensor that was replaced or moved, and throws InvalidArgument if
-/// one changed its shape or type, or was unfrozen. One that is frozen later is still gossiped. The
-/// model and the optimizer must outlive this object.
+/// Parameters that require a gradient at the start are gossiped, even if they are frozen later.
+/// Each call reads the model anew, and follows a tensor that has moved. A replaced parameter counts
+/// as a `resync()`. A call throws InvalidArgument if the optimizer still trains the old tensor, or
+/// if a tensor has changed its shape or type, or was unfrozen. The model and the optimizer must
+/// outlive this object.
 class Gossip {
  public:
   using NamedTensors = std::vector<std::pair<std::string, at::Tensor>>;
@@ -84,19 +86,16 @@ class Gossip {
   void abort(const std::string& reason);
 
  private:
-  struct Contents;
-  using Reader = std::function<Contents()>;
+  class Call;
 
-  Gossip(Reader read, torch::optim::Optimizer* optimizer, const Options& options);
-  Contents follow();
+  Gossip(std::unique_ptr<TrackedModel> model, torch::optim::Optimizer* optimizer, Options options);
+  void follow_model();
   void reduce();
-  void after_call(const Contents& contents, bool buffers_too);
 
-  Reader read_;
+  std::unique_ptr<TrackedModel> model_;
   torch::optim::Optimizer* optimizer_;
-  std::vector<Role> roles_;  // At the start.
   std::unique_ptr<Peer> peer_;
-  Stats seen_;  // After the last call.
+  bool weights_replaced_ = false;
   const bool reduces_;
   std::unique_ptr<BackwardHooks> hooks_;
   int reduced_by_hook_ = 0;  // Since the last step.

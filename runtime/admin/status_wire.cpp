@@ -1,4 +1,4 @@
-#include "runtime/admin/status.h"
+#include "runtime/admin/status_wire.h"
 
 #include <cmath>
 
@@ -7,17 +7,17 @@
 namespace rumor {
 namespace {
 
-void require_sound(bool sound) {
-  if (!sound) throw BadFrame("a malformed reply");
+void require_valid(bool valid) {
+  if (!valid) throw BadFrame("a malformed reply");
 }
 
 std::string read_name(const std::string& name) {
-  require_sound(is_valid_name(name));
+  require_valid(is_valid_name(name));
   return name;
 }
 
 double read_measure(double value) {
-  require_sound(value >= 0 && std::isfinite(value));
+  require_valid(value >= 0 && std::isfinite(value));
   return value;
 }
 
@@ -25,14 +25,9 @@ std::optional<double> read_measure(bool given, double value) {
   return given ? std::optional(read_measure(value)) : std::nullopt;
 }
 
-std::optional<double> find_in(const std::map<Rank, double>& values, Rank id) {
-  const auto found = values.find(id);
-  return found == values.end() ? std::nullopt : std::optional(found->second);
-}
-
 Topology read_topology_in(const wire::Reply& reply, const std::vector<Status::Peer>& peers) {
   const bool weighted = reply.weights_size() > 0;
-  require_sound(reply.size() <= peers.size() && reply.edges_size() % 2 == 0 &&
+  require_valid(reply.size() <= peers.size() && reply.edges_size() % 2 == 0 &&
                 reply.run().size() <= 1000 && wire::Reply::Rotation_IsValid(reply.rotation()) &&
                 (!weighted || 2 * reply.weights_size() == reply.edges_size()));
   Topology topology;
@@ -43,7 +38,7 @@ Topology read_topology_in(const wire::Reply& reply, const std::vector<Status::Pe
   std::vector<Edge> edges;
   std::map<Edge, double> weights;
   for (int i = 0; i < reply.edges_size(); i += 2) {
-    require_sound(reply.edges(i) < reply.edges(i + 1) && reply.edges(i + 1) < reply.size());
+    require_valid(reply.edges(i) < reply.edges(i + 1) && reply.edges(i + 1) < reply.size());
     edges.emplace_back(reply.edges(i), reply.edges(i + 1));
     if (weighted) weights[edges.back()] = read_measure(reply.weights(i / 2));
   }
@@ -117,7 +112,7 @@ Bytes write_reply(const Status& status) {
 
 Status read_reply(const Bytes& part) {
   wire::Reply it;
-  require_sound(it.ParseFromArray(part.data(), static_cast<int>(part.size())) &&
+  require_valid(it.ParseFromArray(part.data(), static_cast<int>(part.size())) &&
                 static_cast<std::size_t>(std::max(it.peers_size(), it.links_size())) <= kMaxPeers);
   Status status = {.name = read_name(it.name()),
                    .started = it.started(),
@@ -144,42 +139,6 @@ Status read_reply(const Bytes& part) {
 
 }  // namespace
 
-Status status_of(const Engine& engine, const StepTimings& timings) {
-  const Node& node = engine.node();
-  const Stats stats = engine.stats();
-  Status status = {
-      .name = node.member_list().self().name,
-      .started = node.membership().hello().run != 0,
-      .stopping = node.last_round().has_value(),
-      .progress = stats.progress,
-      .round = stats.rounds,
-      .loss = timings.loss,
-      .work_per_step = timings.work_per_step(),
-      .wait_per_step = timings.wait_per_step(),
-      .seconds_waiting = timings.seconds_waiting(),
-      .bytes_sent = stats.bytes_sent,
-      .bytes_received = stats.bytes_received,
-      .rollbacks = stats.rollbacks,
-      .disagreement = engine.gaps().empty() ? std::nullopt : std::optional(stats.disagreement)};
-  const std::vector<Rank> awaited = node.awaited();
-  for (const auto& [id, connection] : engine.connections().open()) {
-    status.links.push_back({connection.name, std::ranges::count(awaited, id) > 0,
-                            connection.bytes_sent, connection.bytes_received,
-                            timings.seconds_waiting_for(id), timings.wait_per_step_for(id),
-                            find_in(timings.round_trips, id), find_in(engine.gaps(), id)});
-  }
-  return status;
-}
-
-std::vector<Status::Peer> list_members(const MemberList& member_list) {
-  std::vector<Status::Peer> peers;
-  std::ranges::transform(member_list.ids(), std::back_inserter(peers), [&](Rank id) {
-    return Status::Peer{member_list.name(id), member_list.address(id), member_list.is_present(id),
-                        member_list.has_finished(id)};
-  });
-  return peers;
-}
-
 Packet write_status(const Status& status) {
   Packet packet{{}, {write_reply(status)}};
   packet.header.mutable_reply();
@@ -188,7 +147,7 @@ Packet write_status(const Status& status) {
 }
 
 Status read_status(const Packet& packet) {
-  require_sound(packet.header.has_reply() && !packet.payload.empty());
+  require_valid(packet.header.has_reply() && !packet.payload.empty());
   Status status = read_reply(packet.payload[0]);
   std::ranges::transform(Pieces(packet.payload).subspan(1), std::back_inserter(status.proxied),
                          read_reply);

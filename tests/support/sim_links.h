@@ -9,11 +9,11 @@
 #include <variant>
 #include <vector>
 
-#include "core/backend/schedule.h"
+#include "algorithms/node/engine_context.h"
 #include "core/util/random.h"
 #include "runtime/peer/connection_table.h"
 
-namespace rumor {
+namespace rumor::test {
 
 /// Links in memory, with the handshake, the delays and the silence of real ones. Hosts are numbered
 /// by the caller. It keeps no queue of events: `schedule` is told when to call `deliver`.
@@ -26,11 +26,14 @@ class SimLinks {
   };
   /// May change a message. If it returns false, the link breaks as after a bad frame.
   using Filter = std::function<bool(std::size_t from, std::size_t to, Message& message)>;
+  /// If it returns true, the message and all behind it on its link wait for a later tick.
+  using Holder = std::function<bool(std::size_t to, const Message& message)>;
 
-  SimLinks(const Schedule& schedule, double timeout, std::function<void(LinkId)> schedule_delivery)
-      : schedule_(schedule), timeout_(timeout), schedule_delivery_(std::move(schedule_delivery)) {}
+  SimLinks(const EngineContext& context, std::function<void(LinkId)> schedule_delivery)
+      : context_(context), schedule_delivery_(std::move(schedule_delivery)) {}
 
   Host& host(std::size_t number) { return hosts_[number]; }
+  void set_holder(Holder holder) { holder_ = std::move(holder); }
   void set_filter(Filter filter) { filter_ = std::move(filter); }
 
   /// With no `to`, nobody listens at that address.
@@ -70,14 +73,14 @@ class SimLinks {
   void on_message(LinkId link, Message message);
   bool is_blocked(const End& end);
 
-  const Schedule& schedule_;
-  const double timeout_;
+  const EngineContext& context_;
   const std::function<void(LinkId)> schedule_delivery_;
   Filter filter_;
+  Holder holder_;
   std::map<std::size_t, Host> hosts_;
   std::map<LinkId, End> ends_;
   std::set<std::pair<std::size_t, std::size_t>> cuts_;
   LinkId next_id_ = 0;
 };
 
-}  // namespace rumor
+}  // namespace rumor::test

@@ -1,44 +1,18 @@
-#include "runtime/sim/sim_network.h"
-
-#include <rumor/error.h>
+#include "tests/support/sim_network.h"
 
 #include <utility>
 
-#include "core/util/text.h"
+#include "algorithms/gossip/gossip_rounds.h"
+#include "runtime/checkpoint/peer_state.h"
 
-namespace rumor {
-namespace {
-
-void check_alike(const std::string& first, const std::string& other, Rank rank) {
-  if (const auto lines = first_difference(first, other)) {
-    throw InvalidArgument(cat("the peers have different models: peer 0 has ", lines->first,
-                              " where peer ", rank, " has ", lines->second, "."));
-  }
-}
-
-// One memory behind two peers would be mixed twice a round.
-void check_own_memory(const std::vector<std::vector<TensorView>>& peers, const Layout& layout) {
-  std::map<const void*, Rank> owners;
-  for (Rank rank = 0; rank < peers.size(); ++rank) {
-    for (const std::size_t tensor : layout.weights()) {
-      if (layout[tensor].count == 0) continue;
-      if (const auto [owner, added] = owners.emplace(peers[rank][tensor].data, rank); !added) {
-        throw InvalidArgument(cat("peers ", owner->second, " and ", rank, " share the memory of ",
-                                  quote(layout[tensor].name), ". Give each its own copy."));
-      }
-    }
-  }
-}
-
-}  // namespace
+namespace rumor::test {
 
 struct SimNetwork::Process final : Transport {
   Process(SimNetwork& network, std::size_t host, const std::vector<TensorView>& tensors,
           const Member& self)
       : network(network),
         host(host),
-        engine({network.topology_, network.options_, network.schedule_, network.threads_}, self,
-               tensors, *this, Log(self.name)) {}
+        engine(network.context_, self, tensors, *this, Log(self.name)) {}
 
   LinkId dial(const std::string& name, const Address& /*address*/) override {
     const auto found = network.hosts_.find(name);
@@ -53,23 +27,18 @@ struct SimNetwork::Process final : Transport {
   SimNetwork& network;
   std::size_t host;
   Engine engine;
-  std::optional<Task> task;
+  Task task;
 };
 
 SimNetwork::SimNetwork(const std::vector<std::vector<TensorView>>& peers, Topology topology,
                        ValidatedOptions options, std::uint64_t seed)
     : topology_(std::move(topology)),
       options_(std::move(options)),
-      schedule_(Layout(peers.at(0)), options_.compression, options_.interval),
+      schedule_(Layout(peers.at(0)), options_.compression, options_.fixed_interval),
       threads_(kernel_threads(options_)),
       random_(seed),
-      links_(schedule_, options_.failure_timeout, [this](LinkId link) { enqueue(link, 0); }) {
-  const std::string first = layout().describe();
-  for (Rank rank = 0; rank < peers.size(); ++rank) {
-    check_alike(first, Layout(peers[rank]).describe(), rank);
-    hosts_[topology_.names[rank]] = rank;
-  }
-  check_own_memory(peers, layout());
+      links_(context_, [this](LinkId link) { enqueue(link, 0); }) {
+  for (Rank rank = 0; rank < peers.size(); ++rank) hosts_[topology_.names[rank]] = rank;
   for (Rank rank = 0; rank < peers.size(); ++rank) start(rank, peers[rank], {});
 }
 
@@ -95,6 +64,26 @@ void SimNetwork::begin(std::size_t host, Request call) {
   feed(host, [&](Engine& engine) { engine.begin(std::move(call)); });
 }
 
+std::vector<std::byte> SimNetwork::save(std::size_t host) {
+  return PeerState::read(engine(host).executor(), engine(host).node().protocol().clock())
+      .pack(context_);
+}
+
+void SimNetwork::restore(std::size_t host, std::span<const std::byte> checkpoint) {
+  const PeerState state = PeerState::unpack(context_, checkpoint);
+  state.write(engine(host).executor());
+  begin(host, RestoreRequest{state.clock});
+}
+
+std::size_t SimNetwork::queued(std::size_t host) {
+  std::size_t most = 0;
+  for (const GossipLink& link :
+       dynamic_cast<const GossipRounds&>(engine(host).node().protocol()).links()) {
+    most = std::max(most, link.queue.pending().size());
+  }
+  return most;
+}
+
 bool SimNetwork::advance() {
   if (events_.empty() || events_.top().time > now_) return false;
   const Event event = events_.top();
@@ -105,9 +94,9 @@ bool SimNetwork::advance() {
     });
   } else if (is_running(event.host) && processes_[event.host]->task &&
              !links_.host(event.host).frozen) {
-    const Task task = *std::exchange(processes_[event.host]->task, std::nullopt);
+    const Task task = std::exchange(processes_[event.host]->task, {});
     feed(event.host, [&](Engine& engine) {
-      if (engine.node().busy()) engine.finish(engine.perform(task));
+      if (engine.node().busy()) engine.finish(Engine::run(task));
     });
   }
   return true;
@@ -157,7 +146,7 @@ void SimNetwork::enqueue(std::optional<LinkId> link, std::size_t host) {
 }
 
 void SimNetwork::collect_task(std::size_t host) {
-  if (std::optional<Task> task = engine(host).take_task()) {
+  if (Task task = engine(host).take_task()) {
     processes_[host]->task = std::move(task);
     enqueue(std::nullopt, host);
   }
@@ -173,4 +162,4 @@ void SimNetwork::guarded(const std::function<void()>& action) {
   }
 }
 
-}  // namespace rumor
+}  // namespace rumor::test

@@ -1,10 +1,10 @@
-#include "runtime/sim/sim_links.h"
+#include "tests/support/sim_links.h"
 
 #include <algorithm>
 
 #include "algorithms/node/validation.h"
 
-namespace rumor {
+namespace rumor::test {
 namespace {
 
 using Kind = LinkEnd::Kind;
@@ -42,13 +42,15 @@ std::optional<std::size_t> SimLinks::deliver(LinkId link) {
   const auto found = ends_.find(link);
   if (found == ends_.end() || found->second.inbox.empty()) return std::nullopt;
   End& end = found->second;
-  if (is_blocked(end) || hosts_[end.host].frozen) {
+  const auto* next = std::get_if<Message>(&end.inbox.front());
+  if (is_blocked(end) || hosts_[end.host].frozen ||
+      (holder_ && next != nullptr && holder_(end.host, *next))) {
     ++end.parked;
     return std::nullopt;
   }
   const std::size_t number = end.host;
-  ConnectionTable* board = hosts_[number].connections;
-  if (board == nullptr) {
+  ConnectionTable* table = hosts_[number].connections;
+  if (table == nullptr) {
     cancel(link);
     return std::nullopt;
   }
@@ -56,11 +58,11 @@ std::optional<std::size_t> SimLinks::deliver(LinkId link) {
   end.inbox.pop_front();
   const Hello remote = end.remote;
   std::visit(Overloaded{[&](const Hello& it) { on_hello(link, it); },
-                        [&](const Accept& /*it*/) { board->on_open(link, remote); },
+                        [&](const Accept& /*it*/) { table->on_open(link, remote); },
                         [&](Message& it) { on_message(link, std::move(it)); },
                         [&](const LinkEnd& it) {
                           ends_.erase(link);
-                          board->on_end(link, remote.name, it);
+                          table->on_end(link, remote.name, it);
                         }},
              item);
   return number;
@@ -73,7 +75,7 @@ void SimLinks::tick(double seconds) {
     const bool orphan = !ends_.contains(link ^ 1) && end.inbox.empty();
     const bool heard = !is_blocked(end) && !hosts_[end.other].frozen && !orphan;
     end.silence = heard ? 0 : end.silence + seconds;
-    if (end.silence >= kSilenceShare * timeout_) silent.push_back(link);
+    if (end.silence >= kSilenceShare * context_.options.failure_timeout) silent.push_back(link);
     for (; end.parked > 0 && !is_blocked(end); --end.parked) schedule_delivery_(link);
   }
   for (const LinkId link : silent)
@@ -123,8 +125,8 @@ void SimLinks::close(LinkId link, const LinkEnd& own, const LinkEnd& theirs) {
   const auto end = ends_.extract(link);
   if (!end) return;
   push(link ^ 1, theirs);
-  if (ConnectionTable* board = hosts_[end.mapped().host].connections) {
-    board->on_end(link, end.mapped().remote.name, own);
+  if (ConnectionTable* table = hosts_[end.mapped().host].connections) {
+    table->on_end(link, end.mapped().remote.name, own);
   }
 }
 
@@ -145,14 +147,14 @@ void SimLinks::on_message(LinkId link, Message message) {
   if (filter_ && !filter_(end.other, end.host, message)) {
     return close(link, {Kind::kLost, "it sent a bad frame"}, connection_closed());
   }
-  ConnectionTable& board = *hosts_[end.host].connections;
+  ConnectionTable& table = *hosts_[end.host].connections;
   if (std::holds_alternative<Leave>(message)) ends_.erase(link);
-  const std::optional<std::string> error = validate(schedule_, message);
-  board.on_message(link, std::move(message), error);
+  const std::optional<std::string> error = validate(context_, message);
+  table.on_message(link, std::move(message), error);
 }
 
 bool SimLinks::is_blocked(const End& end) {
   return cuts_.contains(std::minmax(end.host, end.other));
 }
 
-}  // namespace rumor
+}  // namespace rumor::test

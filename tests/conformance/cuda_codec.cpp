@@ -1,9 +1,8 @@
-// Encoding and decoding outside a round.
+#include "tests/conformance/cuda_codec.h"
 
 #include <rumor/error.h>
 
 #include "core/util/text.h"
-#include "cuda/backend.h"
 #include "cuda/slots.h"
 
 namespace rumor::cuda {
@@ -32,7 +31,7 @@ struct Whole {
 }  // namespace
 
 std::vector<std::byte> encode(const Codec& codec, std::span<const float> values,
-                              const Occasion& occasion, int device, void* stream) {
+                              const EncodeContext& context, int device, void* stream) {
   const OnDevice on_device(device);
   Whole whole(codec, values.size(), stream);
   const Tensor tensor = {.data = reinterpret_cast<std::byte*>(const_cast<float*>(values.data())),
@@ -41,10 +40,10 @@ std::vector<std::byte> encode(const Codec& codec, std::span<const float> values,
   const Memory tensors(sizeof tensor);
   const Memory ranges(whole.slots.range_bytes());
   whole.channel.upload(tensors.get(), &tensor, sizeof tensor, whole.stream);
-  launch_round({.kernel = require_kernel(codec, whole.segment, occasion.round),
+  launch_round({.kernel = require_kernel(codec, whole.segment, context.round),
                 .tensors = tensors.get<Tensor>(),
                 .tiles = whole.slots.tiles(),
-                .key = occasion.key,
+                .key = context.key,
                 .diff = whole.diff.get(),
                 .ranges = ranges.get<std::uint32_t>()},
                whole.stream);

@@ -8,9 +8,9 @@
 
 #include "core/util/random.h"
 #include "runtime/peer/engine.h"
-#include "runtime/sim/sim_links.h"
+#include "tests/support/sim_links.h"
 
-namespace rumor {
+namespace rumor::test {
 
 /// Engines on links in memory. A seed decides the order of deliveries and of tasks, so one thread
 /// can explore, and replay, the timings and the faults of a real network.
@@ -24,7 +24,7 @@ class SimNetwork {
   ~SimNetwork();
 
   const Topology& topology() const { return topology_; }
-  const Schedule& schedule() const { return schedule_; }
+  const EngineContext& context() const { return context_; }
   const Layout& layout() const { return schedule_.layout(); }
   SimLinks& links() { return links_; }
   double now() const { return now_; }
@@ -36,6 +36,13 @@ class SimNetwork {
   /// Gives an engine an input of the caller's own.
   void feed(std::size_t host, const std::function<void(Engine&)>& input);
   void begin(std::size_t host, Request call);
+
+  /// As `Peer::state_dict` and `Peer::load_state_dict`. The restore is a request, and may take
+  /// time.
+  std::vector<std::byte> save(std::size_t host);
+  void restore(std::size_t host, std::span<const std::byte> checkpoint);
+  /// The most publications that wait to be mixed on one link of a peer that gossips.
+  std::size_t queued(std::size_t host);
 
   /// Delivers one message or does one task, if one is due. Whatever it throws ends the network.
   bool advance();
@@ -75,6 +82,7 @@ class SimNetwork {
   const ValidatedOptions options_;
   Schedule schedule_;
   ThreadPool threads_;
+  const EngineContext context_{topology_, options_, schedule_, threads_};
   Random random_;
   SimLinks links_;
   std::vector<std::unique_ptr<Process>> processes_;
@@ -85,4 +93,4 @@ class SimNetwork {
   std::exception_ptr failure_;
 };
 
-}  // namespace rumor
+}  // namespace rumor::test

@@ -17,13 +17,14 @@
 namespace rumor::python {
 namespace {
 
-class LoneCodec {
+class StandaloneCodec {
  public:
   using Input = nb::ndarray<const float, nb::c_contig, nb::device::cpu>;
   using Output = nb::ndarray<float, nb::c_contig, nb::device::cpu>;
 
-  LoneCodec(const std::string& spec, std::uint64_t seed, bool choco, const nb::dict& makers)
-      : codec_(spec, choco ? Algorithm::kChoco : Algorithm::kNone, wrap_codecs(makers).get()),
+  StandaloneCodec(const std::string& spec, std::uint64_t seed, bool choco, const nb::dict& makers)
+      : codec_(spec, choco ? CodecUse::kKeepError : CodecUse::kStandalone,
+               wrap_codecs(makers).get()),
         seed_(seed) {}
 
   const std::string& spec() const { return codec_.spec(); }
@@ -31,20 +32,24 @@ class LoneCodec {
   nb::object encode(const Input& values, std::size_t rows) {
     if (values.size() == 0) return nb::bytes("");
     nb::object payload = nb::steal(PyBytes_FromStringAndSize(
-        nullptr, static_cast<Py_ssize_t>(sizeof(Seal) + codec_.max_bytes(values.size()))));
+        nullptr, static_cast<Py_ssize_t>(sizeof(Checksum) + codec_.max_bytes(values.size()))));
     if (!payload.is_valid()) throw nb::python_error();
     auto* out = reinterpret_cast<std::byte*>(PyBytes_AsString(payload.ptr()));
     std::size_t size = 0;
     unlocked([&] {
       const std::scoped_lock lock(mutex_);
       ++round_;
-      size =
-          codec_.encode({values.data(), values.size()},
-                        {round_key(seed_, 0, round_), round_, rows, &state_}, out + sizeof(Seal));
-      store(out, seal_of({out + sizeof(Seal), size}, values.size()));
+      // A tensor of another shape starts the codec's state anew.
+      if (const std::size_t floats = codec_.state_size(values.size(), rows);
+          floats != state_.size()) {
+        state_.assign(floats, 0);
+      }
+      size = codec_.encode({values.data(), values.size()}, rows,
+                           {round_key(seed_, 0, round_), round_, state_}, out + sizeof(Checksum));
+      store(out, checksum_of({out + sizeof(Checksum), size}, values.size()));
     });
     PyObject* raw = payload.release().ptr();
-    if (_PyBytes_Resize(&raw, static_cast<Py_ssize_t>(sizeof(Seal) + size)) != 0) {
+    if (_PyBytes_Resize(&raw, static_cast<Py_ssize_t>(sizeof(Checksum) + size)) != 0) {
       throw nb::python_error();
     }
     return nb::steal(raw);
@@ -54,20 +59,21 @@ class LoneCodec {
     const std::span bytes(static_cast<const std::byte*>(payload.data()), payload.size());
     if (bytes.empty() && out.size() == 0) return;
     unlocked([&] {
-      if (bytes.size() < sizeof(Seal) ||
-          load<Seal>(bytes.data()) != seal_of(bytes.subspan(sizeof(Seal)), out.size())) {
+      if (bytes.size() < sizeof(Checksum) ||
+          load<Checksum>(bytes.data()) !=
+              checksum_of(bytes.subspan(sizeof(Checksum)), out.size())) {
         throw InvalidArgument(cat("these ", bytes.size(), " bytes are not ", out.size(),
                                   " values in the codec ", spec(), ": their checksum differs."));
       }
-      codec_.decode(bytes.subspan(sizeof(Seal)), {out.data(), out.size()});
+      codec_.decode(bytes.subspan(sizeof(Checksum)), {out.data(), out.size()});
     });
   }
 
  private:
-  using Seal = std::uint32_t;
+  using Checksum = std::uint32_t;
 
-  static Seal seal_of(std::span<const std::byte> bytes, std::size_t count) {
-    return static_cast<Seal>(absorb_key(checksum(bytes), count));
+  static Checksum checksum_of(std::span<const std::byte> bytes, std::size_t count) {
+    return static_cast<Checksum>(absorb_key(checksum(bytes), count));
   }
 
   const Codec codec_;
@@ -82,13 +88,13 @@ class LoneCodec {
 void bind_codec(nb::module_& module) {
   using namespace nb::literals;
   module.def("codec_names", &codec_names, "The built-in codecs.");
-  nb::class_<LoneCodec>(module, "Codec", "A codec on float32 values.")
+  nb::class_<StandaloneCodec>(module, "Codec", "A codec on float32 values.")
       .def(nb::init<const std::string&, std::uint64_t, bool, const Makers&>(), "spec"_a, "seed"_a,
            "choco"_a, "makers"_a)
-      .def_prop_ro("spec", &LoneCodec::spec)
-      .def("encode", &LoneCodec::encode, "values"_a.noconvert(), "rows"_a,
+      .def_prop_ro("spec", &StandaloneCodec::spec)
+      .def("encode", &StandaloneCodec::encode, "values"_a.noconvert(), "rows"_a,
            nb::sig("def encode(self, values: object, rows: int) -> bytes"), "Encodes one tensor.")
-      .def("decode", &LoneCodec::decode, "payload"_a, "out"_a.noconvert(),
+      .def("decode", &StandaloneCodec::decode, "payload"_a, "out"_a.noconvert(),
            "Decodes one tensor into `out`.");
 }
 

@@ -1,0 +1,162 @@
+#include "algorithms/gossip/round_executor.h"
+
+#include <algorithm>
+
+namespace rumor {
+namespace {
+
+constexpr std::size_t kChecksumValues = 4096;
+constexpr std::uint64_t kMixesPerSample = 8;
+
+}  // namespace
+
+RoundOutput RoundExecutor::run(const RoundWork& work) {
+  backend_.keep_replicas(work.replicas);
+  RoundOutput output;
+  const std::vector<MixInput> inputs = prepare_inputs(work, output);
+  if (work.snapshot) {
+    executor_.roll_back_if_non_finite();
+    backend_.capture();
+  }
+  const RoundPlan plan = make_plan(work, inputs);
+  // Replicas are up to date only after the pass. Whole weights must be compared with p before it.
+  if (!context_.rule.keeps_replicas()) measure_distances(work, plan, output);
+  RoundResult result = run_plan(plan);
+  if (context_.rule.keeps_replicas()) measure_distances(work, plan, output);
+  for (std::size_t i = 0; i < result.replica_checksums.size(); ++i) {
+    const RoundInput& input = work.inputs[i];
+    if (inputs[i].diff != nullptr && result.replica_checksums[i] != input.backlog.back().checksum) {
+      output.mismatched.push_back(input.neighbour);
+    }
+  }
+  if (!work.publish) return output;
+
+  executor_.roll_back_if(result.non_finite);
+  if (!result.non_finite) executor_.count_clean_round(context_.schedule.interval_of(*work.publish));
+  if (!work.alone)
+    output.payload = work.snapshot ? Payload{executor_.read_published()} : std::move(result.diff);
+  output.checksum = result.checksum;
+  return output;
+}
+
+Payload RoundExecutor::predict_diff(const RoundWork& work) {
+  if (!context_.schedule.can_fuse(work.mix, *work.publish)) return {};
+  std::size_t parts = context_.schedule.segments(*work.publish).size();
+  std::vector<MixInput> inputs;
+  for (const RoundInput& input : work.inputs) {
+    const Publication& diff = input.backlog[0];
+    parts = std::min(parts, diff.parts());
+    inputs.push_back({input.replica, input.weight, &diff.payload, &diff.ends});
+  }
+  return backend_.predict_diff(make_plan(work, inputs), parts);
+}
+
+RoundOutput RoundExecutor::read_replica(std::size_t replicas, const RoundInput& input) {
+  backend_.keep_replicas(replicas);
+  if (!catch_up(input.replica, input.backlog)) return {.mismatched = {input.neighbour}};
+  const Bytes flat(context_.layout().flat_size() * sizeof(float));
+  backend_.read_replica(input.replica, flat.as<float>(), 0);
+  return {{flat}};
+}
+
+void RoundExecutor::start_replicas(std::size_t count) {
+  backend_.keep_replicas(count);
+  const Bytes flat = executor_.read_published();
+  for (std::size_t i = 0; i < count; ++i) backend_.write_replica(i, flat.as<float>());
+}
+
+std::vector<MixInput> RoundExecutor::prepare_inputs(const RoundWork& work, RoundOutput& output) {
+  std::vector<MixInput> inputs;
+  for (const RoundInput& input : work.inputs) {
+    MixInput& mixed = inputs.emplace_back(MixInput{input.replica, input.weight});
+    const std::span<const Publication> backlog = input.backlog;
+    // The pass decodes this round's payload as it mixes. Anything older is applied first.
+    const bool decodes_last =
+        !backlog.empty() && backlog.back().is_encoded() && backlog.back().slice() == work.mix;
+    if (!context_.rule.keeps_replicas()) {
+      if (!decodes_last) mixed.flat = backlog.back().payload[0].as<float>().data();
+    } else if (!catch_up(input.replica, backlog.first(backlog.size() - (decodes_last ? 1 : 0)))) {
+      output.mismatched.push_back(input.neighbour);
+      mixed.weight = 0;
+      continue;
+    }
+    if (!decodes_last) continue;
+    mixed.diff = &backlog.back().payload;
+    mixed.ends = &backlog.back().ends;
+  }
+  return inputs;
+}
+
+RoundPlan RoundExecutor::make_plan(const RoundWork& work, std::span<const MixInput> inputs) const {
+  const auto mix = inputs.empty() ? std::nullopt : std::optional(work.mix);
+  const std::uint64_t round = work.publish.value_or(0).round;
+  return {
+      .mix = mix,
+      .inputs = inputs,
+      .publish = work.snapshot ? std::nullopt : work.publish,
+      .published_window = checksum_window(work.publish),
+      .replica_window = checksum_window(mix),
+      .encoding = {round_key(context_.options.seed, self_, round), round, executor_.codec_states()},
+      .rule_states = executor_.rule_states(),
+      .pulls = work.pulls};
+}
+
+// Takes two passes if the mixed and the published blocks overlap only in part.
+RoundResult RoundExecutor::run_plan(RoundPlan plan) {
+  if (!plan.mix || !plan.publish || context_.schedule.can_fuse(*plan.mix, *plan.publish))
+    return backend_.run(plan);
+  const std::optional<Slice> publish = std::exchange(plan.publish, std::nullopt);
+  RoundResult mixed = backend_.run(plan);
+  plan.mix.reset();
+  plan.inputs = {};
+  plan.publish = publish;
+  RoundResult result = backend_.run(plan);
+  result.replica_checksums = std::move(mixed.replica_checksums);
+  return result;
+}
+
+// Returns whether the replica passed the checksum of each diff.
+bool RoundExecutor::catch_up(std::size_t replica, std::span<const Publication> backlog) {
+  return std::ranges::all_of(backlog, [&](const Publication& sent) {
+    if (sent.kind != Publication::Kind::kDiff) {
+      backend_.write_replica(replica, sent.payload[0].as<float>());
+      return true;
+    }
+    const MixInput input = {replica, 0, &sent.payload, &sent.ends};
+    const RoundPlan plan = {.mix = sent.slice(),
+                            .inputs = {&input, 1},
+                            .replica_window = checksum_window(sent.round),
+                            .pulls = false};
+    return backend_.run(plan).replica_checksums[0] == sent.checksum;
+  });
+}
+
+// A checksum of all weights would cost as much as a round, so each round covers the next window.
+Window RoundExecutor::checksum_window(std::optional<Slice> slice) const {
+  const std::size_t size = context_.layout().flat_size();
+  if (size == 0 || !slice) return {};
+  const std::size_t windows = (size + kChecksumValues - 1) / kChecksumValues;
+  const std::size_t offset = slice->round % windows * kChecksumValues;
+  return {offset, std::min(kChecksumValues, size - offset)};
+}
+
+void RoundExecutor::measure_distances(const RoundWork& work, const RoundPlan& plan,
+                                      RoundOutput& output) {
+  if (plan.inputs.empty()) return;
+  const Schedule& schedule = context_.schedule;
+  const bool has_replicas = context_.rule.keeps_replicas();
+  // On a time-varying graph, a fixed stride could meet the same neighbour every time.
+  const std::uint64_t due = has_replicas ? 0 : mixes_ / kMixesPerSample % kMixesPerSample;
+  if (++mixes_ > 1 && mixes_ % kMixesPerSample != due) return;
+  const ConsensusDistance sample = has_replicas
+                                       ? distance_to_replicas(schedule, backend_, plan.inputs)
+                                       : distance_to_sent_weights(schedule, backend_, plan);
+  for (std::size_t i = 0; i < work.inputs.size(); ++i)
+    output.distances[work.inputs[i].neighbour] = sample.relative(i);
+  const std::string& advice = context_.rule.divergence_advice;
+  if (!advice.empty() && mixes_ % (kMixesPerSample * schedule.interval()) == 0) {
+    output.warning = divergence_.check(sample, advice);
+  }
+}
+
+}  // namespace rumor

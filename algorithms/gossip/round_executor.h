@@ -1,0 +1,77 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "algorithms/gossip/consensus_distance.h"
+#include "algorithms/node/executor.h"
+#include "algorithms/node/messages.h"
+
+namespace rumor {
+
+/// One neighbour's part in a round.
+struct RoundInput {
+  Rank neighbour = 0;
+  std::size_t replica = 0;
+  float weight = 0;
+  /// What its replica has yet to apply: at most one snapshot, and then diffs. Without replicas, it
+  /// is the one message that has the neighbour's weights.
+  std::vector<Publication> backlog{};
+};
+
+/// Mixes one round, publishes the next, or does both.
+struct RoundWork {
+  std::size_t replicas = 0;  ///< How many replicas are in use.
+  Slice mix = 0;
+  std::vector<RoundInput> inputs{};
+  bool pulls = true;  ///< As in RoundPlan.
+  std::optional<Slice> publish{};
+  bool snapshot = false;  ///< Publishes the exact weights in place of a diff.
+  bool alone = false;     ///< No neighbour needs the payload.
+};
+
+struct RoundOutput {
+  Payload payload{};
+  std::uint64_t checksum = 0;
+  /// The neighbours whose replicas failed their checksums.
+  std::vector<Rank> mismatched{};
+  /// As in `SyncProtocol::Measures`. Only some rounds measure them.
+  std::map<Rank, double> distances{};
+  std::optional<std::string> warning{};
+};
+
+/// The tensor work of gossip rounds. Only tasks may call it.
+class RoundExecutor {
+ public:
+  /// The references must outlive this.
+  RoundExecutor(const EngineContext& context, Executor& executor, Rank self)
+      : context_(context), executor_(executor), backend_(executor.backend()), self_(self) {}
+
+  RoundOutput run(const RoundWork& work);
+  /// As many of the first parts of the diff as the inputs allow, which may be only the heads of
+  /// diffs. It changes nothing. It returns no parts if the back end cannot predict them.
+  Payload predict_diff(const RoundWork& work);
+  /// Applies the backlog to a replica, and gives a flat copy of it as the payload.
+  RoundOutput read_replica(std::size_t replicas, const RoundInput& input);
+  /// Makes that many replicas, all equal to this peer's published weights.
+  void start_replicas(std::size_t count);
+
+ private:
+  std::vector<MixInput> prepare_inputs(const RoundWork& work, RoundOutput& output);
+  RoundPlan make_plan(const RoundWork& work, std::span<const MixInput> inputs) const;
+  RoundResult run_plan(RoundPlan plan);
+  bool catch_up(std::size_t replica, std::span<const Publication> backlog);
+  Window checksum_window(std::optional<Slice> slice) const;
+  void measure_distances(const RoundWork& work, const RoundPlan& plan, RoundOutput& output);
+
+  const EngineContext& context_;
+  Executor& executor_;
+  Backend& backend_;
+  const Rank self_;
+  DivergenceWatch divergence_;
+  std::uint64_t mixes_ = 0;
+};
+
+}  // namespace rumor

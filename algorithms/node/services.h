@@ -1,0 +1,49 @@
+#pragma once
+
+#include <exception>
+#include <optional>
+
+#include "algorithms/collectives/collectives.h"
+#include "algorithms/membership/membership.h"
+#include "algorithms/node/bootstrap.h"
+#include "algorithms/node/executor.h"
+#include "algorithms/node/requests.h"
+
+namespace rumor {
+
+/// The parts of a Node that are the same under every algorithm. A sync protocol builds on them.
+struct Services {
+  /// `run` and `tensors` must outlive this.
+  Services(const EngineContext& run, const Member& record, Executor& tensors)
+      : context(run),
+        executor(tensors),
+        membership(run.topology, record, run.options),
+        bootstrap(run, tensors, member_list().tree(), record.instance, outbox) {}
+
+  const MemberList& member_list() const { return membership.member_list(); }
+  Rank self() const { return member_list().self().id; }
+  /// Turns the outbox into actions. Messages for links that are not open are dropped.
+  void flush_outbox();
+  /// Leaves the run: as finished, or with an `error` and a `reason` for the others as failed.
+  void leave(std::exception_ptr error, const std::optional<std::string>& reason);
+
+  const EngineContext& context;
+  Executor& executor;  ///< Only tasks may use it.
+
+  Outbox outbox;
+  Actions actions;
+  Outcome outcome;  ///< The outcome of the request under way.
+  /// Violations that a task has found. The node records them after the task's completion.
+  std::vector<Violation> violations;
+  /// The round after which the run stops, if someone has asked it to.
+  std::optional<std::uint64_t> last_round;
+  std::exception_ptr failure;
+
+  Membership membership;
+  Bootstrap bootstrap;
+  View view = {0, member_list().tree()};
+  ResultDelivery results{view, outbox};
+  Collectives collectives{view, results, executor, outbox};
+};
+
+}  // namespace rumor

@@ -1,0 +1,78 @@
+#include "algorithms/node/starting_weights.h"
+
+#include <algorithm>
+
+#include "algorithms/node/validation.h"
+#include "core/buffer/checksum.h"
+
+namespace rumor {
+namespace {
+
+// Where each state buffer that joiners get starts among the rule's states.
+std::vector<std::size_t> offsets_for_joiners(const EngineContext& context) {
+  std::vector<std::size_t> offsets;
+  for (std::size_t i = 0; i < context.rule.states.size(); ++i) {
+    if (context.rule.states[i].given_to_joiners)
+      offsets.push_back(i * context.layout().flat_size());
+  }
+  return offsets;
+}
+
+}  // namespace
+
+Payload checksum_tensors(Executor& executor) {
+  const std::size_t count = executor.layout().tensors().size();
+  const Bytes checksums(count * sizeof(std::uint64_t));
+  for (std::size_t tensor = 0; tensor < count; ++tensor) {
+    checksums.as<std::uint64_t>()[tensor] = checksum(executor.read_tensor(tensor).as());
+  }
+  return {checksums};
+}
+
+Payload serve_starting_weights(const EngineContext& context, Executor& executor,
+                               const Payload& checksums) {
+  executor.roll_back_if_non_finite();
+  const Layout& layout = context.layout();
+  Payload parts;
+  for (std::size_t tensor = 0; tensor < layout.tensors().size(); ++tensor) {
+    const Bytes values = executor.read_tensor(tensor);
+    const bool known = checksum(values.as()) == checksums[0].as<std::uint64_t>()[tensor];
+    // A NaN among the weights has often passed through a buffer too, such as a running mean.
+    const bool poisoned = executor.rollbacks() > 0 && layout[tensor].role == Role::kBuffer &&
+                          !is_finite(layout[tensor], values);
+    parts.push_back(known || poisoned ? Bytes() : values);
+  }
+  for (const std::size_t offset : offsets_for_joiners(context)) {
+    parts.push_back(to_bytes(
+        text_of(std::as_bytes(executor.rule_states().subspan(offset, layout.flat_size())))));
+  }
+  return parts;
+}
+
+void load_starting_weights(const EngineContext& context, Executor& executor, const Payload& parts) {
+  const std::size_t tensors = context.layout().tensors().size();
+  const std::vector<std::size_t> offsets = offsets_for_joiners(context);
+  for (std::size_t i = 0; i < parts.size(); ++i) {
+    if (i >= tensors) {
+      std::ranges::copy(parts[i].as<float>(), executor.rule_states().data() + offsets[i - tensors]);
+    } else if (!parts[i].empty()) {
+      executor.backend().write_tensor(i, parts[i].data());
+    }
+  }
+  executor.capture_or_refuse();
+}
+
+bool are_valid_starting_weights(const EngineContext& context, const Payload& parts) {
+  const Layout& layout = context.layout();
+  const std::size_t tensors = layout.tensors().size();
+  if (parts.size() != tensors + offsets_for_joiners(context).size()) return parts.empty();
+  const auto fits = [](const Bytes& part, const TensorInfo& info) {
+    return part.empty() ||
+           (part.size() == info.bytes() && (info.role != Role::kWeight || is_finite(info, part)));
+  };
+  const auto is_flat = [&](const Bytes& part) { return is_valid_flat(layout, part); };
+  return std::ranges::equal(Pieces(parts).first(tensors), layout.tensors(), fits) &&
+         std::ranges::all_of(Pieces(parts).subspan(tensors), is_flat);
+}
+
+}  // namespace rumor

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "algorithms/node/executor.h"
+
+// The tensor work of the bootstrap.
+//
+// Starting weights have one part per tensor, in its own type. A part is empty where the receiver is
+// to keep its own values. Then follows a flat copy of each state buffer that is given to joiners.
+namespace rumor {
+
+/// One checksum per tensor, as the payload of a TensorsRequest.
+Payload checksum_tensors(Executor& executor);
+
+/// The starting weights for a peer that sent these checksums.
+Payload serve_starting_weights(const EngineContext& context, Executor& executor,
+                               const Payload& checksums);
+
+/// Takes valid starting weights as this peer's live and published weights. An empty payload keeps
+/// all of this peer's own. Throws InvalidArgument if a weight is then not finite.
+void load_starting_weights(const EngineContext& context, Executor& executor, const Payload& parts);
+
+[[nodiscard]] bool are_valid_starting_weights(const EngineContext& context, const Payload& parts);
+
+}  // namespace rumor

@@ -1,0 +1,51 @@
+#include "algorithms/option_table.h"
+
+#include <vector>
+
+#include "core/util/overloaded.h"
+#include "core/util/text.h"
+#include "topology/graph.h"
+
+namespace rumor {
+
+std::span<const OptionInfo> option_table() {
+  using enum OptionInfo::Flags;
+  constexpr double kDay = 86'400;
+  constexpr unsigned kDecidesResult = kShared | kJobKey | kFingerprint;
+  static const std::vector<OptionInfo> table = {
+      {"algorithm", &Options::algorithm, kDecidesResult},
+      {"codec", &Options::codec, kDecidesResult},
+      {"gamma", &Options::gamma, kDecidesResult | kPerAlgorithm, 0, 1},
+      {"float_steps", &Options::float_steps, kDecidesResult, 0, 1e9},
+      {"interval", &Options::interval, kDecidesResult | kPerAlgorithm},
+      {"skew_correction", &Options::skew_correction, kShared | kJobKey | kPerAlgorithm},
+      {"overlap", &Options::overlap, kDecidesResult},
+      {"staleness", &Options::staleness, kDecidesResult | kPerAlgorithm, 0, 1000},
+      {"init", &Options::init, kDecidesResult},
+      {"failure_timeout", &Options::failure_timeout, kShared | kJobKey, 0.1, kDay},
+      {"graph", &Options::graph, kJobKey},
+      {"start_timeout", &Options::start_timeout, kJobKey, 0.1, 7 * kDay},
+      {"threads", &Options::threads, kJobKey, 0, 1024},
+      {"min_peers", &Options::min_peers, kJobKey, 1, kMaxPeers},
+      {"metrics", &Options::metrics, kJobKey},
+      {"seed", &Options::seed},
+      {"topology", &Options::topology},
+      {"name", &Options::name},
+      {"token", &Options::token},
+      {"join", &Options::join},
+      {"address", &Options::address},
+      {"listen", &Options::listen},
+      {"tls", &Options::tls},
+  };
+  return table;
+}
+
+std::string OptionInfo::text(const Options& options) const {
+  const Overloaded format = {[](const Interval& value) { return value.text(); },
+                             [](bool value) -> std::string { return value ? "true" : "false"; },
+                             [](double value) { return shortest(value); },
+                             [](const auto& value) { return cat(value); }};
+  return std::visit([&](auto member) { return format(options.*member); }, field);
+}
+
+}  // namespace rumor
