@@ -17,7 +17,7 @@ SEEDS = [0, 1, 2]
 
 
 def measure(graph: str, options: list[str], seed: int) -> tuple[float, float]:
-    """Returns the accuracy, and the most bytes a parameter, neighbour and step of any peer."""
+    """Returns the accuracy, and the most bytes per parameter, neighbour and step of any peer."""
     summary = train([f"seed={seed}", *(f"gossip.{option}" for option in options)], graph=graph)
     cost = max(peer["bytes_sent"] / peer["steps"] / peer["degree"] for peer in summary["peers"])
     return summary["test_accuracy"], cost / summary["parameters"]

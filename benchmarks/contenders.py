@@ -110,10 +110,10 @@ def gossip(
 @dataclasses.dataclass
 class Contender:
     wrap: Callable[..., Iterator[Trainer]]
-    # Steps before the clock starts, and with it running.
+    # The steps to take before the clock starts, and then while it runs.
     untimed: int = 5
     timed: int = 70
-    # If what it computes depends on the link, its accuracy is taken at 100 Mbit/s.
+    # If its result depends on the link, its accuracy is measured at 100 Mbit/s.
     adapts: bool = False
 
     def __call__(
@@ -135,5 +135,5 @@ CONTENDERS = {
         functools.partial(gossip, codec="minmax4", interval="auto"), 40, adapts=True
     ),
 }
-# These send the whole model each step, and on a slow link a few steps show their pace.
+# These send the whole model at each step, so on a slow link a few steps are enough to time them.
 HEAVY = {"DDP": 4, "DDP, fp16": 6, "Rumor": 15}

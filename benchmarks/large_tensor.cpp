@@ -48,7 +48,7 @@ int main() try {
   rusage usage{};
   getrusage(RUSAGE_SELF, &usage);
   std::cout << rumor::cat(peer.name(), ": all ", kCount, " values are right; ",
-                          elapsed.count() / kSteps, " s a round; peak memory ",
+                          elapsed.count() / kSteps, " s per round; peak memory ",
                           static_cast<double>(usage.ru_maxrss) * 1024 / 1e9, " GB\n");
 } catch (const rumor::Error& error) {
   std::cerr << error.what() << "\n";

@@ -29,7 +29,7 @@ def main(library: str) -> None:
         wide = Counter(re.findall(r"\b(LDG|STG)\.E\.128", code))
         row = [target, len(usage), spilling, registers, wide["LDG"], wide["STG"]]
         print("|", " | ".join(map(str, row)), "|")
-        # x, p and a replica, in two halves each.
+        # The kernel must move x, p and a replica with wide accesses, each in two halves.
         if spilling or min(wide["LDG"], wide["STG"]) < 6:
             sys.exit(f"{target}: a kernel spills, or the round lacks 128-bit accesses")
     if "PTX file" not in dump(library, "-lptx"):

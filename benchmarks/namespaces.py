@@ -32,7 +32,7 @@ class Namespaces(contextlib.ExitStack):
         with contextlib.ExitStack() as made:
             made.callback(call, "ip", "netns", "delete", self.switch)
             self.ip(self.switch, "link add name lan up type bridge")
-            # A real switch costs the hosts no time, so this one is spared the firewall.
+            # A real switch costs the hosts no CPU time, so this bridge bypasses the firewall.
             off = "for it in /proc/sys/net/bridge/*-call-*; do echo 0 >$it; done 2>/dev/null; :"
             call("ip", "netns", "exec", self.switch, "sh", "-c", off)
             for index, (name, address) in enumerate(zip(self.names, self.addresses, strict=True)):

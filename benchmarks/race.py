@@ -23,7 +23,7 @@ from racer import STEPS
 
 HERE = Path(__file__).parent
 PEERS = 4
-# Each link's rate, tbf's burst for it, and the delay one way.
+# For each link: its rate, the burst size for tbf, and the one-way delay.
 LINKS = {
     "Unshaped": ("", "", 0.0),
     "1 Gbit/s": ("1gbit", "256kb", 0.0),

@@ -31,7 +31,7 @@ def report(heats: list[Heat], chart: Path) -> None:
         return float(statistics.median(own or [math.nan]))
 
     table(
-        ["ms a step", *links],
+        ["ms per step", *links],
         [[name, *(f"{median('ms', name, link):.1f}" for link in links)] for name in names],
     )
     for link in links:
@@ -52,7 +52,7 @@ def report(heats: list[Heat], chart: Path) -> None:
         reached = f"{seconds:.0f}" if math.isfinite(seconds) else "never"
         rows.append([name, f"{sent:,.0f}", f"{8 * sent / ms:.0f}%", f"{accuracy:.2f}", reached])
         labels.append(f"{ms:.0f} ms, {accuracy:.1f}%")
-    table([f"At {SLOW}", "kB a step", "Uplink busy", "Accuracy (%)", f"Seconds to {GOAL}%"], rows)
+    table([f"At {SLOW}", "kB per step", "Uplink busy", "Accuracy (%)", f"Seconds to {GOAL}%"], rows)
 
     plt.rcParams["svg.fonttype"] = "none"
     figure, axes = plt.subplots(figsize=(7.5, 3.4), layout="constrained")
@@ -60,7 +60,7 @@ def report(heats: list[Heat], chart: Path) -> None:
     axes.bar_label(axes.barh(names, times, color=colours), labels, padding=4)
     axes.invert_yaxis()
     axes.set(
-        xlim=(0, 1.25 * max(times)), title=f"Time a step, and final accuracy: 4 peers at {SLOW}"
+        xlim=(0, 1.25 * max(times)), title=f"Time per step, and final accuracy: 4 peers at {SLOW}"
     )
     axes.spines[["top", "right", "bottom"]].set_visible(False)
     axes.set_xticks([])

@@ -56,7 +56,7 @@ void fused(benchmark::State& state, const char* codec, rumor::DType dtype) {
   state.SetLabel(backend->kernel());
 }
 
-// Moves the round's 35 bytes a parameter, with next to no arithmetic.
+// Moves the same 35 bytes per parameter as a round, with almost no arithmetic.
 #ifdef __x86_64__
 __attribute__((target_clones("avx512f", "avx2", "default")))
 #endif
@@ -90,7 +90,7 @@ void touch_only(benchmark::State& state) {
   });
 }
 
-// A row a block. All large tensors are allocated once.
+// Each row is one block. All large tensors are allocated once.
 class TorchRound {
  public:
   at::Tensor x = at::randn({kBlocks, kBlock});

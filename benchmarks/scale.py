@@ -50,7 +50,7 @@ def run_model(parameters: int, tensors: int) -> dict[str, float]:
     torch.manual_seed(0)
     flat = torch.rand(parameters)
     model = torch.nn.ParameterList(flat.chunk(tensors))
-    # A first peer pays for threads and libraries, which do not grow with the model.
+    # The first peer pays for threads and libraries, which do not grow with the model.
     with rumor.torch.Gossip(torch.nn.Linear(1, 1)) as first:
         first.step()
         first.mean(0)
@@ -98,14 +98,14 @@ def simulate(peers: int, parameters: int) -> dict[str, float]:
 
 
 def main() -> None:
-    print("| Parameters | Tensors | CPU ms a round | A million parameters | Memory (copies) |")
+    print("| Parameters | Tensors | CPU ms per round | Per million parameters | Memory (copies) |")
     print("|---" * 5 + "|")
     for millions, tensors in [(10, 1), (30, 1), (100, 1), (10, 5000), (100, 5000)]:
         it = launch(3, millions * MILLION, tensors)
         copies = it["memory"] / (4 * millions * MILLION)
         cells = f"{it['ms']:.1f} | {it['ms'] / millions:.2f} | {copies:.2f}"
         print(f"| {millions}M | {tensors:,} | {cells} |", flush=True)
-    print("\n| Peers | Parameters | CPU ms a peer and round | Bytes |\n|---|---|---|---|")
+    print("\n| Peers | Parameters | CPU ms per peer and round | Bytes |\n|---|---|---|---|")
     for peers in (4, 8, 16, 32, 64, 256, 1024):
         real = peers <= 32
         parameters = 4 * MILLION if real else MILLION // 5

@@ -17,7 +17,9 @@ SETTINGS = {
 
 def main() -> None:
     print(
-        "| Graph | Options | Accuracy, seeds 0, 1, 2 (%) | Mean | MB a peer |\n" + "|---" * 5 + "|"
+        "| Graph | Options | Accuracy, seeds 0, 1, 2 (%) | Mean | MB per peer |\n"
+        + "|---" * 5
+        + "|"
     )
     for graph, settings in map(SETTINGS.__getitem__, sys.argv[1:] or SETTINGS):
         skewed = [*settings, "data.split={dirichlet: 0.1}", "checkpoint_every=0"]

@@ -1,9 +1,9 @@
-#include <iomanip>
 #include <iostream>
 #include <nlohmann/json.hpp>
 
 #include "algorithms/algorithm.h"
 #include "cli/commands.h"
+#include "cli/table.h"
 #include "core/codec/builtin/registry.h"
 #include "core/util/text.h"
 
@@ -27,12 +27,13 @@ nlohmann::ordered_json describe_codec(std::string_view name) {
 }
 
 void print_codecs(const nlohmann::ordered_json& entries) {
-  std::vector<std::array<std::string, 4>> rows = {
-      {"CODEC", "BITS A VALUE", "ALGORITHMS (GAMMA)", "OPTIONS AND DEFAULTS"}};
+  std::vector<TableRow> rows = {
+      {"CODEC", "BITS PER VALUE", "ALGORITHMS (GAMMA)", "OPTIONS AND DEFAULTS"}};
   for (const auto& entry : entries) {
     std::vector<std::string> algorithms = entry["algorithms"];
     for (std::string& it : algorithms) {
-      if (it == "choco") it += cat(" (", entry["gamma"].get<double>(), ")");
+      if (std::ranges::count(find_algorithm(it).options, "gamma") > 0)
+        it += cat(" (", entry["gamma"].get<double>(), ")");
     }
     std::vector<std::string> options;
     for (const auto& it : entry["options"].items()) {
@@ -40,19 +41,8 @@ void print_codecs(const nlohmann::ordered_json& entries) {
     }
     rows.push_back({entry["name"], entry["bits"], join(algorithms), join(options, ",")});
   }
-  std::array<int, 3> widths{};
-  for (const auto& row : rows) {
-    for (std::size_t i = 0; i < widths.size(); ++i) {
-      widths[i] = std::max(widths[i], static_cast<int>(row[i].size()) + 2);
-    }
-  }
-  for (const auto& row : rows) {
-    for (std::size_t i = 0; i < widths.size(); ++i) {
-      std::cout << std::left << std::setw(widths[i]) << row[i];
-    }
-    std::cout << row[3] << "\n";
-  }
-  std::cout << "\nWrite options after a colon, and exceptions after a semicolon:\n"
+  std::cout << align(rows)
+            << "\nWrite options after a colon, and exceptions after a semicolon:\n"
                "  \"topk:ratio=0.05; fp32 for size<4096; fp16 for *.bias; fp32 for last_layer\"\n";
 }
 

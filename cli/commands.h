@@ -36,7 +36,7 @@ struct RemoteArguments {
 
 struct CheckArguments {
   std::string topology;
-  std::string name;  ///< The peer to stand in for, if any.
+  std::string name;  ///< The peer in whose place to listen, if any.
   std::string tls;
   std::optional<double> wait;
   bool json = false;

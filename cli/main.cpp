@@ -79,7 +79,7 @@ CLI::App& add_view_options(CLI::App& command, rumor::cli::ViewArguments& argumen
   add_graph_options(command, arguments.topology,
                     command.add_option("file", file, "A topology file")->type_name("FILE"));
   CLI::Option* json = command.add_flag("--json", arguments.json, "Print JSON");
-  // In `--svg cluster.yaml`, the word is the topology and must not be overwritten.
+  // In `--svg cluster.yaml`, the argument is the topology file, which must not be overwritten.
   const auto take = [&arguments, &file](const std::string& word) {
     const bool is_picture = word.ends_with(".svg");
     if (!is_picture && !word.empty() && !file.empty()) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <string>
 #include <vector>
@@ -8,7 +10,7 @@ namespace rumor::cli {
 
 using TableRow = std::vector<std::string>;
 
-/// Aligned columns. A row's last cell may be of any length.
+/// Aligns the rows in columns. The last cell of a row does not widen its column.
 inline std::string align(const std::vector<TableRow>& rows) {
   std::vector<std::size_t> widths;
   for (const TableRow& row : rows) {
@@ -17,10 +19,8 @@ inline std::string align(const std::vector<TableRow>& rows) {
   }
   std::string text;
   for (const TableRow& row : rows) {
-    for (std::size_t i = 0; i < row.size(); ++i) {
-      text += row[i];
-      if (i + 1 < row.size()) text.append(2 + widths[i] - row[i].size(), ' ');
-    }
+    for (std::size_t i = 0; i < row.size(); ++i)
+      text += fmt::format("{:<{}}", row[i], widths[i] + 2);
     text.erase(text.find_last_not_of(' ') + 1);
     text += '\n';
   }

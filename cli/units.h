@@ -1,19 +1,16 @@
 #pragma once
 
-#include <iomanip>
+#include <fmt/format.h>
+
 #include <string>
 
-#include "core/util/text.h"
-
-// Numbers for people.
+// Formats numbers for people to read.
 namespace rumor::cli {
 
-inline std::string fixed(double value, int digits) {
-  return cat(std::fixed, std::setprecision(digits), value);
-}
+inline std::string fixed(double value, int digits) { return fmt::format("{:.{}f}", value, digits); }
 
 inline std::string rounded(double value, int digits = 3) {
-  return cat(std::setprecision(digits), value);
+  return fmt::format("{:.{}g}", value, digits);
 }
 
 inline std::string size_text(double bytes) {

@@ -19,8 +19,8 @@ endif()
 add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off>)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers>")
 
-# Each SIMD target compiles the kernels once more, and these add nothing that they use. The names
-# need not exist in an older Highway.
+# Each SIMD target compiles the kernels once more, and these targets add no instruction that the
+# kernels use. They are given by number, because an older Highway lacks their names.
 add_compile_definitions("HWY_DISABLED_TARGETS=(1LL<<3|1LL<<4|1LL<<6|1LL<<7|1LL<<12)")
 
 if(RUMOR_SANITIZE)

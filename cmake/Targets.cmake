@@ -32,7 +32,8 @@ function(rumor_use_headers target)
   endforeach()
 endfunction()
 
-# For targets whose files spend most of their time on the same headers and templates.
+# Turns on unity builds, for targets whose files spend most of their compile time on the same
+# headers.
 function(rumor_unite)
   set_target_properties(${ARGN} PROPERTIES UNITY_BUILD ${RUMOR_UNITY} UNITY_BUILD_BATCH_SIZE 22)
 endfunction()

@@ -4,7 +4,7 @@ rumor_library(core ${sources})
 set(simd dense_loops.cpp minmax_round.cpp kernels.cpp sparse_loops.cpp)
 list(TRANSFORM simd PREPEND backend/cpu/)
 
-# Highway compiles a file by including it once a target.
+# Highway compiles a file by including it once per SIMD target, so these cannot join a unity build.
 set_source_files_properties(${simd} buffer/checksum.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 rumor_unite(rumor_core)
 

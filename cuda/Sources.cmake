@@ -1,4 +1,5 @@
-# The CUDA back end's files and flags, for the library, its emulated twin and gpu-check.
+# The files and flags of the CUDA back end. The library, its emulated build and gpu-check all use
+# them.
 set(RUMOR_CUDA_SOURCES backend.cpp channel.cpp device.cpp device_backend.cpp kernels.cu
   slots.cpp staged.cpp)
 list(TRANSFORM RUMOR_CUDA_SOURCES PREPEND ${CMAKE_CURRENT_LIST_DIR}/)
@@ -14,7 +15,8 @@ function(rumor_configure_kernels target)
     CUDA_ARCHITECTURES "80-real;90-real;80-virtual"
     CUDA_STANDARD 20
     CUDA_RUNTIME_LIBRARY None)
-  # The CPU's bits need IEEE arithmetic: no fused multiply-add, exact division, denormals kept.
+  # To match the CPU's bits, kernels need IEEE arithmetic: no fused multiply-add, exact division,
+  # and denormals kept.
   target_compile_options(${target} PRIVATE
     "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;--prec-div=true;--prec-sqrt=true;--ftz=false;--expt-relaxed-constexpr>"
     "$<$<COMPILE_LANGUAGE:CUDA>:-Xptxas=--warn-on-spills>")

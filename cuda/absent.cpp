@@ -1,4 +1,4 @@
-// The whole CUDA back end, in a build without it.
+// Stands in for the CUDA back end in a build without CUDA.
 
 #include <rumor/error.h>
 

@@ -10,7 +10,7 @@ namespace rumor {
 namespace cuda {
 namespace {
 
-// The slots of each codec that a round has.
+// The slots of one round, with one entry per codec.
 using Phase = std::vector<Slots>;
 
 std::size_t bytes_of(const Phase& phase) { return phase.empty() ? 0 : phase.back().end(); }
@@ -119,7 +119,8 @@ class CudaBackend final : public DeviceBackend {
   float* master_of(std::size_t tensor) const override {
     return reinterpret_cast<float*>(masters_.get() + master_offsets_[tensor]);
   }
-  // Another interval than the schedule's own is longer, so its diffs fit the same memory.
+  // `interval: auto` only picks intervals above the schedule's own, so their diffs fit the same
+  // memory.
   const Phase& phase(std::optional<Slice> slice) {
     if (!slice) return none_;
     const Schedule::Phase& segments = schedule_.phase(*slice);
@@ -128,7 +129,7 @@ class CudaBackend final : public DeviceBackend {
     return found->second;
   }
 
-  // Under `allreduce` only the tiles are used, and any codec's will do.
+  // A rule that sends nothing uses only the tiles, so any kernel will do for it.
   Phase make_phase(std::span<const Segment> segments) {
     Phase phase;
     while (!segments.empty()) {
@@ -189,7 +190,8 @@ class CudaBackend final : public DeviceBackend {
     finish();
   }
 
-  // It does not wait for the caller's stream, so it overlaps a backward pass that is still running.
+  // This does not wait for the caller's stream, so the upload overlaps a backward pass that is
+  // still running.
   void upload_diffs(const Phase& phase, std::span<const MixInput> inputs) {
     channel_.begin_upload(incoming_.get());
     const std::byte* next = incoming_.get() + neighbour_bytes_;
@@ -243,7 +245,8 @@ class CudaBackend final : public DeviceBackend {
     finish();
   }
 
-  // Reads as many tiles from `first` on as the scratch memory spans, and returns the next one.
+  // Reads as many tiles from `first` on as fit the scratch memory, and returns the index of the
+  // next tile.
   std::size_t read_live_tiles(const Slots& slots, std::size_t first, std::span<float> out) {
     const std::vector<Tile>& tiles = slots.host_tiles();
     const std::size_t start = tiles[first].flat;
@@ -277,7 +280,7 @@ class CudaBackend final : public DeviceBackend {
   Memory published_;
   std::vector<Memory> replicas_;
   Memory masters_;
-  Memory incoming_;  // A Neighbour an input, then their diffs.
+  Memory incoming_;  // One Neighbour per input, and then their diffs.
   Memory outgoing_;  // The checksums, then our diff.
   Memory ranges_;
   std::vector<std::size_t> master_offsets_;

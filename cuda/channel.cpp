@@ -73,7 +73,7 @@ void Channel::download(void* bytes, const void* device, std::size_t count, cudaS
   take(bytes, count);
 }
 
-// The next byte of the current buffer, once no copy uses that buffer any more.
+// Waits until no copy uses the current buffer, and returns its next byte.
 std::byte* Channel::await_current() {
   const Buffer& buffer = buffers_[current_];
   if (used_ == 0) check(cudaEventSynchronize(buffer.copied.get()), "finish a kernel or a copy");

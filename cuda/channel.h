@@ -16,23 +16,24 @@ class Channel {
   Channel();
   ~Channel();
 
-  /// Later copies wait for what `stream` has been given so far.
+  /// Makes later copies wait for the work that is on `stream` now.
   void follow(cudaStream_t stream);
-  /// Blocks until the copies so far, and all that they follow, are done.
+  /// Blocks until all copies so far are done, with the work that they wait for.
   void wait();
-  /// The same, for a destructor: it ignores errors.
+  /// Like `wait`, but it ignores errors, so a destructor may call it.
   void drain() noexcept { cudaStreamSynchronize(stream_.get()); }
 
   void begin_upload(void* device);
-  /// With null, skips that many bytes, whose values on the device are then unspecified.
+  /// Adds bytes to the upload. With null, it skips that many bytes, and leaves them unspecified on
+  /// the device.
   void put(const void* bytes, std::size_t count);
-  /// What `stream` is given from now on waits for the upload.
+  /// Makes later work on `stream` wait for the upload.
   void end_upload(cudaStream_t stream);
   void upload(void* device, const void* bytes, std::size_t count, cudaStream_t stream);
 
-  /// Starts once `stream` has done what it has been given so far.
+  /// Starts a download after the work that is on `stream` now.
   void begin_download(const void* device, std::size_t count, cudaStream_t stream);
-  /// Blocks until the bytes are here. With null, skips them.
+  /// Blocks until the next bytes have arrived, and copies them. With null, it skips them.
   void take(void* bytes, std::size_t count);
   void download(void* bytes, const void* device, std::size_t count, cudaStream_t stream);
 
@@ -50,7 +51,7 @@ class Channel {
   Owned<cudaEvent_t> fence_ = make_event();
   std::array<Buffer, 2> buffers_;
   std::size_t current_ = 0;
-  std::size_t used_ = 0;  // Of the current buffer.
+  std::size_t used_ = 0;  // The bytes used in the current buffer.
   std::byte* target_ = nullptr;
   const std::byte* source_ = nullptr;
   std::size_t unfetched_ = 0;

@@ -2,19 +2,19 @@
 
 #include "cuda/tile.cuh"
 
-// The codecs, on one thread's values. Slots are padded, so a tail's codes are read and written
-// whole.
+// The codecs, working on one thread's values. Slots are padded, so the codes of a last, partial
+// thread can be read and written whole.
 //
-// `read` gives what to add for a present block, and is called only by threads that have values.
-// `write` is called by all threads of a tile whose values are finite and not all zero. It fills in
-// the slot and the codes, and gives what they decode to.
+// `read` returns what to add for a present block. Only threads that have values call it. All
+// threads of a tile call `write`, if the tile's values are finite and not all zero. It fills in the
+// slot and the codes, and returns what they decode to.
 namespace rumor::cuda {
 
 /// A block, as one thread sees it.
 struct Coding {
   const Kernel& kernel;
   const Place& place;
-  std::uint32_t count;  ///< Of the tile.
+  std::uint32_t count;  ///< The number of values in the tile.
 };
 
 struct Draft {
@@ -146,7 +146,7 @@ struct TernaryCoder {
                   read_word<std::uint16_t>(codes));
   }
 
-  /// `is_sent(magnitude, index in the block)`.
+  /// `is_sent(magnitude, index in the block)` says whether a value gets a code other than zero.
   template <typename IsSent>
   __device__ static Floats pack(const Coding& it, const Draft& draft, float level, IsSent is_sent) {
     draft.slot.first = word_of(level);
@@ -220,7 +220,7 @@ struct Coder<Kernel::kSketch> {
     return sums;
   }
 
-  // A thread takes a cell, and adds its values in the CPU's order.
+  // Each thread takes one cell, and adds up its values in the same order as the CPU.
   __device__ static Floats write(const Coding& it, const Draft& draft) {
     __shared__ float values[kTileValues];
     RUMOR_FOR_LANES(i) values[it.place.first + i] = limited(draft.values.at[i]);
@@ -284,7 +284,7 @@ struct Coder<Kernel::kTopK> {
       return static_cast<std::uint32_t>(sum_of_tile(static_cast<float>(own_reaching(bits))).total);
     });
 
-    // One float holds both counts exactly: of the values above the cut, and of those at it.
+    // One float holds two counts exactly: the values above the cut, and the values equal to it.
     constexpr std::uint32_t kAbove = 2 * kTileValues;
     const std::uint32_t above = own_reaching(cut + 1);
     const TileSum counts =

@@ -8,7 +8,7 @@ namespace rumor::cuda {
 
 void check(cudaError_t status, const char* action) {
   if (status == cudaSuccess) return;
-  // Or the next check of an unrelated call would find this error again.
+  // Clear the error, or the next check of an unrelated call would report it again.
   cudaGetLastError();
   throw Error(cat("CUDA could not ", action, ": ", cudaGetErrorString(status), "."));
 }

@@ -7,7 +7,7 @@
 #include <string>
 #include <type_traits>
 
-// CUDA's errors as exceptions, and its resources as objects.
+// Turns CUDA's errors into exceptions, and wraps its resources in objects.
 namespace rumor::cuda {
 
 /// Throws Error unless `status` is success. `action` completes "CUDA could not ...".

@@ -21,8 +21,8 @@ void DeviceBackend::bind(std::span<const TensorView> views) {
   upload_tensors();
 }
 
-// Calls `copy(piece, offset in bytes, bytes)` over a tensor. A packed one is a single piece that
-// needs no kernel; another passes through the scratch memory.
+// Calls `copy(piece, offset in bytes, bytes)` for each piece of a tensor. A contiguous tensor is a
+// single piece that needs no kernel. Any other passes through the scratch memory.
 template <typename Copy>
 void DeviceBackend::in_pieces(std::size_t tensor, bool to_tensor, const Copy& copy) {
   const OnDevice on_device(device_);
@@ -60,7 +60,8 @@ void DeviceBackend::finish() {
   channel_.wait();
 }
 
-// The table holds a Tensor a tensor, then the axes of those with gaps.
+// The table on the device has one Tensor per tensor, and then the axes of those that are not
+// contiguous.
 void DeviceBackend::upload_tensors() {
   const OnDevice on_device(device_);
   std::size_t bytes = views_.size() * sizeof(Tensor);

@@ -33,7 +33,7 @@ class DeviceBackend : public Backend {
   Memory tensors_;
   /// Weights that are read or written whole pass through this.
   Memory scratch_{2 * Channel::kBufferBytes};
-  Channel channel_;  // Last, so that its copies end before the memory does.
+  Channel channel_;  // This comes last, so that its copies end before the memory is freed.
 
  private:
   using Strided = cpu::Strided;

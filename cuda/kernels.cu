@@ -1,5 +1,5 @@
-// The tests also compile this file as plain C++, against a stand-in for the CUDA runtime. So it
-// launches by function call, and keeps to barriers, shuffles and integer atomics.
+// The tests also compile this file as plain C++, against an emulated CUDA runtime. So it launches
+// kernels by function call, and uses only barriers, shuffles and integer atomics to communicate.
 
 #include <cfloat>
 #include <cmath>
@@ -11,13 +11,14 @@
 namespace rumor::cuda {
 namespace {
 
-// Asking for more tiles a multiprocessor leaves a thread too few registers, and they spill.
+// With more tiles per multiprocessor, each thread has too few registers, and they spill.
 constexpr int kResidentTiles = 3;
 
 // A block that is longer than a tile is measured in one launch, and emitted in a second.
 enum class Stage { kWhole, kMeasure, kEmit };
 
-// Keys order as their floats do, and 0 is below all of them. So an integer atomic finds a maximum.
+// Maps a float to an integer key above 0 that sorts the same way. An integer atomic can then find a
+// maximum.
 __device__ std::uint32_t key_of(float value) {
   const auto bits = std::bit_cast<std::uint32_t>(value);
   return bits >> 31 != 0 ? ~bits : bits | 0x80000000;
@@ -40,7 +41,7 @@ __device__ __forceinline__ bool add_diff(const Coding& coding, const std::byte* 
   return true;
 }
 
-// Updates the replicas, and returns the sum of gamma * weight * (replica - p).
+// Updates the replicas, and returns the sum of pull_scale * weight * (replica - p).
 template <Kernel::Kind Kind>
 __device__ __forceinline__ Floats pull(const Round& round, const Coding& coding, const Tile& tile,
                                        const Floats& p) {
@@ -74,7 +75,7 @@ __device__ __forceinline__ void emit(const Round& round, const Coding& coding, c
   }
 }
 
-// The whole round for one tile. A block that is not finite has its range end at infinity.
+// Runs the whole round for one tile. An infinite `range.most` marks a block that is not finite.
 template <Kernel::Kind Kind, Stage Part>
 __global__ void __launch_bounds__(kThreads, takes_long_blocks(Kind) ? kResidentTiles : 2)
     round_kernel(const Round round) {
@@ -166,7 +167,7 @@ __global__ void __launch_bounds__(kThreads) gather_kernel(const Gather gather) {
   }
 }
 
-__global__ void __launch_bounds__(kThreads) audit_kernel(const ChecksumJob checksum) {
+__global__ void __launch_bounds__(kThreads) checksum_kernel(const ChecksumJob checksum) {
   const bool own = blockIdx.x == 0;
   const float* window = own ? checksum.published
                             : checksum.neighbours[blockIdx.x - 1].replica + checksum.replica_offset;
@@ -231,7 +232,7 @@ void launch_gather(const Gather& gather, cudaStream_t stream) {
 void launch_checksums(const ChecksumJob& checksum, cudaStream_t stream) {
   check(cudaMemsetAsync(checksum.sums, 0, sizeof(std::uint64_t) * (1 + checksum.degree), stream),
         "clear the checksums");
-  launch(audit_kernel, 1 + checksum.degree, checksum, stream);
+  launch(checksum_kernel, 1 + checksum.degree, checksum, stream);
 }
 
 }  // namespace rumor::cuda

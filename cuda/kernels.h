@@ -12,7 +12,7 @@
 namespace rumor::cuda {
 
 inline constexpr std::uint32_t kThreads = 256;
-inline constexpr std::uint32_t kLanes = 8;  ///< The values of one thread.
+inline constexpr std::uint32_t kLanes = 8;  ///< The number of values per thread.
 inline constexpr std::uint32_t kTileValues = kThreads * kLanes;
 
 struct Axis {
@@ -25,35 +25,36 @@ struct Tensor {
   float* master;             ///< Null unless it is a 16-bit weight.
   const Axis* axes;          ///< Innermost first.
   std::uint32_t axis_count;  ///< 0 if the values lie in logical order with no gaps.
-  std::uint32_t item;        ///< The bytes of a value.
+  std::uint32_t item;        ///< The bytes per value.
   DType dtype;
 };
 
 /// On the device, each block of a diff has an aligned slot: this header, then its codes.
 struct alignas(32) Slot {
   enum State : std::uint32_t { kAbsent, kPresent, kNonFinite };
-  /// The header on the wire; for topk, how many values it keeps.
+  /// `first` and `second` are the block's header on the wire. For topk, `first` counts the kept
+  /// values.
   std::uint32_t first;
   std::uint32_t second;
   State state;
 };
 
-/// The codes of topk on the device, by rising index.
+/// One code of topk on the device. The codes are sorted by index.
 struct Kept {
   std::uint32_t index;
   float value;
 };
 
-/// The other kernels need a block to fit a tile.
+/// Whether the kernel takes blocks longer than a tile.
 constexpr bool takes_long_blocks(Kernel::Kind kind) { return kind <= Kernel::kMinMax4; }
 
 /// The work of one thread block: a codec block, or a piece of a long one.
 struct Tile {
-  std::uint64_t offset;  ///< In its tensor.
+  std::uint64_t offset;  ///< Where it starts in its tensor.
   std::uint64_t flat;
-  std::uint64_t slot;   ///< In bytes from the start of a diff,
-  std::uint64_t codes;  ///< and likewise.
-  std::uint64_t block;  ///< Its number in the round.
+  std::uint64_t slot;   ///< Where its block's slot is, in bytes from the start of a diff.
+  std::uint64_t codes;  ///< Where its codes are, likewise.
+  std::uint64_t block;  ///< Its block's number in the round.
   std::uint32_t tensor;
   std::uint32_t count;
 };
@@ -69,12 +70,12 @@ struct Neighbour {
   float weight;
 };
 
-/// A round for the tiles of one codec.
+/// The arguments of a round, for the tiles of one codec.
 struct Round {
   Kernel kernel{};
   const Tensor* tensors = nullptr;
   Tiles tiles{};
-  bool sends = true;         ///< Or else they are only mixed.
+  bool sends = true;         ///< If false, the tiles are only mixed.
   bool keeps_error = false;  ///< Whether x keeps what the codec loses.
   float pull_scale = 1;
   std::uint64_t key = 0;
@@ -82,7 +83,7 @@ struct Round {
   std::uint32_t degree = 0;
   float* published = nullptr;  ///< With null, the tensors are only encoded, and nothing changes.
   std::byte* diff = nullptr;
-  /// Two words a block, if any block is longer than a tile. The round then takes two launches.
+  /// Two words per block, if any block is longer than a tile. The round then takes two launches.
   std::uint32_t* ranges = nullptr;
 };
 
@@ -97,14 +98,13 @@ struct TileJob {
     kCapture,        ///< flat = master = x.
     kRestore,        ///< x = master = flat.
     kRead,           ///< flat = x, as the next round would see it.
-    kFindNonFinite,  ///< *found = the most of itself and ~tensor, for each tensor that is not
-                     ///< finite.
+    kFindNonFinite,  ///< Raises *found to ~tensor for each tensor that is not finite.
   };
   Job job;
   const Tensor* tensors;
   Tiles tiles;
   float* flat = nullptr;
-  std::uint64_t flat_start = 0;  ///< The position of `flat[0]`.
+  std::uint64_t flat_start = 0;  ///< The position of `flat[0]` in a whole flat copy.
   std::uint32_t* found = nullptr;
 };
 

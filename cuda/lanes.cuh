@@ -3,8 +3,8 @@
 #include "core/tensor/half.h"
 #include "cuda/kernels.h"
 
-// One thread's eight values: how they are loaded and stored. Every loop over them is
-// unrolled, so that they stay in registers.
+// Loads and stores one thread's eight values. Every loop over them is unrolled, so that they stay
+// in registers.
 #ifdef __CUDACC__
 #define RUMOR_NOINLINE __noinline__
 #define RUMOR_FOR_LANES(i) _Pragma("unroll") for (std::uint32_t i = 0; i < kLanes; ++i)
@@ -23,7 +23,8 @@ struct Lanes {
 using Floats = Lanes<float>;
 using Halves = Lanes<std::uint16_t>;
 
-/// Where this thread's values are. A tail has fewer than eight, or none.
+/// Where this thread's values are. At the end of a tile, a thread may have fewer than eight, or
+/// none.
 struct Place {
   __device__ explicit Place(const Tile& tile)
       : first(threadIdx.x * kLanes),
@@ -31,14 +32,14 @@ struct Place {
         offset(tile.offset + first),
         flat(tile.flat + first) {}
 
-  std::uint32_t first;  ///< In the tile.
+  std::uint32_t first;  ///< The index of its first value in the tile.
   std::uint32_t count;
   std::uint64_t offset;
   std::uint64_t flat;
 };
 
-// Pointers that come from a table could point anywhere. This tells the compiler that they are
-// global.
+// Tells the compiler that a pointer is to global memory. It cannot know that for a pointer read
+// from a table.
 template <typename T>
 __device__ __forceinline__ T* global(T* pointer) {
 #ifdef __CUDA_ARCH__
@@ -103,7 +104,7 @@ __device__ __forceinline__ void store(std::uint16_t* to, std::uint32_t count,
   }
 }
 
-// Inlined, its divisions would make up most of each kernel.
+// If this were inlined, its divisions would make up most of each kernel.
 __device__ RUMOR_NOINLINE inline std::byte* address_of(const Tensor& tensor, std::uint64_t index) {
   if (tensor.axis_count == 0) return tensor.data + index * tensor.item;
   std::int64_t bytes = 0;
@@ -142,7 +143,7 @@ __device__ __forceinline__ void store_view(const Tensor& tensor, const Place& pl
   }
 }
 
-/// The weights as the caller sees them.
+/// Loads the weights as the caller sees them.
 __device__ __forceinline__ Floats load_widened(const Tensor& tensor, const Place& place) {
   if (tensor.dtype == DType::kFloat32) return load_view<float>(tensor, place);
   const Halves weights = load_view<std::uint16_t>(tensor, place);
@@ -153,7 +154,8 @@ __device__ __forceinline__ Floats load_widened(const Tensor& tensor, const Place
   return x;
 }
 
-/// The weights as a round sees them: for 16 bits, the master and what the optimizer has added.
+/// Loads the weights as a round sees them. For a 16-bit tensor, that is the master plus what the
+/// optimizer has added.
 __device__ __forceinline__ Floats load_live(const Tensor& tensor, const Place& place) {
   if (tensor.dtype == DType::kFloat32) return load_view<float>(tensor, place);
   const Halves weights = load_view<std::uint16_t>(tensor, place);

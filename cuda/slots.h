@@ -13,10 +13,11 @@ namespace rumor::cuda {
 /// The kernel for all of a segment's blocks in that round, if there is one.
 std::optional<Kernel> kernel_of(const Segment& segment, std::uint64_t round);
 
-/// One round's blocks of one codec on the device: their tiles, and their slots in a diff.
+/// The device's layout for one round's blocks of one codec: their tiles, and their slots in a diff.
 ///
-/// On the wire, blocks are packed with no alignment and absent ones are left out. In slots, each
-/// has a fixed, aligned place. The host converts while it copies through the channel's buffers.
+/// On the wire, blocks are packed without alignment, and absent ones are left out. On the device,
+/// each block has a fixed, aligned slot. The host converts between the two while it copies through
+/// the channel's buffers.
 class Slots {
  public:
   /// `segments` must outlive this. Their slots follow the first `start` bytes of a diff. `kernel`
@@ -25,7 +26,7 @@ class Slots {
         Channel& channel, cudaStream_t stream);
 
   std::span<const Segment> segments() const { return segments_; }
-  /// Where they end in a diff on the device.
+  /// The offset in bytes at which these slots end in a diff on the device.
   std::size_t end() const { return end_; }
   /// The size of `Round::ranges`; 0 if every block fits a tile.
   std::size_t range_bytes() const { return long_blocks_ ? 8 * host_tiles_.size() : 0; }
@@ -34,15 +35,16 @@ class Slots {
 
   /// Adds the slots of one of the segments, which must be valid, to an upload.
   void put(Channel& channel, const Segment& segment, Pieces wire) const;
-  /// Takes a segment's slots from a download, and returns its size on the wire. Sets `non_finite`
-  /// to the first block that was not finite, unless it is set to one of an earlier tensor.
+  /// Takes a segment's slots from a download, packs them into `wire`, and returns the packed size.
+  /// Sets `non_finite` to the first block that was not finite, unless it already names an earlier
+  /// tensor.
   std::size_t take(Channel& channel, const Segment& segment, std::byte* wire,
                    std::optional<Block>& non_finite) const;
 
  private:
   std::size_t code_bytes(std::size_t count) const;
   std::size_t padding(std::size_t count) const { return -code_bytes(count) % sizeof(Slot); }
-  // The bytes of a slot's header that travel.
+  // How many bytes of a slot's header go on the wire.
   std::size_t header_bytes() const;
   std::size_t put_kept(Channel& channel, std::size_t count, const std::byte* wire) const;
   std::byte* take_kept(Channel& channel, std::size_t count, std::size_t kept,

@@ -1,4 +1,5 @@
-// Gossip for CUDA tensors with a codec that has no kernel: a host back end works on copies of them.
+// Gossip for CUDA tensors when the codec or the update rule has no kernel. A host back end works on
+// copies of the tensors.
 
 #include "cuda/backend.h"
 #include "cuda/device_backend.h"

@@ -2,7 +2,7 @@
 
 #include "cuda/lanes.cuh"
 
-// What all threads of a tile work out together. Each of them must make the call, and gets the
+// Reductions over all threads of a tile. Every thread must make the call, and every thread gets the
 // result.
 namespace rumor::cuda {
 
@@ -10,7 +10,7 @@ inline constexpr std::uint32_t kWarp = 32;
 inline constexpr std::uint32_t kWarps = kThreads / kWarp;
 inline constexpr std::uint32_t kWholeWarp = 0xffffffff;
 
-/// At most once a kernel.
+/// A kernel may call this only once.
 __device__ inline Range range_of_tile(Range range) {
   __shared__ Range warps[kWarps];
   for (std::uint32_t distance = kWarp / 2; distance > 0; distance /= 2) {
@@ -31,10 +31,10 @@ __device__ __forceinline__ float add_eight(const float* it) {
 
 struct TileSum {
   float total;
-  float before;  ///< Of the earlier threads.
+  float before;  ///< The sum over the threads before this one.
 };
 
-/// Of whole numbers, which are exact in any order.
+/// Use this only for whole numbers, whose sum is exact in any order.
 __device__ __forceinline__ TileSum sum_of_tile(float own) {
   __shared__ float warps[kWarps];
   TileSum sum = {own, 0};
@@ -51,7 +51,7 @@ __device__ __forceinline__ TileSum sum_of_tile(float own) {
   return sum;
 }
 
-/// As `cpu::sum`.
+/// Gives the same bits as `cpu::sum`.
 __device__ __forceinline__ float sum_of_terms(const Floats& values, const Place& place, Term term) {
   constexpr std::uint32_t kColumns = 16;
   static_assert(kWarps == kLanes && kWarp == 2 * kColumns);

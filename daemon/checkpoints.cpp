@@ -32,7 +32,7 @@ Facts read_facts(std::string_view text) {
   return facts;
 }
 
-// A fact that only one side has is of another release, and says nothing.
+// A fact that only one side has comes from another release, and is ignored.
 std::optional<std::string> find_mismatch(const Checkpoint& checkpoint, const Facts& facts,
                                          std::int64_t steps) {
   for (const auto& [name, value] : facts) {

@@ -18,7 +18,8 @@ struct Checkpoint {
   bool finished = false;  ///< The job's results have been written.
   Facts facts{};
   std::vector<std::uint64_t> data_position{};
-  std::vector<std::byte> generator{};  ///< libtorch's, which dropout draws from.
+  /// The state of libtorch's random generator, which dropout uses.
+  std::vector<std::byte> generator{};
   std::vector<std::byte> gossip{};
 };
 
@@ -26,7 +27,7 @@ std::vector<std::byte> pack_checkpoint(const Checkpoint& checkpoint);
 /// Throws Damaged, or InvalidArgument. It allocates no more than `bytes` holds.
 Checkpoint unpack_checkpoint(std::span<const std::byte> bytes);
 
-/// One peer's files in FOLDER/checkpoints: the last two that it wrote.
+/// One peer's checkpoint files in FOLDER/checkpoints. The last two are kept.
 class Checkpoints {
  public:
   /// `state_bytes` is the size of the model and the data position. It bounds the files that are
@@ -34,13 +35,13 @@ class Checkpoints {
   Checkpoints(const std::filesystem::path& folder, const std::string& peer,
               std::size_t state_bytes);
 
-  /// The last whole one, if there is work left and a job with these facts and steps should go on
-  /// from it. Warns of damaged ones. Throws InvalidArgument if all are, or if they are of another
-  /// job that has not finished.
+  /// Returns the last intact checkpoint, if a job with these facts and steps should resume from it.
+  /// Warns about damaged ones. Throws InvalidArgument if all are damaged, or if they belong to
+  /// another job that has not finished.
   std::optional<Checkpoint> find(const Facts& facts, std::int64_t steps);
   void remove_all();
 
-  /// Throws Error if it cannot, and then the earlier ones stay.
+  /// Throws Error if it cannot write. The earlier checkpoints then stay.
   void save(const Checkpoint& checkpoint);
 
  private:
@@ -53,7 +54,7 @@ class Checkpoints {
   std::string peer_;
   std::size_t most_bytes_;
   Log log_;
-  std::optional<std::int64_t> last_;  // Known to be whole.
+  std::optional<std::int64_t> last_;  // The step of the last checkpoint that is known to be intact.
 };
 
 }  // namespace rumor::daemon

@@ -1,6 +1,6 @@
 #include "daemon/fingerprint.h"
 
-#include <iomanip>
+#include <fmt/format.h>
 
 #include "algorithms/option_table.h"
 #include "algorithms/validated_options.h"
@@ -19,22 +19,23 @@ std::uint64_t checksum_of(const Values& values) {
 std::string fingerprint(const Samples& samples) {
   const auto inputs =
       std::visit([](const auto& it) { return checksum_of(it); }, samples.inputs.values);
-  return cat("checksum ", std::hex, inputs + checksum_of(samples.labels));
+  return fmt::format("checksum {:x}", inputs + checksum_of(samples.labels));
 }
 
 std::string describe(const ModelSpec& model) {
   if (model.kind == "mlp") return cat("mlp [", join(model.hidden), "]");
   if (model.file.empty()) return model.kind;
-  return cat(model.kind, " with checksum ", std::hex, checksum_of(read_file(model.file, SIZE_MAX)));
+  return fmt::format("{} with checksum {:x}", model.kind,
+                     checksum_of(read_file(model.file, SIZE_MAX)));
 }
 
 std::string describe(const OptimizerSpec& it) {
   const std::string own =
       it.kind == "sgd"
-          ? cat(std::setprecision(12), "momentum ", it.momentum, it.nesterov ? ", nesterov" : "")
-          : cat(std::setprecision(12), "betas ", it.beta1, " ", it.beta2, ", eps ", it.eps);
-  return cat(std::setprecision(12), it.kind, ", lr ", it.lr, ", ", own, ", weight_decay ",
-             it.weight_decay, ", warmup_steps ", it.warmup_steps);
+          ? fmt::format("momentum {:.12g}{}", it.momentum, it.nesterov ? ", nesterov" : "")
+          : fmt::format("betas {:.12g} {:.12g}, eps {:.12g}", it.beta1, it.beta2, it.eps);
+  return fmt::format("{}, lr {:.12g}, {}, weight_decay {:.12g}, warmup_steps {}", it.kind, it.lr,
+                     own, it.weight_decay, it.warmup_steps);
 }
 
 }  // namespace
@@ -56,7 +57,7 @@ Facts resumable_facts(const Job& job, Facts shared, const Topology& topology, st
        {"seed", cat(job.seed)},
        {"batch_size", cat(job.batch_size)},
        {"peers", cat(topology.names.size())},
-       {"graph", cat("checksum ", std::hex, checksum_of(topology.graph.edges()))}});
+       {"graph", fmt::format("checksum {:x}", checksum_of(topology.graph.edges()))}});
   for (const OptionInfo& option : option_table()) {
     if (option.has(OptionInfo::kFingerprint))
       shared[cat("gossip.", option.name)] = option.text(options);
@@ -64,7 +65,7 @@ Facts resumable_facts(const Job& job, Facts shared, const Topology& topology, st
   // Checkpoints of format 1 record this option as part of another.
   if (options.skew_correction) shared["gossip.overlap"] += ", with skew_correction";
   if (const std::string mixing = topology.graph.describe_mixing(); !mixing.empty()) {
-    shared["graph"] += cat(" and ", std::hex, checksum_of(mixing));
+    shared["graph"] += fmt::format(" and {:x}", checksum_of(mixing));
   }
   return shared;
 }

@@ -14,8 +14,9 @@ using Facts = std::map<std::string, std::string>;
 /// What the peers of a job must have in common, beyond the model and the options of gossip.
 Facts shared_facts(const Job& job, const Dataset& data);
 
-/// What must be the same for a job to go on from a checkpoint: `shared`, and all else that decides
-/// the result, but for the number of steps if no schedule depends on it.
+/// What must stay the same for a job to resume from a checkpoint. That is `shared`, and everything
+/// else that decides the result. The number of steps counts only if the learning rate depends on
+/// it.
 Facts resumable_facts(const Job& job, Facts shared, const Topology& topology, std::int64_t steps);
 
 /// Whether a job that has not finished may go on with another value of that fact.

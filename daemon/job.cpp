@@ -141,7 +141,7 @@ Options read_gossip(const Setting& spec, const fs::path& job_file) {
     } else {
       read_option(it, options);
     }
-    // Checking after each key gives a mistake its line.
+    // Validating after each key lets an error name the line that caused it.
     try {
       const ValidatedOptions checked(options);
       parse_metrics_address(options.metrics);

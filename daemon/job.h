@@ -35,7 +35,7 @@ struct OptimizerSpec {
   bool cosine = false;
   std::int64_t warmup_steps = 0;
 
-  /// The learning rate of step `step`, counted from 0, of `steps`.
+  /// The learning rate at `step`, counted from 0, in a run of `steps` steps.
   double rate_at(std::int64_t step, std::int64_t steps) const;
 };
 

@@ -48,7 +48,7 @@ int main(int argc, char** argv) {
     }
     job.gossip.interrupted = [] { return rumor::stop_signal() != 0; };
     if (out.empty()) out = "runs" / std::filesystem::path(job_file).stem();
-    // A limit on the size of files then fails a write, as a full disk does.
+    // With this, a limit on file size makes a write fail, as a full disk does.
     std::signal(SIGXFSZ, SIG_IGN);
     std::cout << rumor::daemon::train(job, out, fresh) << "\n";
     return 0;

@@ -206,7 +206,7 @@ template <typename Network>
 std::unique_ptr<Model> make_for_images(const ModelSpec& spec, const Dataset& data) {
   if (data.shape.size() != 3 || std::min(data.shape[1], data.shape[2]) < Network::kLeastSide) {
     throw InvalidArgument(cat(spec.place, ": ", spec.kind, " needs images of ", Network::kLeastSide,
-                              " pixels a side or more, but a sample has the shape [",
+                              " pixels per side or more, but a sample has the shape [",
                               join(data.shape), "]. Use mlp."));
   }
   return std::make_unique<Network>(data);

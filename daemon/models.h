@@ -15,7 +15,7 @@ class Model {
  public:
   virtual ~Model() = default;
 
-  /// Takes a batch, and returns a logit a sample and class.
+  /// Takes a batch, and returns one logit per sample and class.
   virtual at::Tensor forward(const at::Tensor& inputs) = 0;
   virtual void set_training(bool training) = 0;
   virtual std::vector<at::Tensor> parameters() = 0;

@@ -54,7 +54,8 @@ double model_checksum(const Gossip::NamedTensors& state) {
   return static_cast<double>(sum.finish() >> 12);
 }
 
-// Fills in the correct answers and the summed loss of the row's share of the samples.
+// Tests the model on the row's share of the samples, and fills in the correct answers and the
+// summed loss.
 void test(Model& model, const Dataset& data, Row& row, const std::function<void()>& between) {
   const at::NoGradGuard no_grad;
   model.set_training(false);
@@ -73,7 +74,7 @@ void test(Model& model, const Dataset& data, Row& row, const std::function<void(
   }
 }
 
-// Whether each share of the samples has been tested once, on this peer's model.
+// Whether each share of the samples has been tested exactly once, on the same model as this peer's.
 bool is_whole(const std::map<std::string, Row>& rows, const Row& own) {
   std::set<double> shares;
   for (const auto& [name, row] : rows) {

@@ -14,8 +14,8 @@ namespace rumor::daemon {
 std::pair<at::Tensor, at::Tensor> load_batch(const Dataset& data, const Samples& samples,
                                              const std::vector<std::size_t>& indices);
 
-/// A model's accuracy in percent, on one of that many shares of the test samples. `between` runs
-/// between two batches.
+/// Returns a model's accuracy in percent on one share of the test samples. `between` runs between
+/// batches.
 double test_share(Model& model, const Dataset& data, std::size_t share, std::size_t shares,
                   const std::function<void()>& between);
 
@@ -25,8 +25,8 @@ void check_can_save(Model& model);
 /// The end of a run: the averaged model and how well it does.
 class Report {
  public:
-  /// Call it after the last average; it closes `gossip`. Each member tests a share of the samples,
-  /// and all of them if the members change meanwhile. `between` runs between two batches.
+  /// Create this after the last average. It closes `gossip`. Each member tests a share of the
+  /// samples, or all of them if the members change meanwhile. `between` runs between batches.
   Report(Model& model, const Dataset& data, Gossip& gossip, const std::vector<std::string>& names,
          const std::function<void()>& between);
 
@@ -35,7 +35,8 @@ class Report {
   Summary summary;
 
  private:
-  Gossip::NamedTensors state_;  // A copy: the model gossips on while it waits for the others.
+  // A copy, because the model keeps gossiping while it waits for the others.
+  Gossip::NamedTensors state_;
 };
 
 }  // namespace rumor::daemon

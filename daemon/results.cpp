@@ -145,7 +145,7 @@ void write_summary(const std::filesystem::path& folder, const Summary& summary) 
 // safetensors: the length of a JSON header, that header, then the tensors' bytes with no gaps.
 void write_model(const std::filesystem::path& folder, std::vector<SavedTensor> tensors,
                  const Job& job, const Dataset& data) {
-  // With the widest types first, every tensor is aligned to its own.
+  // With the widest types first, every tensor is aligned for its type.
   std::ranges::stable_sort(tensors, std::greater(), [](const SavedTensor& tensor) {
     std::size_t item = tensor.bytes.size();
     for (const std::int64_t length : tensor.shape) item /= std::max<std::int64_t>(length, 1);

@@ -34,10 +34,10 @@ struct Summary {
   std::string codec;
   double seconds = 0;
   std::vector<PeerTotals> peers;
-  std::vector<std::string> lost;  ///< The peers of the topology that are not among them.
+  std::vector<std::string> lost;  ///< The peers of the topology that did not reach the end.
 };
 
-/// The steps since the last line of the log. Accuracies are in percent.
+/// The results of the steps since the last line of the log. Accuracies are in percent.
 struct Stretch {
   double steps = 0;
   double losses = 0;
@@ -80,8 +80,8 @@ class RunLog {
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
 };
 
-/// Whether more than that many peers have left their results there since `start`. A peer that was
-/// cut off from the others must not replace them.
+/// Whether more than that many peers have written their results there since `start`. A peer that
+/// was cut off from the others must not replace those results.
 bool has_better_results(const std::filesystem::path& folder, std::filesystem::file_time_type start,
                         std::size_t peers);
 

@@ -3,7 +3,7 @@
 #include <ATen/CPUGeneratorImpl.h>
 #include <torch/utils.h>
 
-#include <iomanip>
+#include <fmt/format.h>
 
 #include "algorithms/gossip/mixing.h"
 #include "core/util/text.h"
@@ -97,7 +97,7 @@ class Trainer {
   void resume(Checkpoint checkpoint) {
     load_generator(checkpoint.generator);
     gossip_->load_state_dict(checkpoint.gossip);
-    // A checkpoint is one ahead if it was written in the wait for a round.
+    // A checkpoint's step is one ahead of the progress if it was written while waiting for a round.
     step_ = std::min(checkpoint.step, static_cast<std::int64_t>(gossip_->stats().progress) + 1);
     saved_step_ = checkpoint.step;
     messages_.info(cat("resumed from the checkpoint of step ", checkpoint.step));
@@ -201,7 +201,7 @@ class Trainer {
     if_possible([this] { save(); });
   }
 
-  // The last checkpoint is from before the average, so that more steps can follow bit for bit.
+  // The last checkpoint is written before the average, so that more steps can follow bit for bit.
   std::string finish() {
     std::optional<Checkpoint> last;
     if (job_.checkpoint_every > 0) {
@@ -235,8 +235,8 @@ class Trainer {
       report.write(folder_, job_, data_);
     }
     log_.end(step_, summary, gossip_->stats());
-    return cat("test accuracy ", std::fixed, std::setprecision(2), summary.test_accuracy,
-               "%; results in ", folder_.string());
+    return fmt::format("test accuracy {:.2f}%; results in {}", summary.test_accuracy,
+                       folder_.string());
   }
 
   const Job& job_;
@@ -262,8 +262,8 @@ class Trainer {
 }  // namespace
 
 std::string train(Job job, const fs::path& folder, bool fresh) {
-  const ClusterSpec cluster = introduce(discover(job.gossip), ValidatedOptions(job.gossip));
-  // A newcomer with no name has just drawn one.
+  const ClusterSpec cluster = fetch_topology(discover(job.gossip), ValidatedOptions(job.gossip));
+  // A newcomer that was given no name has just drawn one.
   if (cluster.join) job.gossip.name = cluster.name;
   RunLog log(folder, cluster.name);
   try {

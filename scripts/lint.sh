@@ -1,4 +1,4 @@
-# Part of ./dev: the formatters, linters and type checker.
+# Part of ./dev: the formatters, the linters, the layering check and the type checker.
 
 sources() {
   local file
@@ -23,6 +23,7 @@ lint() {
     return
   fi
   sources '*.h' '*.cpp' '*.cu' '*.cuh' | xargs clang-format --dry-run --Werror
+  python scripts/check_layering.py
   ruff format --check
   ruff check
   build release python_package

@@ -11,7 +11,7 @@ struct Address {
   std::uint16_t port = 0;
 
   /// Reads `host:port` or `[ipv6]:port`. Throws InvalidArgument with a message that starts with the
-  /// quoted text, for the caller to put the place in front of.
+  /// quoted text, so that the caller can put the place before it.
   static Address parse(std::string_view text);
 
   bool empty() const { return host.empty(); }

@@ -8,7 +8,7 @@
 namespace rumor {
 namespace {
 
-// Links each peer with the one `step` places on.
+// Links each peer to the one that is `step` ranks further on.
 void add_chords(std::size_t size, std::size_t step, std::vector<Edge>& edges) {
   for (Rank rank = 0; rank < size; ++rank) edges.emplace_back(rank, (rank + step) % size);
 }
@@ -83,8 +83,8 @@ Graph random_graph(std::size_t size, std::size_t degree, std::uint64_t seed) {
   if (degree % 2 == 1) {
     for (Rank rank = 0; rank < size / 2; ++rank) edges.emplace_back(rank, rank + size / 2);
   }
-  // The first edges form a cycle through all peers. Keeping it keeps the graph connected, and
-  // renaming the peers makes it a random cycle.
+  // The first edges form a cycle through all peers. Leaving that cycle in place keeps the graph
+  // connected, and shuffling the ranks makes it a random cycle.
   Random random(seed);
   rewire(size, size, edges, random);
   std::vector<Rank> renamed(size);

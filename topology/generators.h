@@ -14,14 +14,14 @@ Graph torus_graph(std::size_t rows, std::size_t cols);
 /// Links i with i + 2^k and i - 2^k.
 Graph exponential_graph(std::size_t size);
 Graph complete_graph(std::size_t size);
-/// Has the edges of all its turns.
+/// A time-varying graph. It has the edges of all its turns.
 Graph rotating_graph(std::size_t size, Rotation rotation);
 
-/// Every peer has `degree` neighbours, but for one with one fewer if size * degree is odd.
-/// Needs 2 <= degree < size. A seed gives the same graph on every machine.
+/// Every peer has `degree` neighbours. If size * degree is odd, one peer has one fewer. Needs 2 <=
+/// degree < size. A seed gives the same graph on every machine.
 Graph random_graph(std::size_t size, std::size_t degree, std::uint64_t seed);
 
-/// The rows of the squarest torus.
+/// Returns the number of rows that makes a torus of this size closest to a square.
 std::size_t squarest_factor(std::size_t size);
 
 }  // namespace rumor

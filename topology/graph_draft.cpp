@@ -11,7 +11,7 @@
 namespace rumor {
 namespace {
 
-// Three times 0.333 must pass.
+// A row with three weights of 0.333 must pass.
 constexpr double kRowTolerance = 2e-3;
 constexpr double kMirrorTolerance = 1e-6;
 constexpr const char* kOrIgnore = R"( To ignore the weights, add "weights: metropolis" to graph.)";
@@ -21,7 +21,7 @@ template <typename... Parts>
   throw InvalidArgument(cat(place, ": ", problem...));
 }
 
-// As Python sorts: numbers by value, and tuples item by item.
+// Returns a key that sorts labels as Python would: numbers by value, and tuples item by item.
 std::vector<std::variant<double, std::string_view>> order_of(std::string_view label) {
   std::vector<std::variant<double, std::string_view>> items;
   for (std::string_view item : split(label, ',')) {

@@ -9,8 +9,8 @@
 
 namespace rumor {
 
-/// A graph as someone wrote it down, before its nodes are matched with peers. A `place` is where,
-/// such as "graph.edges:7", and starts the message of an InvalidArgument.
+/// A graph as the user wrote it, before its nodes are matched with peers. Each `place`, such as
+/// "graph.edges:7", starts the message of any InvalidArgument about that item.
 class GraphDraft {
  public:
   explicit GraphDraft(std::string place) : place_(std::move(place)) {}
@@ -20,14 +20,15 @@ class GraphDraft {
   std::size_t node(const std::string& label, const std::string& place);
   /// Adds the nodes 0 to `count` - 1, which stand for those ranks whatever the peers' names.
   void add_ranks(std::size_t count, const std::string& place);
-  /// From a node to itself, it gives the weight that the node keeps.
+  /// An edge from a node to itself gives the weight that the node keeps.
   void add_edge(std::size_t from, std::size_t to, std::optional<double> weight,
                 const std::string& place);
   /// Each edge must be given in both directions.
   void set_directed() { directed_ = true; }
   void drop_weights();
 
-  /// The graph on these peers, if it is connected and its weights mix.
+  /// Matches the nodes with these peers, and returns the graph. Throws InvalidArgument unless it is
+  /// connected and has valid weights.
   Graph settle(const std::vector<std::string>& names, std::vector<std::string>& notices) const;
 
  private:
@@ -49,7 +50,9 @@ class GraphDraft {
   std::map<std::string, std::size_t> numbers_;
   std::map<Edge, Entry> entries_;
   std::optional<std::string>
-      clash_;  // Of two weights for one edge. It counts unless they are dropped.
+      // The error for an edge with two different weights. It is thrown unless the weights are
+      // ignored.
+      clash_;
   bool ranked_ = false;
   bool directed_ = false;
 };

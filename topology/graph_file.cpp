@@ -27,7 +27,7 @@ struct GraphLine {
   }
 };
 
-// A word ends at a gap, or at `stops`, outside its brackets and quotes.
+// A word ends at a separator or at one of `stops`, unless that is inside brackets or quotes.
 std::size_t word_length(std::string_view text, std::string_view stops) {
   std::size_t depth = 0;
   char quote = 0;
@@ -83,7 +83,7 @@ std::vector<GraphLine> read_lines(std::string_view text, const std::string& file
   return lines;
 }
 
-// Also a fraction, and NumPy's np.float64(0.5).
+// Reads a number, a fraction, or NumPy's np.float64(0.5).
 std::optional<double> parse_weight(std::string_view word) {
   if (word.size() > 2 && word[0] == '"' && word.back() == '"')
     word = word.substr(1, word.size() - 2);
@@ -111,7 +111,7 @@ std::string unquoted(std::string_view word) {
   return plain;
 }
 
-// Of a number, or of a Python dict.
+// Reads an edge's weight from a number or from a Python dict.
 std::optional<double> read_edge_data(std::string_view word, const GraphLine& line) {
   if (!word.starts_with('{') || !word.ends_with('}')) return read_weight(word, line);
   for (std::string_view rest = word.substr(1, word.size() - 2); !rest.empty();) {
@@ -125,8 +125,9 @@ std::optional<double> read_edge_data(std::string_view word, const GraphLine& lin
   return std::nullopt;
 }
 
-// Up to three columns could be edges too. But a connected stochastic matrix of that size has a
-// fraction in its first two, and three edges among three nodes name one that is not 0 or 1.
+// Lines of up to three columns could be either a matrix or edges. But a connected stochastic matrix
+// of that size has a fraction in its first two columns, and three edges among three nodes must name
+// a node other than 0 and 1.
 bool is_matrix(const std::vector<GraphLine>& lines, std::size_t peers) {
   const std::vector<std::string_view>& first = lines[0].words;
   const std::size_t numbers =

@@ -14,7 +14,7 @@ inline constexpr std::size_t kMaxGraphFileBytes = std::size_t{4} << 20;
 /// `peers` may be 0 if it is not known.
 GraphDraft read_graph_file(const std::filesystem::path& file, std::size_t peers);
 
-/// networkx's `node_link_data`.
+/// Reads the JSON that networkx's `node_link_data` writes.
 GraphDraft read_node_link(const Setting& root);
 
 }  // namespace rumor

@@ -142,7 +142,7 @@ std::string write_graph(const Topology& topology) {
   const Graph& graph = topology.graph;
   if (graph.rotation != Rotation::kNone) return cat("graph: ", name_of(graph.rotation), "\n");
   const auto edges = graph.edges();
-  // A complete graph's edges, written out, soon pass the limit on a file's size.
+  // Written out, the edges of a complete graph would soon exceed the limit on a file's size.
   if (graph.weights.empty() && edges.size() == graph.size() * (graph.size() - 1) / 2) {
     return "graph: complete\n";
   }

@@ -4,7 +4,7 @@
 namespace rumor {
 namespace {
 
-// JSON has lists for tuples.
+// JSON writes a tuple as a list.
 std::string label_of(const Setting& id) {
   if (id.kind != Setting::Kind::kList) return id.text();
   std::vector<std::string> items;
@@ -26,7 +26,7 @@ GraphDraft read_node_link(const Setting& root) {
   if (const Setting* directed = root.find("directed"); directed != nullptr && directed->boolean()) {
     draft.set_directed();
   }
-  // networkx has written both.
+  // networkx calls the list "links" or "edges", depending on its version.
   const Setting* links = root.find("links");
   if (links != nullptr && root.find("edges") != nullptr) {
     links->refuse("both links and edges are given. Keep one.");

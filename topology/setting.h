@@ -7,15 +7,15 @@
 
 namespace rumor {
 
-/// A value that a user wrote, and where. Each reader throws InvalidArgument with that place.
-/// Keys and keywords match in any letter case.
+/// A value that a user wrote, with its place in the file. Each method that reads it throws
+/// InvalidArgument with that place. Keys and keywords match in any letter case.
 struct Setting {
   enum class Kind { kNothing, kText, kList, kMap };
   using Words = std::vector<std::string_view>;
 
   Kind kind = Kind::kNothing;
   std::string place;  ///< Such as "job.yaml:7".
-  std::string key;    ///< Its key in a map; for an item of a list, the list's.
+  std::string key;    ///< Its key in a map. An item of a list has the list's key.
   std::string scalar;
   std::vector<Setting> children;
 

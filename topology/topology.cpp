@@ -95,7 +95,7 @@ void Topology::check_reachable() const {
   }
 }
 
-// A double holds a newcomer's id exactly, and no rank reaches it.
+// A newcomer's id is above every rank, and small enough for a double to hold exactly.
 Rank Topology::id_of(std::string_view name) const {
   const auto found = std::ranges::find(names, name);
   if (found != names.end()) return found - names.begin();

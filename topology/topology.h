@@ -15,18 +15,20 @@ struct Contact {
   Address address;
 };
 
-/// Who takes part in a run, and who talks to whom. Each list has an entry a rank.
+/// Who takes part in a run, and who talks to whom. Each list has one entry per rank.
 struct Topology {
   Graph graph{1, {}};
   std::vector<std::string> names;
-  std::vector<Address> addresses;   ///< Empty for a peer that only dials. None in a simulation.
-  std::map<Rank, Address> listens;  ///< Of the peers that do not listen on their address.
-  std::string run;                  ///< Peers of different runs refuse each other.
+  /// An address is empty for a peer that only dials. A simulation has no addresses.
+  std::vector<Address> addresses;
+  /// Where peers listen, for those that do not listen on their address.
+  std::map<Rank, Address> listens;
+  std::string run;  ///< Peers of different runs refuse each other.
   std::filesystem::path tls;
   bool insecure = false;
-  /// The peer that told this topology to one that joins. It may be a newcomer itself.
+  /// For a peer that joins: the peer that gave it this topology, which may be a newcomer itself.
   std::optional<Contact> contact;
-  /// Where the graph is not quite the one that was asked for.
+  /// Messages about where the graph differs from the one that the user asked for.
   std::vector<std::string> notices;
 
   /// Throws InvalidArgument if there is no such peer.
@@ -35,14 +37,15 @@ struct Topology {
   /// Throws InvalidArgument if an edge joins two peers that only dial.
   void check_reachable() const;
 
-  /// Takes a graph as `make_topology` does.
+  /// Replaces the graph. `text` and `place` are as for `make_topology`.
   void replace_graph(const std::string& text, const std::string& place);
 
-  /// What the protocol knows a peer by: its rank, or for a newcomer a large number from its name.
+  /// The id by which the protocol knows a peer. It is the rank, or for a newcomer a large number
+  /// derived from its name.
   Rank id_of(std::string_view name) const;
 };
 
-/// Names become file names and words in logs.
+/// Names are restricted because they become file names and appear in logs.
 [[nodiscard]] bool is_valid_name(std::string_view name);
 /// Throws InvalidArgument with a message that starts with the quoted name.
 void check_name(std::string_view name);
@@ -50,11 +53,12 @@ void check_name(std::string_view name);
 /// Reads a topology file. Throws InvalidArgument, with file and line, at its first mistake.
 Topology read_topology(const std::filesystem::path& file);
 
-/// Peers named peer0, peer1, ... with no addresses yet. `graph` is written as in a topology file;
-/// its edges may give ranks for names, and empty means a ring. `place` starts each error message.
+/// Makes peers named peer0, peer1 and so on, without addresses. `graph` is written as in a topology
+/// file, but its edges may give ranks in place of names. Empty means a ring. `place` starts each
+/// error message.
 Topology make_topology(const std::string& graph, std::size_t size, const std::string& place);
 
-/// A file that reads back as the same topology.
+/// Returns the text of a topology file that reads back as the same topology.
 std::string to_yaml(const Topology& topology);
 
 }  // namespace rumor

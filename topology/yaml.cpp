@@ -19,8 +19,8 @@ namespace {
 
 using Kind = Setting::Kind;
 
-// Builds settings from the parser's events. yaml-cpp's own tree accepts repeated keys, and puts no
-// bound on what aliases expand to.
+// Builds settings from the parser's events. yaml-cpp's own tree is not used, because it accepts
+// repeated keys and does not limit how far aliases expand.
 class TreeBuilder final : public YAML::EventHandler {
  public:
   TreeBuilder(std::string source, bool has_lines)
@@ -132,7 +132,8 @@ class TreeBuilder final : public YAML::EventHandler {
   std::size_t values_ = 0;
 };
 
-// The parser's messages say little about what pasting from a web page leaves behind.
+// Looks for characters that pasting from a web page leaves behind. The parser's own messages say
+// little about them.
 std::string find_pasted_trouble(const std::string& text) {
   std::size_t number = 0;
   for (const std::string_view line : split(text, '\n')) {

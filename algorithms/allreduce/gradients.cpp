@@ -8,7 +8,7 @@
 namespace rumor {
 namespace {
 
-// The tensors, with each weight's gradient in its place.
+// Returns the views of the tensors, with each weight replaced by its gradient.
 std::vector<TensorView> with_gradients(const Layout& layout, std::span<const TensorView> tensors,
                                        std::span<const TensorView> gradients) {
   std::vector<TensorView> views(tensors.begin(), tensors.end());
@@ -48,7 +48,7 @@ BoundGradients::BoundGradients(Executor& executor, std::span<const TensorView> g
   backend_.bind(with_gradients(layout_, tensors_, gradients));
 }
 
-// After a failure of the device, this peer has ended.
+// If the device has failed, this peer has ended, and binding again would only throw a second time.
 BoundGradients::~BoundGradients() noexcept(false) {
   if (std::uncaught_exceptions() == exceptions_) backend_.bind(tensors_);
 }

@@ -5,17 +5,18 @@
 
 #include "algorithms/node/executor.h"
 
-// Between the caller's gradients and a flat copy of them.
+// Copies between the caller's gradients and a flat copy of them.
 //
-// Gradients are a view a weight tensor, in their order and with their shapes and types. One whose
-// role is kFrozen stands for a gradient that this peer does not have.
+// The caller gives one view per weight tensor, in the same order and with the same shape and type.
+// A view with the role kFrozen stands for a gradient that this peer does not have.
 namespace rumor {
 
-/// Throws InvalidArgument, naming the tensor, unless they fit `tensors`, which have this layout.
+/// Throws InvalidArgument, naming the tensor, unless the gradients match `tensors`, which have this
+/// layout.
 void check_gradients(const Layout& layout, std::span<const TensorView> tensors,
                      std::span<const TensorView> gradients);
 
-/// Lends a back end to the gradients while it lives.
+/// While this object lives, the back end is bound to the gradients in place of the weights.
 class BoundGradients {
  public:
   /// The arguments must outlive this.
@@ -24,7 +25,7 @@ class BoundGradients {
   BoundGradients(const BoundGradients&) = delete;
   BoundGradients& operator=(const BoundGradients&) = delete;
 
-  /// `number` counts the weight tensors.
+  /// `number` is the tensor's position among the weight tensors.
   std::span<const float> read(std::size_t number, std::span<float> flat);
   void write(std::size_t number, std::span<const float> flat);
 

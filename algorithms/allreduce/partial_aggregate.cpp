@@ -12,21 +12,22 @@ namespace {
 
 using Combine = CodecTraits::Combine;
 
-// A share starts with a word: its peers in 15 bits, whether it is exact, and its bytes.
-constexpr std::size_t kShareHeader = sizeof(std::uint64_t);
+// An aggregate starts with a 64-bit header. From the lowest bit, it holds the number of peers in 15
+// bits, one bit for `exact`, and the size in bytes.
+constexpr std::size_t kAggregateHeader = sizeof(std::uint64_t);
 constexpr std::size_t kLinearHeader = sizeof(std::uint32_t);
 
 void write_header(std::byte* out, std::size_t peers, bool exact, std::size_t bytes) {
   store<std::uint64_t>(out, std::min(peers, kMaxPeers) | (exact ? 0x8000U : 0U) | bytes << 16);
 }
 
-std::optional<PartialAggregate> take_share(std::span<const std::byte>& rest) {
-  if (rest.size() < kShareHeader) return std::nullopt;
+std::optional<PartialAggregate> take_aggregate(std::span<const std::byte>& rest) {
+  if (rest.size() < kAggregateHeader) return std::nullopt;
   const auto word = load<std::uint64_t>(rest.data());
-  if (word >> 16 > rest.size() - kShareHeader) return std::nullopt;
+  if (word >> 16 > rest.size() - kAggregateHeader) return std::nullopt;
   const PartialAggregate aggregate = {word & 0x7fff, (word & 0x8000) != 0,
-                                      rest.subspan(kShareHeader, word >> 16)};
-  rest = rest.subspan(kShareHeader + aggregate.bytes.size());
+                                      rest.subspan(kAggregateHeader, word >> 16)};
+  rest = rest.subspan(kAggregateHeader + aggregate.bytes.size());
   return aggregate;
 }
 
@@ -36,18 +37,20 @@ std::size_t peers_of(std::span<const PartialAggregate> aggregates) {
   return peers;
 }
 
-// A part with one share, whose blocks `fill(writer)` adds. Nothing if that returns false.
+// Makes a part with one aggregate, whose blocks `fill(writer)` adds. Returns nothing if `fill`
+// returns false.
 template <typename Fill>
-std::optional<Bytes> write_share(const BlockCodec& codec, const Segment& segment, std::size_t peers,
-                                 bool exact, const Fill& fill) {
-  const Bytes part(kShareHeader + max_segment_bytes(codec, segment.blocks));
-  SegmentWriter writer(codec, segment.blocks.size(), part.data() + kShareHeader);
+std::optional<Bytes> write_aggregate(const BlockCodec& codec, const Segment& segment,
+                                     std::size_t peers, bool exact, const Fill& fill) {
+  const Bytes part(kAggregateHeader + max_segment_bytes(codec, segment.blocks));
+  SegmentWriter writer(codec, segment.blocks.size(), part.data() + kAggregateHeader);
   if (!fill(writer)) return std::nullopt;
   write_header(part.data(), peers, exact, writer.size());
-  return part.slice(0, kShareHeader + writer.size());
+  return part.slice(0, kAggregateHeader + writer.size());
 }
 
-// Fails if the headers of a block differ, as they do only if a peer has gone wrong.
+// Averages blocks without decoding them. Returns nothing if the headers of a block differ, which
+// only a faulty peer can cause.
 std::optional<Bytes> average_linear(const Segment& segment,
                                     std::span<const PartialAggregate> aggregates) {
   std::vector<SegmentReader> readers;
@@ -79,7 +82,7 @@ std::optional<Bytes> average_linear(const Segment& segment,
     }
     return true;
   };
-  return write_share(*segment.codec, segment, peers, false, [&](SegmentWriter& writer) {
+  return write_aggregate(*segment.codec, segment, peers, false, [&](SegmentWriter& writer) {
     return std::ranges::all_of(segment.blocks,
                                [&](const Block& block) { return add_block(block, writer); });
   });
@@ -125,19 +128,19 @@ std::span<float> Agreed::of(const BlockCodec& codec, const Block& block) const {
 Bytes pack_aggregates(std::span<const PartialAggregate> aggregates) {
   std::size_t size = 0;
   for (const PartialAggregate& aggregate : aggregates)
-    size += kShareHeader + aggregate.bytes.size();
+    size += kAggregateHeader + aggregate.bytes.size();
   Bytes part(size);
   std::byte* out = part.data();
   for (const PartialAggregate& aggregate : aggregates) {
     write_header(out, aggregate.peers, aggregate.exact, aggregate.bytes.size());
-    out = std::ranges::copy(aggregate.bytes, out + kShareHeader).out;
+    out = std::ranges::copy(aggregate.bytes, out + kAggregateHeader).out;
   }
   return part;
 }
 
 void unpack_aggregates(const Bytes& part, std::vector<PartialAggregate>& aggregates) {
   for (std::span<const std::byte> rest = part.as(); !rest.empty();) {
-    aggregates.push_back(*take_share(rest));
+    aggregates.push_back(*take_aggregate(rest));
   }
 }
 
@@ -150,7 +153,7 @@ bool are_valid_aggregates(const Schedule& schedule, const Payload& payload) {
   for (std::size_t i = 0; i < segments.size(); ++i) {
     std::size_t peers = 0;
     for (std::span<const std::byte> rest = payload[1 + i].as(); !rest.empty();) {
-      const std::optional<PartialAggregate> aggregate = take_share(rest);
+      const std::optional<PartialAggregate> aggregate = take_aggregate(rest);
       if (!aggregate || aggregate->peers == 0) return false;
       peers += aggregate->peers;
       const BlockCodec& codec = aggregate->exact ? schedule.exact() : *segments[i].codec;
@@ -216,22 +219,22 @@ Bytes merge_aggregates(const Schedule& schedule, const Segment& segment,
   } else if (coded && combine != Combine::kRecode) {
     std::size_t size = 0;
     for (const PartialAggregate& aggregate : aggregates)
-      size += kShareHeader + aggregate.bytes.size();
+      size += kAggregateHeader + aggregate.bytes.size();
     if (size <= max_segment_bytes(schedule.exact(), segment.blocks))
       return pack_aggregates(aggregates);
   }
   const bool exact = !coded || combine != Combine::kRecode;
   MeanReader reader(schedule, segment, aggregates, agreed);
   std::vector<float> mean;
-  return *write_share(exact ? schedule.exact() : *segment.codec, segment, reader.peers(), exact,
-                      [&](SegmentWriter& writer) {
-                        for (const Block& block : segment.blocks) {
-                          mean.resize(block.count);
-                          reader.read(block, mean);
-                          writer.add(mean, {});
-                        }
-                        return true;
-                      });
+  return *write_aggregate(exact ? schedule.exact() : *segment.codec, segment, reader.peers(), exact,
+                          [&](SegmentWriter& writer) {
+                            for (const Block& block : segment.blocks) {
+                              mean.resize(block.count);
+                              reader.read(block, mean);
+                              writer.add(mean, {});
+                            }
+                            return true;
+                          });
 }
 
 }  // namespace rumor

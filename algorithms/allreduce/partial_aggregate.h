@@ -6,7 +6,7 @@
 
 #include "core/backend/schedule.h"
 
-// What travels under `allreduce`: for each segment, a list of shares.
+// The payloads of `allreduce`. Each segment travels as a list of partial aggregates.
 namespace rumor {
 
 /// One segment of the mean of some peers' gradients.
@@ -16,41 +16,42 @@ struct PartialAggregate {
   std::span<const std::byte> bytes{};
 };
 
-/// The floats that the peers have agreed on for each block.
+/// The floats that the peers have agreed on for each block, such as a shared scale.
 class Agreed {
  public:
-  /// The floats of all blocks.
+  /// How many floats there are for all blocks together.
   static std::size_t size(const Schedule& schedule);
 
-  /// `floats` is empty, or has that many.
+  /// `floats` must be empty, or have `size(schedule)` floats.
   Agreed(const Schedule& schedule, Bytes floats);
   std::span<float> of(const BlockCodec& codec, const Block& block) const;
 
  private:
   Bytes floats_;
-  std::vector<std::size_t> starts_;  // By tensor.
-  std::vector<std::size_t> steps_;   // From one of its blocks to the next.
+  std::vector<std::size_t> starts_;  // Per tensor: where its floats start.
+  std::vector<std::size_t> steps_;   // Per tensor: the floats per block.
   std::vector<std::size_t> lengths_;
 };
 
 Bytes pack_aggregates(std::span<const PartialAggregate> aggregates);
-/// Appends those of a valid part.
+/// Appends the aggregates of a valid part to the list.
 void unpack_aggregates(const Bytes& part, std::vector<PartialAggregate>& aggregates);
 
-/// A bit a weight tensor, which is set if any peer has a gradient for it; then a part a segment.
+/// A valid payload starts with one bit per weight tensor, which is set if any peer has a gradient
+/// for it. One part per segment follows.
 [[nodiscard]] bool are_valid_aggregates(const Schedule& schedule, const Payload& payload);
 [[nodiscard]] bool are_valid_proposals(const Schedule& schedule, const Payload& payload);
 
-/// Reads the mean of some shares, block by block.
+/// Decodes the mean of some aggregates, block by block.
 class MeanReader {
  public:
-  /// There must be a share. The arguments must outlive this.
+  /// There must be at least one aggregate. The arguments must outlive this.
   MeanReader(const Schedule& schedule, const Segment& segment,
              std::span<const PartialAggregate> aggregates, const Agreed& agreed);
 
   std::size_t peers() const { return peers_; }
-  /// Returns the block's bytes, if there is just one share, in the segment's codec, and it has
-  /// them.
+  /// Writes the mean of the next block. Returns its encoded bytes if there is exactly one
+  /// aggregate, in the segment's codec, and the block is present. Otherwise returns null.
   const std::byte* read(const Block& block, std::span<float> mean);
 
  private:
@@ -62,7 +63,8 @@ class MeanReader {
   std::vector<double> sums_;
 };
 
-/// As few bytes as the segment's codec allows, and never many more than float32 takes.
+/// Merges aggregates into one part. The part is as small as the segment's codec allows, and never
+/// much larger than float32.
 Bytes merge_aggregates(const Schedule& schedule, const Segment& segment,
                        std::span<const PartialAggregate> aggregates, const Agreed& agreed);
 

@@ -110,7 +110,8 @@ BlockContext Reducer::block_context(const Segment& segment, const Block& block) 
   return context;
 }
 
-// What the codec is given: the gradient, with the memory worked in.
+// Returns the input of the codec, which is the gradient combined with the error memory and the
+// momentum.
 std::span<const float> Reducer::input(const Segment& segment, const Block& block,
                                       std::vector<float>& room) const {
   const CodecTraits& traits = segment.codec->traits();
@@ -138,7 +139,8 @@ std::span<const float> Reducer::input(const Segment& segment, const Block& block
   return room;
 }
 
-// The mean need only be near one: it is the same on all peers, whatever it is.
+// The result need only be close to the true mean. What matters is that all peers get the same
+// values.
 Payload Reducer::combine_proposals(const Subtree& subtree) {
   const Bytes floats = zeroed_floats(proposal_size_);
   const Agreed own(schedule_, floats);
@@ -216,7 +218,7 @@ void Reducer::apply(const Segment& segment, const Bytes& own, const Bytes& resul
       codec.remember(bytes, block.count, block.state_in(codec_states_, codec));
     }
     if (exact_ || codec.traits().combine != CodecTraits::Combine::kVote) continue;
-    // A tie may be off zero by its rounding.
+    // Rounding may leave a tie slightly off zero.
     const float tie = 0.5F / static_cast<float>(reader.peers());
     for (float& value : mean) value = (value > tie ? 1.0F : 0.0F) - (value < -tie ? 1.0F : 0.0F);
   }

@@ -10,7 +10,8 @@ namespace rumor {
 
 /// The arithmetic of `allreduce`, on a flat copy of the gradient in host memory.
 ///
-/// A collective may start anew at any point, so only `apply` changes the memory.
+/// A collective may restart at any point, so only `apply` changes the error memory and the
+/// momentum.
 class Reducer {
  public:
   /// The state buffers that the codecs need: an error memory, a momentum, both or none.
@@ -20,15 +21,16 @@ class Reducer {
   Reducer(const EngineContext& context, Rank self, std::span<float> codec_states,
           std::span<float> memory);
 
-  /// Fill it before `offer`. After `apply` it holds the mean.
+  /// The caller fills this before `offer`. After `apply`, it holds the mean.
   std::span<float> gradient() { return gradient_.as<float>(); }
-  /// Takes part with the weight tensors that are `used`; with none at all if that is empty.
-  /// Returns whether the peers have to agree on proposals in that round.
+  /// Takes part with the weight tensors that are `used`, or with none if the list is empty. Returns
+  /// whether the peers must first agree on proposals in that round.
   bool offer(std::vector<bool> used, std::uint64_t round);
 
-  /// The payload for the parent, or at the root for all.
+  /// Returns the payload for the parent. At the root, it is the result for all peers.
   Payload combine(const Subtree& subtree);
-  /// Takes the result of the last `combine`. Returns which weight tensors have a mean.
+  /// Decodes the result of the last `combine`, and updates the memory. Returns which weight tensors
+  /// have a mean.
   std::vector<bool> apply(const Payload& result);
 
  private:
@@ -48,12 +50,12 @@ class Reducer {
   const std::span<float> codec_states_;
   std::span<float> errors_;
   std::span<float> momenta_;
-  std::vector<std::size_t> weight_numbers_;  // By tensor.
+  std::vector<std::size_t> weight_numbers_;  // Per tensor: its position among the weight tensors.
   const std::size_t proposal_size_;
   Bytes gradient_;
   std::vector<bool> used_;
 
-  // Of the last `combine`.
+  // These describe the last `combine`.
   std::uint64_t round_ = 0;
   bool exact_ = false;
   Agreed agreed_;

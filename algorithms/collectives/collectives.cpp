@@ -8,7 +8,7 @@
 namespace rumor {
 namespace {
 
-// A result comes from one of the last few attempts, if it comes at all.
+// If a result arrives at all, it comes from one of the last few attempts.
 constexpr std::size_t kRememberedAttempts = 4096;
 
 void merge(CallerState& total, const CallerState& part) {
@@ -66,7 +66,8 @@ void Collectives::begin(Purpose purpose, std::vector<double> values, CallerState
   encoded_in_.reset();
 }
 
-// A peer that came for another purpose than the last result's waits on, under the next number.
+// If the last result was for another purpose than this peer's, the peer keeps waiting, now in the
+// next collective.
 void Collectives::follow_view() {
   const Attempt current = {results_.count(), view_.id};
   if (std::exchange(attempt_, current) == current) return;
@@ -167,7 +168,7 @@ void Collectives::receive(Rank from, PartialMean partial) {
 void Collectives::receive(Result result) {
   if (!results_.hold(result)) return;
   const Purpose purpose = result.purpose == Purpose::kAlign ? Purpose::kReduce : result.purpose;
-  // The worker knows only what it sent in its last attempt.
+  // The reducer remembers only what it encoded last, so it can apply only that attempt's result.
   const bool joined = result.purpose == Purpose::kReduce
                           ? encoded_in_ == result.attempt
                           : std::ranges::count(joined_, result.attempt) > 0;
@@ -180,7 +181,7 @@ void Collectives::receive(Result result) {
   follow_view();
 }
 
-// Under `allreduce`, a peer that is behind has only old weights to give.
+// Under `allreduce`, a peer that is behind has only old weights, and so does not contribute.
 bool Collectives::takes_part() const {
   if (decision_.purpose <= Purpose::kReduce && wanted_ != Purpose::kReduce) return false;
   return caller_state_.progress >= decision_.caller_state.progress;

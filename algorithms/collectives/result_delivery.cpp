@@ -23,8 +23,8 @@ bool ResultDelivery::hold(const Result& result) {
   return true;
 }
 
-// A peer fetches a result even if it took no part, since the way to one that did may lead through
-// it.
+// A peer fetches a result even if it took no part, because a peer that did may be reachable only
+// through it.
 void ResultDelivery::receive(Rank from, const ResultOffer& offer) {
   if (offer.count < count_) {
     outbox_.push_back({from, this->offer()});

@@ -8,8 +8,8 @@
 namespace rumor {
 namespace {
 
-// Subtrees send means and not sums, and each is weighed in float64. So nothing overflows, and equal
-// values give exactly that value. NaN or Inf in one peer's buffer gives way to the others' values.
+// Subtrees send means and not sums, and the weighting is done in float64. So nothing overflows, and
+// equal values give exactly that value. NaN or Inf in one peer's buffer is left out of the mean.
 template <typename Real>
 void blend(std::span<Real> own, std::size_t part, const Subtree& subtree) {
   if (subtree.children.empty()) return;

@@ -10,7 +10,7 @@ namespace {
 constexpr std::array<std::size_t, 16> kChoices = {1,  2,  3,  4,  5,  6,  7,  8,
                                                   10, 12, 14, 16, 24, 32, 48, 64};
 
-// An interval stays while a diff takes between these shares of a step.
+// The interval stays as it is while a diff takes between these fractions of a step to arrive.
 constexpr double kLeastLoad = 0.7;
 constexpr double kMostLoad = 1.05;
 
@@ -56,7 +56,8 @@ std::size_t AdaptiveInterval::make_proposal() {
   const double needed = slowest / median_of(step_seconds_);
   const auto now = static_cast<double>(vote_.interval);
   if (needed >= kLeastLoad * now && needed <= kMostLoad * now) return vote_.interval;
-  // A small diff may pass in one burst, and show nothing of the link. So it comes down by halves.
+  // A small diff may arrive in one burst, which says nothing about the link's rate. So the interval
+  // falls by at most half at a time.
   const double least = std::max(needed, now / 2);
   return *std::find_if(kChoices.begin(), kChoices.end() - 1,
                        [=](std::size_t it) { return static_cast<double>(it) >= least; });

@@ -49,7 +49,8 @@ ConsensusDistance distance_to_replicas(const Schedule& schedule, Backend& backen
   return sample;
 }
 
-// Only a segment's first block can be found without decoding the others.
+// This samples the first block of some segments, since any other block can be found only by
+// decoding those before it.
 ConsensusDistance distance_to_sent_weights(const Schedule& schedule, Backend& backend,
                                            const RoundPlan& plan) {
   const auto segments = schedule.segments(*plan.mix);

@@ -127,7 +127,7 @@ void GossipRounds::adopt(const Result& average) {
 Task GossipRounds::read_replica(Rank neighbour) {
   if (!keeps_replicas_) {
     services_.outcome.error =
-        "a peer that sends whole weights, as on a time-varying graph, keeps no replicas.";
+        "gossip of whole weights, as on a time-varying graph, keeps no replicas.";
     return {};
   }
   GossipLink* link = links_.find(neighbour);

@@ -5,7 +5,8 @@
 namespace rumor {
 namespace {
 
-// All that `next` leads to from `queue`, through ids that `admit` takes, in breadth-first order.
+// A breadth-first search from `starts`. It follows `next`, and passes only through ids that `admit`
+// accepts.
 template <typename Next, typename Admit>
 std::vector<Rank> flood(const std::vector<Rank>& starts, const Next& next, const Admit& admit) {
   std::vector<Rank> found;
@@ -16,7 +17,7 @@ std::vector<Rank> flood(const std::vector<Rank>& starts, const Next& next, const
     }
   };
   visit(starts);
-  // The list grows meanwhile.
+  // `visit` appends to `found`, so this cannot be a range loop.
   std::size_t done = 0;
   while (done < found.size()) visit(next(found[done++]));
   return found;
@@ -40,8 +41,9 @@ LiveGraph::LiveGraph(const MemberList& member_list) : member_list_(member_list) 
   }
 }
 
-// Two peers that only dial cannot link. So the path runs through those that listen, and each of the
-// others hangs from one of them, or else from any present peer that listens.
+// Connects the present peers around a group of absent ones. Two peers that only dial cannot link.
+// So a path runs through the peers that listen, and each dial-only peer links to one of them, or
+// else to any present peer that listens.
 void LiveGraph::bridge(const std::set<Rank>& rim) {
   const auto listens = [this](Rank id) { return !member_list_.is_dial_only(id); };
   std::vector<Rank> path;

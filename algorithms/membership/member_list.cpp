@@ -10,7 +10,8 @@
 namespace rumor {
 namespace {
 
-// A peer that restarts meets a few records of its past. Only a live namesake makes many.
+// A peer that restarts meets a few records from its earlier life. Only a live peer with the same
+// name causes many.
 constexpr std::size_t kMaxOverwrites = 100;
 
 auto age(const Member& record) { return std::tuple(record.version, record.instance); }
@@ -46,7 +47,7 @@ bool MemberList::merge(Rank from, const Members& members) {
     if (known != records_.end() && age(known->second) >= age(record)) continue;
     changed = true;
     store(record);
-    // Our draft now differs from our record, and the next announcement replaces it.
+    // This is an old or foreign record in our name. The next announcement replaces it.
     if (record.id == self_.id) ++overwrites_;
     news_[record.id] = from;
   }
@@ -198,7 +199,8 @@ std::size_t MemberList::reach() const {
   return most;
 }
 
-// Peers must find the same tree, whether or not they have a peer's record in their own draft.
+// A breadth-first search over the live edges. All peers must get the same tree from it, so it
+// treats this peer like any other.
 std::map<Rank, MemberList::Visit> MemberList::explore(Rank start) const {
   std::map<Rank, Visit> visits = {{start, {start, 0}}};
   std::vector<Rank> queue = {start};

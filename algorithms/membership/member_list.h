@@ -10,49 +10,53 @@
 
 namespace rumor {
 
-/// The member list: each peer's latest word on which of its links are open.
+/// Each peer's latest record, which says which of its links are open.
 ///
 /// An edge is live if both ends list it, and a peer is present if live edges lead to it. So nobody
 /// is ever declared dead, and a peer that one neighbour cannot reach stays while another can. A
-/// peer with no record has the links of the topology, so a run without faults sends none.
+/// peer without a record has the links of the topology, so a run without faults sends no records.
 class MemberList {
  public:
-  /// `topology` must outlive the roster. `self` needs no version and no links.
+  /// `topology` must outlive this. `self` needs no version and no links.
   MemberList(const Topology& topology, Member self);
 
   const Topology& topology() const { return topology_; }
-  /// The draft of this peer's record. A change counts from the next `refresh` or `announce`.
+  /// This peer's own record. A change takes effect at the next `refresh` or `announce`.
   Member& self() { return self_; }
   const Member& self() const { return self_; }
 
-  /// Has the next `announce` give the draft a new version, though nothing else has changed.
+  /// Makes the next `announce` send this peer's record with a new version, even if nothing else has
+  /// changed.
   void renew() { self_.version = 0; }
 
-  /// Equal on two peers if their records are.
+  /// A checksum of all records. Two peers with the same records have the same view.
   std::uint64_t view() const { return view_; }
 
-  /// Throws Violation if the records cannot be. Returns whether any was news.
+  /// Takes in a neighbour's records, and returns whether any was new. Throws Violation if one does
+  /// not fit this run.
   bool merge(Rank from, const Members& members);
   /// Works out who is present.
   void refresh();
-  /// Floods the news, and the draft if it has changed. A link that has just opened gets all.
+  /// Sends the new records on all links, including this peer's own if it has changed. The link that
+  /// has just `opened` gets all records.
   void announce(const std::set<Rank>& links, std::optional<Rank> opened, Outbox& outbox);
-  /// Whether another peer keeps overwriting this one's record.
+  /// Whether another peer with the same name keeps overwriting this peer's record.
   bool has_namesake() const;
 
-  /// Null if the peer has the topology's links, or is unknown.
+  /// Returns null if the peer still has the topology's links, or is unknown.
   const Member* record(Rank id) const;
   std::vector<Rank> ids() const;
   std::string name(Rank id) const;
   Address address(Rank id) const;
-  /// Such as `peer "a" (node1:7400)`.
+  /// Returns text such as `peer "a" (node1:7400)`.
   std::string describe(Rank id) const;
   bool is_dial_only(Rank id) const;
   bool has_finished(Rank id) const;
   bool has_left(Rank id) const;
   const std::vector<Rank>& links(Rank id) const;
   bool lists(Rank id, Rank other) const;
-  /// Its neighbours in the topology, its contact, and the newcomers whose contact it is.
+  /// The peers that this id would link to without faults: its neighbours in the topology, its
+  /// contact, and the newcomers that joined through it.
   std::vector<Rank> planned(Rank id) const;
 
   /// Whether the weights that the run was founded with can still come down the topology's tree.
@@ -64,7 +68,7 @@ class MemberList {
   bool is_settled() const { return settled_ && !self_.searching; }
   /// This peer's place in the breadth-first tree from the lowest present id.
   const TreeNode& tree() const { return tree_; }
-  /// The most live edges that lie between this peer and another.
+  /// The number of hops from this peer to the farthest present peer.
   std::size_t reach() const;
 
  private:
@@ -79,11 +83,13 @@ class MemberList {
   const Topology& topology_;
   Member self_;
   std::map<Rank, Member> records_;
-  std::multimap<Rank, Rank> newcomers_;  // By contact.
+  // Maps each contact to the newcomers that joined through it.
+  std::multimap<Rank, Rank> newcomers_;
   std::uint64_t view_ = 0;
-  std::map<Rank, Rank> news_;  // From whom each came.
+  std::map<Rank, Rank> news_;  // The records to announce, each with the neighbour that sent it.
   std::size_t overwrites_ = 0;
-  std::optional<std::map<Rank, Visit>> present_;  // None for all of the topology.
+  // The present peers. None means all peers of the topology.
+  std::optional<std::map<Rank, Visit>> present_;
   bool has_new_edges_ = false;
   std::vector<Rank> explored_links_;
   bool settled_ = true;

@@ -11,11 +11,12 @@ namespace {
 using Level = Notice::Level;
 using State = Member::State;
 
-// Two records that cross can show a settled list that lacks peers, until their owners hear of each
-// other and search. So a list must stand for this share of the timeout before anything rests on it.
-constexpr double kDoubtShare = 0.2;
-constexpr double kLongestDoubt = 2;
-constexpr double kBriefDoubt = 0.3;
+// Two records that cross in flight can make the list look settled while it lacks peers, until their
+// owners hear of each other and search. So a peer acts on a list only after it has stood for this
+// fraction of the timeout.
+constexpr double kSettleShare = 0.2;
+constexpr double kLongestSettle = 2;
+constexpr double kBriefSettle = 0.3;
 constexpr std::size_t kNamesInAMessage = 8;
 
 std::string reason_of(const Member& record) { return printable(record.reason, kMaxReasonBytes); }
@@ -100,7 +101,8 @@ void Membership::on_close(Rank id, const std::optional<LinkEnd>& end, Actions& a
   links_.erase(id);
   unheard_.erase(id);
   disturbed_ = changed_ = true;
-  // What was on its way is lost. So even if the link is back at once, collectives must start anew.
+  // Messages that were in flight are lost. So collectives must restart, even if the link is back at
+  // once.
   member_list_.renew();
   repair_.on_close(id, end && end->kind == LinkEnd::Kind::kSilent);
   if (!end || member_list_.has_left(id)) return;
@@ -123,15 +125,15 @@ bool Membership::record_violation(const Violation& violation, Actions& actions) 
   const bool banned = repair_.record_violation(violation.neighbour);
   actions.notices.push_back(
       {Level::kWarning, cat(member_list_.describe(violation.neighbour), " ", violation.what,
-                            banned ? ". It keeps doing so, and is shut out for a while."
-                                   : ". The link starts anew from a snapshot.")});
+                            banned ? ". It keeps doing so, and is banned for a while."
+                                   : ". The link restarts from a snapshot.")});
   return banned;
 }
 
 std::optional<std::string> Membership::update(const NodeState& node_state, Actions& actions,
                                               Outbox& outbox) {
   if (has_left()) {
-    say_farewell(actions);
+    announce_leave(actions);
     if (must_report_failure()) barrier_.reach(actions);
     return std::nullopt;
   }
@@ -143,16 +145,17 @@ std::optional<std::string> Membership::update(const NodeState& node_state, Actio
     barrier_.reach(actions);
     return barrier_.watch(actions);
   }
-  if (std::exchange(changed_, false) || has_started) survey();
+  if (std::exchange(changed_, false) || has_started) on_list_changed();
   if (has_started) reported_ = member_list_.present();
   member_list_.self().searching = !node_state.halting && repair_.search(is_awake(), actions.dials);
-  if (is_awake()) repair_.heal(actions.dials);
+  if (is_awake()) repair_.repair_links(actions.dials);
   member_list_.announce(links_, std::exchange(opened_, std::nullopt), outbox);
   report_changes(actions);
   return find_fatal_error();
 }
 
-// The other end may have dialed because it knows of a loss that we do not.
+// Drop a link only after its member list has arrived. The other end may have dialed because it
+// knows of a loss that we do not.
 std::optional<Rank> Membership::surplus() const {
   if (has_left() || !is_awake() || !member_list_.is_settled()) return std::nullopt;
   for (const Rank id : repair_.surplus()) {
@@ -167,20 +170,21 @@ void Membership::leave(const std::optional<std::string>& reason, Actions& action
   self.reason = reason.value_or("").substr(0, kMaxReasonBytes);
   self.searching = false;
   self.links.clear();
-  say_farewell(actions);
+  announce_leave(actions);
 }
 
-// When a peer finishes, the others most often do too. Nobody dials until that proves false.
+// When one peer finishes, the others usually finish too. So nobody dials to repair the graph until
+// a request shows that the run goes on.
 bool Membership::is_awake() const {
   return !node_state_.halting && (awake_ || node_state_.needs_others || node_state_.run == 0);
 }
 
-void Membership::survey() {
+void Membership::on_list_changed() {
   Member& self = member_list_.self();
   self.links.assign(links_.begin(), links_.end());
   self.state = node_state_.run == 0 ? State::kStarting : State::kTraining;
   member_list_.refresh();
-  repair_.survey();
+  repair_.on_list_changed();
   std::size_t counted = 0;
   stranded_ = true;
   for (const Rank id : member_list_.ids()) {
@@ -192,11 +196,11 @@ void Membership::survey() {
   }
   stranded_ = stranded_ && node_state_.run == 0;
   short_ = node_state_.run != 0 && counted + 1 < min_peers_;
-  surveyed_at_ = repair_.now();
+  changed_at_ = repair_.now();
   report_due_ = true;
 }
 
-void Membership::say_farewell(Actions& actions) {
+void Membership::announce_leave(Actions& actions) {
   if (links_.empty()) return;
   member_list_.announce(links_, std::exchange(opened_, std::nullopt), actions.messages);
   for (const Rank id : std::exchange(links_, {})) actions.messages.push_back({id, Leave{}});
@@ -208,13 +212,13 @@ std::optional<std::string> Membership::find_fatal_error() {
                " too. Give each its own name.");
   }
   if (node_state_.halting || !(stranded_ || short_) || !member_list_.is_settled()) {
-    doomed_since_.reset();
+    failing_since_.reset();
     return std::nullopt;
   }
-  if (!doomed_since_) doomed_since_ = repair_.now();
-  const double doubt =
-      std::min(kDoubtShare * timeout_, saw_run_ || short_ ? kLongestDoubt : kBriefDoubt);
-  if (repair_.now() < *doomed_since_ + doubt) return std::nullopt;
+  if (!failing_since_) failing_since_ = repair_.now();
+  const double settle_time =
+      std::min(kSettleShare * timeout_, saw_run_ || short_ ? kLongestSettle : kBriefSettle);
+  if (repair_.now() < *failing_since_ + settle_time) return std::nullopt;
   return short_ ? explain_shortage() : explain_failed_start();
 }
 
@@ -237,7 +241,7 @@ std::string Membership::explain_shortage() const {
     absent.push_back(quote(member_list_.name(id)));
     if (member_list_.has_left(id) && reason.empty()) reason = reason_of(*member_list_.record(id));
   }
-  // A peer that gave up for the same cause has said it all.
+  // If another peer gave up for the same cause, its reason already names the lost peers.
   if (reason.starts_with("min_peers is ")) return reason;
   return cat("min_peers is ", min_peers_, ", but the run is down to ",
              member_list_.ids().size() - absent.size(), ". It has lost ", some_of(absent),
@@ -245,8 +249,9 @@ std::string Membership::explain_shortage() const {
 }
 
 void Membership::report_changes(Actions& actions) {
-  const double doubt = std::min(kDoubtShare * timeout_, kBriefDoubt);
-  if (!report_due_ || !member_list_.is_settled() || repair_.now() < surveyed_at_ + doubt) return;
+  const double settle_time = std::min(kSettleShare * timeout_, kBriefSettle);
+  if (!report_due_ || !member_list_.is_settled() || repair_.now() < changed_at_ + settle_time)
+    return;
   report_due_ = false;
   const std::vector<Rank> before = std::exchange(reported_, member_list_.present());
   if (node_state_.halting || node_state_.run == 0) return;

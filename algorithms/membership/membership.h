@@ -8,14 +8,15 @@
 
 namespace rumor {
 
-/// A peer's links and its member list, from its start until it has left.
+/// Tracks a peer's links and its member list, from its start until it has left.
 ///
-/// Until the first fault, or the first peer that leaves, the topology says all and nothing is sent.
+/// Until the first fault, or until a peer leaves, the topology describes the run fully and no
+/// records are sent.
 class Membership {
  public:
   /// What the rest of the peer is doing.
   struct NodeState {
-    std::uint64_t run = 0;  ///< 0 until it has weights.
+    std::uint64_t run = 0;  ///< The run's id, or 0 until this peer has weights.
     bool needs_others = false;
     bool halting = false;
   };
@@ -28,41 +29,44 @@ class Membership {
   bool is_disturbed() const { return disturbed_; }
   bool has_passed_barrier() const { return barrier_.is_complete(); }
   bool has_left() const { return member_list_.self().has_left(); }
-  /// Whether fewer than `min_peers` are known to be there.
+  /// Whether fewer than `min_peers` peers are known to be in the run.
   bool is_short() const { return short_; }
-  /// How often a neighbour has broken the protocol.
+  /// How many times neighbours have broken the protocol.
   std::size_t violations() const { return violations_; }
   /// Whether this peer failed to start, and some neighbour has yet to hear why.
   bool must_report_failure() const;
 
   Hello hello() const;
-  /// Why there should be no link to that peer now, if so. `dialed` if this end did.
+  /// Returns the reason to decline a link to that peer now, if there is one. `dialed` says that
+  /// this end dialed.
   std::optional<std::string> objection(Rank id, const Hello& hello, bool dialed) const;
 
   void tick(double seconds) { repair_.tick(seconds); }
-  /// The user has called for the others, so a peer that has finished was not the run's end.
+  /// The user has made a request that needs the others, so the run goes on even if some peers have
+  /// finished.
   void wake() { awake_ = true; }
   void on_open(Rank id, const Hello& hello);
   void on_unopened(Rank id, const LinkEnd& end, Actions& actions);
-  /// With no `end`, one side has let the link go.
+  /// Without `end`, one side has closed the link on purpose.
   void on_close(Rank id, const std::optional<LinkEnd>& end, Actions& actions);
   /// Throws Violation.
   void receive(Rank from, const Members& members);
-  /// Returns whether that peer is now shunned.
+  /// Logs a violation. Returns whether that peer is now banned.
   bool record_violation(const Violation& violation, Actions& actions);
 
-  /// Call after each input. Returns why this peer cannot go on, if so.
+  /// Call this after each input. Returns the reason why this peer cannot go on, if there is one.
   std::optional<std::string> update(const NodeState& node_state, Actions& actions, Outbox& outbox);
-  /// A link that the graph no longer needs.
+  /// Returns a link that the graph no longer needs, if there is one.
   std::optional<Rank> surplus() const;
-  /// Tells the neighbours, and closes the links. With no reason, this peer has finished.
+  /// Tells the neighbours that this peer leaves, and closes the links. Without a reason, it has
+  /// finished normally.
   void leave(const std::optional<std::string>& reason, Actions& actions);
 
  private:
   bool is_fresh() const { return !disturbed_ && node_state_.run == 0; }
   bool is_awake() const;
-  void survey();
-  void say_farewell(Actions& actions);
+  void on_list_changed();
+  void announce_leave(Actions& actions);
   std::optional<std::string> find_fatal_error();
   std::string explain_failed_start() const;
   std::string explain_shortage() const;
@@ -75,20 +79,20 @@ class Membership {
   const std::size_t min_peers_;
   NodeState node_state_;
   std::set<Rank> links_;
-  std::set<Rank> unheard_;  // The links on which no member list has come yet.
+  std::set<Rank> unheard_;  // The links on which no member list has arrived yet.
   std::optional<Rank> opened_;
   bool disturbed_;
-  bool changed_ = true;  // Since the last survey.
-  double surveyed_at_ = 0;
+  bool changed_ = true;  // The member list has changed since the last `on_list_changed`.
+  double changed_at_ = 0;
   bool awake_ = true;
   bool short_ = false;
   bool stranded_ = false;  // No present peer has weights.
   bool saw_run_ = false;
   std::size_t violations_ = 0;
-  std::optional<double> doomed_since_;
+  std::optional<double> failing_since_;
   std::string last_loss_ = "no peer answered";
   std::string last_refusal_;
-  std::vector<Rank> reported_;  // As present.
+  std::vector<Rank> reported_;  // The peers that were present at the last report.
   bool report_due_ = false;
 };
 

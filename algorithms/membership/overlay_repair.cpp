@@ -7,29 +7,29 @@
 namespace rumor {
 namespace {
 
-// As shares of the failure timeout. A link is lost after 0.8 of it, so a search of the peers right
-// behind that link is over by the timeout.
+// These are fractions of the failure timeout. A link is lost after 0.8 of the timeout, so the
+// search for the peers right behind it ends by the timeout.
 constexpr double kSearchShare = 0.2;
 constexpr double kRedialShare = 0.1;
 
 constexpr double kLongestPause = 1;
-constexpr double kRebuffPause = 0.02;
-constexpr int kMaxRebuffs = 4;
+constexpr double kRetryPause = 0.02;
+constexpr int kMaxDeclines = 4;
 constexpr std::size_t kMaxSearchDials = 64;
-constexpr int kMaxStrikes = 3;
-// In failure timeouts.
-constexpr int kLongestShunning = 30;
-constexpr double kMemoryOfStrikes = 60;
+constexpr int kMaxViolations = 3;
+// These are in failure timeouts.
+constexpr int kLongestBan = 30;
+constexpr double kViolationMemory = 60;
 
 }  // namespace
 
 void OverlayRepair::Target::forget_search() {
   sought_since.reset();
   missed = false;
-  rebuffs = 0;
+  declines = 0;
 }
 
-// Its record must come before it is present, and the search waits for that.
+// The peer counts as present only once its record arrives, so the search goes on until then.
 void OverlayRepair::on_open(Rank id) {
   Target& it = target(id);
   it.linked = true;
@@ -46,20 +46,21 @@ void OverlayRepair::on_close(Rank id, bool silent) {
   lost_.insert(id);
 }
 
-// A peer that answers and then hangs up may be dialing us at the same moment.
+// A peer that answers and then hangs up may be dialing us at the same moment, so it gets a few more
+// tries.
 void OverlayRepair::on_failed_dial(Rank id, bool answered) {
   if (!targets_.contains(id)) return;
   Target& it = target(id);
   it.dialing = false;
   if (!it.sought_since || it.missed || it.linked) return;
-  if (answered && ++it.rebuffs < kMaxRebuffs) return;
+  if (answered && ++it.declines < kMaxDeclines) return;
   it.missed = true;
   ++misses_;
 }
 
 bool OverlayRepair::record_violation(Rank id) {
   Target& it = target(id);
-  if (now_ - it.last_violation > kMemoryOfStrikes * timeout_) it.violations = 0;
+  if (now_ - it.last_violation > kViolationMemory * timeout_) it.violations = 0;
   it.last_violation = now_;
   ++it.violations;
   return is_banned(id);
@@ -67,9 +68,8 @@ bool OverlayRepair::record_violation(Rank id) {
 
 bool OverlayRepair::is_banned(Rank id) const {
   const auto it = targets_.find(id);
-  if (it == targets_.end() || it->second.violations < kMaxStrikes) return false;
-  return now_ <
-         it->second.last_violation + timeout_ * std::min(it->second.violations, kLongestShunning);
+  if (it == targets_.end() || it->second.violations < kMaxViolations) return false;
+  return now_ < it->second.last_violation + timeout_ * std::min(it->second.violations, kLongestBan);
 }
 
 bool OverlayRepair::is_dialer_for(Rank id) const {
@@ -78,14 +78,14 @@ bool OverlayRepair::is_dialer_for(Rank id) const {
 }
 
 void OverlayRepair::reach(const std::vector<Rank>& ids, std::vector<Rank>& dials) {
-  for (const Rank id : ids) dial(id, std::clamp(now_ / 10, kRebuffPause / 2, kLongestPause), dials);
+  for (const Rank id : ids) dial(id, std::clamp(now_ / 10, kRetryPause / 2, kLongestPause), dials);
 }
 
 void OverlayRepair::probe(const std::vector<Rank>& ids, std::vector<Rank>& dials) {
   if (ids.empty() || !is_probe_due()) return;
   const double pause = std::min(kRedialShare * timeout_, kLongestPause);
   next_probe_ = now_ + pause;
-  // The nearest are the likeliest to be needed, and one of the others takes its turn.
+  // The planned neighbours are the most likely to be needed. The other peers take turns.
   const std::vector<Rank> nearest = member_list_.planned(member_list_.self().id);
   const Rank turn = ids[probes_++ % ids.size()];
   for (const Rank id : ids) {
@@ -95,7 +95,7 @@ void OverlayRepair::probe(const std::vector<Rank>& ids, std::vector<Rank>& dials
   }
 }
 
-void OverlayRepair::survey() {
+void OverlayRepair::on_list_changed() {
   const Member& self = member_list_.self();
   std::erase_if(lost_, [this](Rank id) { return member_list_.is_present(id); });
   std::vector<Rank> nearest(lost_.begin(), lost_.end());
@@ -118,13 +118,13 @@ void OverlayRepair::plan_links() {
 }
 
 bool OverlayRepair::search(bool awake, std::vector<Rank>& dials) {
-  // What we know of a present peer grows old.
+  // Forget old searches for peers that are present again.
   for (auto& [id, it] : targets_) {
     if (it.sought_since && now_ - *it.sought_since > timeout_ && member_list_.is_present(id)) {
       it.forget_search();
     }
   }
-  // Each miss widens the search, so that a large partition takes few steps.
+  // Each peer that is not found widens the search, so that a large partition takes few steps.
   std::size_t sought = 0;
   for (const Rank id : absent_) {
     Target& it = target(id);
@@ -137,16 +137,16 @@ bool OverlayRepair::search(bool awake, std::vector<Rank>& dials) {
     if (++sought > std::min(1 + misses_, kMaxSearchDials) || !awake) break;
     if (!it.sought_since) {
       it.sought_since = now_;
-      it.next_dial = it.last_dial + kRebuffPause;
+      it.next_dial = it.last_dial + kRetryPause;
     }
-    // One that only dials is given the time to.
-    if (!member_list_.is_dial_only(id)) dial(id, kRebuffPause, dials);
+    // We cannot dial a dial-only peer, so we wait for it to dial us.
+    if (!member_list_.is_dial_only(id)) dial(id, kRetryPause, dials);
   }
   if (sought == 0) misses_ = 0;
   return sought > 0;
 }
 
-void OverlayRepair::heal(std::vector<Rank>& dials) {
+void OverlayRepair::repair_links(std::vector<Rank>& dials) {
   probe(absent_, dials);
   if (!member_list_.is_settled()) return;
   if (!wanted_) plan_links();
@@ -155,7 +155,8 @@ void OverlayRepair::heal(std::vector<Rank>& dials) {
   }
 }
 
-// A newer record shows that its peer has lived since we looked for it.
+// A newer record shows that the peer has been alive since we searched for it, so the search starts
+// again.
 OverlayRepair::Target& OverlayRepair::target(Rank id) {
   Target& it = targets_[id];
   const Member* record = member_list_.record(id);

@@ -24,29 +24,30 @@ class OverlayRepair {
   void tick(double seconds) { now_ += seconds; }
 
   void on_open(Rank id);
-  /// `silent` if it has been silent for the timeout, which shows as much as a failed dial.
+  /// `silent` says that the peer was silent for the timeout, which counts as a failed search for
+  /// it.
   void on_close(Rank id, bool silent);
-  /// `answered` if that peer was there.
+  /// `answered` says that the peer was there, but declined the link.
   void on_failed_dial(Rank id, bool answered);
 
-  /// Counts a violation. Returns whether there have been so many that the peer is shunned.
+  /// Counts a violation. Returns whether the peer is now banned for having too many.
   bool record_violation(Rank id);
   bool is_banned(Rank id) const;
 
   /// Whether, of two peers that should link, this is the one that dials.
   bool is_dialer_for(Rank id) const;
-  /// At the start: dials these until they answer.
+  /// Dials these peers again and again, with growing pauses. The startup barrier uses it.
   void reach(const std::vector<Rank>& ids, std::vector<Rank>& dials);
   bool is_probe_due() const { return now_ >= next_probe_; }
-  /// Dials the next of these, if it is time to.
+  /// If a probe is due, dials the planned neighbours among these peers, and one other in turn.
   void probe(const std::vector<Rank>& ids, std::vector<Rank>& dials);
 
-  /// Call when the roster has changed.
-  void survey();
-  /// Returns whether this peer is searching. It dials only if `awake`.
+  /// Call this when the member list has changed.
+  void on_list_changed();
+  /// Searches for absent peers, and returns whether the search goes on. It dials only if `awake`.
   bool search(bool awake, std::vector<Rank>& dials);
-  void heal(std::vector<Rank>& dials);
-  /// The links that this peer should drop, as of the last `heal`.
+  void repair_links(std::vector<Rank>& dials);
+  /// The links that this peer should drop, as of the last `repair_links`.
   const std::vector<Rank>& surplus() const { return surplus_; }
 
  private:
@@ -55,12 +56,12 @@ class OverlayRepair {
     bool dialing = false;
     double last_dial = -1;
     double next_dial = 0;
-    // Of the search for it.
+    // The state of the search for this peer.
     std::uint64_t version = 0;
     std::optional<double> sought_since{};
     bool missed = false;
-    int rebuffs = 0;
-    // Of its violations.
+    int declines = 0;
+    // This peer's recent violations.
     int violations = 0;
     double last_violation = 0;
 
@@ -77,9 +78,10 @@ class OverlayRepair {
   std::map<Rank, Target> targets_;
   std::set<Rank> lost_;  // The other ends of links that have closed.
   std::vector<Rank> absent_;
-  std::optional<std::vector<Rank>> wanted_;  // Worked out once the list has settled.
+  // The links to have. They are computed once the list has settled.
+  std::optional<std::vector<Rank>> wanted_;
   std::vector<Rank> surplus_;
-  std::size_t misses_ = 0;  // In this search.
+  std::size_t misses_ = 0;  // How many peers the current search has failed to find.
   double next_probe_ = 0;
   std::size_t probes_ = 0;
 };

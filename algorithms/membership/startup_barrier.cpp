@@ -8,7 +8,7 @@ namespace rumor {
 namespace {
 
 constexpr double kReportInterval = 10;
-// How long a neighbour has to connect after someone in its name was refused.
+// The seconds that a neighbour has to connect, after a caller using its name was refused.
 constexpr double kRefusalGrace = 5;
 
 }  // namespace
@@ -34,8 +34,8 @@ void StartupBarrier::on_unopened(Rank id, const LinkEnd& end) {
   if (end.kind != LinkEnd::Kind::kStranger) {
     if (end.kind != LinkEnd::Kind::kDeclined || repair_.is_dialer_for(id)) it.cause = end.text;
   } else if (!it.refused_at) {
-    // Most likely the neighbour itself, set up wrongly. But a stranger must not end the run while
-    // the true neighbour is on its way.
+    // The caller was most likely the neighbour itself, set up wrongly. But a stranger must not be
+    // able to end the run while the true neighbour is on its way, so we wait a little.
     it.refused_at = repair_.now();
     it.refusal = end.text;
   }
@@ -67,7 +67,8 @@ std::optional<std::string> StartupBarrier::watch(Actions& actions) {
           {Notice::Level::kInfo, cat("waiting for ", member_list_.describe(id), ": ", it.cause)});
     }
   }
-  // If this is a restart, those that should dial may be dead, or may not know that they should.
+  // If this peer is restarting, the neighbours that should dial it may be dead, or may not know
+  // that it is back.
   if (now >= first_probe_ && repair_.is_probe_due()) {
     std::vector<Rank> others = member_list_.ids();
     std::erase(others, member_list_.self().id);

@@ -10,7 +10,7 @@
 
 namespace rumor {
 
-/// A fresh peer's wait for its neighbours in the topology.
+/// Waits until a newly started peer is linked to all its neighbours in the topology.
 class StartupBarrier {
  public:
   /// `member_list` and `repair` must outlive this.
@@ -24,9 +24,10 @@ class StartupBarrier {
   void on_open(Rank id) { missing_.erase(id); }
   void on_unopened(Rank id, const LinkEnd& end);
 
-  /// Dials those that are missing.
+  /// Dials the neighbours that are still missing.
   void reach(Actions& actions);
-  /// Reports a long wait, and looks for a run that is under way. Returns why to give up, if so.
+  /// Reports a long wait, and looks for a run that is under way. Returns the reason to give up, if
+  /// there is one.
   std::optional<std::string> watch(Actions& actions);
 
  private:

@@ -9,29 +9,29 @@
 // What passes between a Node and the network, apart from messages.
 namespace rumor {
 
-/// What each end says of itself before a link opens.
+/// What each end says about itself before a link opens.
 struct Hello {
   std::string name{};
   std::uint64_t instance = 0;  ///< As in Member.
-  std::uint64_t run = 0;       ///< 0 until it has weights.
+  std::uint64_t run = 0;       ///< The run's id, or 0 until it has weights.
   bool fresh = true;           ///< It has no weights, and has heard of no fault.
 };
 
-/// The part of an instance that the peers of one process have in common.
+/// The bits of an instance that all peers of one process have in common.
 inline constexpr std::uint64_t kProcessBits = 0xffffffff00000000;
 
-/// A link is lost after silence for this share of the failure timeout, so that the graph has healed
-/// by the timeout.
+/// A link counts as lost after silence for this fraction of the failure timeout. That leaves time
+/// to repair the graph within the timeout.
 inline constexpr double kSilenceShare = 0.8;
 
 /// Why a link has closed, or did not open.
 struct LinkEnd {
   enum class Kind {
     kLost,      ///< The stream broke, or nothing answered.
-    kSilent,    ///< Nothing came for the timeout.
+    kSilent,    ///< Nothing arrived for too long.
     kDeclined,  ///< One end does not want the link now.
-    kRefused,   ///< The ends do not fit, and `text` is a whole sentence on why.
-    kStranger,  ///< The same, of a caller that may have given a false name.
+    kRefused,   ///< The two ends cannot work together. `text` is a whole sentence that says why.
+    kStranger,  ///< Like kRefused, for a caller that may have given a false name.
   };
   Kind kind = Kind::kLost;
   std::string text{};
@@ -43,7 +43,7 @@ struct Notice {
   std::string text;
 };
 
-/// Carry these out in the order of the fields.
+/// What the runtime must do for a Node, in the order of these fields.
 struct Actions {
   Outbox messages{};  ///< A Leave closes its link.
   std::vector<Rank> hangups{};

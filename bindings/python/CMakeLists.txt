@@ -17,7 +17,7 @@ rumor_unite(_core)
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
 target_compile_definitions(_core PRIVATE RUMOR_VERSION="${PROJECT_VERSION}")
 target_link_libraries(_core PRIVATE rumor::runtime)
-# Another module's gRPC or protobuf must never bind to the copies of their templates in ours.
+# The gRPC or protobuf of another module must never bind to our copies of their templates.
 target_link_options(_core PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 
 nanobind_add_stub(python_package MODULE _core OUTPUT ${package}/_core.pyi PYTHON_PATH ${package} DEPENDS _core)

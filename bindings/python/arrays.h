@@ -8,7 +8,7 @@
 #include <tuple>
 #include <vector>
 
-// Between Python's arrays and the engine's views.
+// Converts between Python's arrays and the engine's views.
 namespace rumor::python {
 
 namespace nb = nanobind;

@@ -1,5 +1,5 @@
-// Codecs that are written in Python. A block is its length as uint32, then the codec's own bytes.
-// So the event loop can check it without the GIL.
+// Codecs that are written in Python. A block is its length as uint32, and then the codec's own
+// bytes. The length lets the event loop check a block without the GIL.
 
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
@@ -13,7 +13,7 @@
 namespace rumor::python {
 namespace {
 
-// The engine may drop it on any thread.
+// A Python object that the engine may release on any thread.
 using SharedObject = std::shared_ptr<const nb::object>;
 
 SharedObject share(nb::object object) {
@@ -25,8 +25,8 @@ SharedObject share(nb::object object) {
           }};
 }
 
-// Python's exceptions need the GIL even for their text, so none may enter the engine. One such as
-// KeyboardInterrupt stays set, for the call that released the GIL to raise.
+// A Python exception needs the GIL even to give its text, so none may enter the engine. An
+// exception such as KeyboardInterrupt stays set, and the call that released the GIL raises it.
 template <typename Failure, typename Work>
 auto in_python(const std::string& name, const Work& work) {
   const nb::gil_scoped_acquire acquire;

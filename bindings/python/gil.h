@@ -7,7 +7,8 @@ namespace rumor::python {
 
 namespace nb = nanobind;
 
-/// Runs `work` without the GIL. If a signal handler raised meanwhile, its exception wins.
+/// Runs `work` without the GIL. If a signal handler raised an exception meanwhile, that one is
+/// thrown.
 template <typename Work>
 void unlocked(const Work& work) {
   try {

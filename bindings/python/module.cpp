@@ -62,11 +62,11 @@ struct BoundSimulation {
   }
 
   std::vector<Borrowed> tensors;
-  std::mutex mutex;  // Stands in for the GIL.
+  std::mutex mutex;  // Serializes the calls, which run without the GIL.
   std::optional<Simulation> simulation;
 };
 
-// Calls a method of the engine without the GIL, and returns its result in Python's terms.
+// Calls a method of the engine without the GIL, and converts its result for Python.
 template <typename Result, typename Method>
 auto call(const Method& method) {
   if constexpr (std::is_void_v<Result>) {

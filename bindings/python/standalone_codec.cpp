@@ -1,4 +1,5 @@
-// rumor.Codec: a codec outside a run. No frame guards its bytes, so they start with a checksum.
+// rumor.Codec, which is a codec outside a run. No frame protects its bytes, so they start with a
+// checksum.
 
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/string.h>
@@ -78,7 +79,7 @@ class StandaloneCodec {
 
   const Codec codec_;
   const std::uint64_t seed_;
-  std::mutex mutex_;  // Stands in for the GIL.
+  std::mutex mutex_;  // Serializes the calls, which run without the GIL.
   std::uint64_t round_ = 0;
   std::vector<float> state_;
 };

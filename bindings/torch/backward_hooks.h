@@ -17,7 +17,7 @@ class BackwardHooks {
   BackwardHooks(const BackwardHooks&) = delete;
   BackwardHooks& operator=(const BackwardHooks&) = delete;
 
-  /// These replace the tensors before. All must require a gradient.
+  /// Watches these tensors in place of the earlier ones. All must require a gradient.
   void watch(std::vector<at::Tensor> tensors);
 
  private:

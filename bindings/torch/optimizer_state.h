@@ -9,13 +9,13 @@ class Optimizer;
 
 namespace rumor {
 
-/// In libtorch's own format.
+/// Returns the optimizer's state in libtorch's own format.
 std::string save_optimizer(const torch::optim::Optimizer& optimizer);
-/// Throws InvalidArgument if it does not fit, and may by then have changed the optimizer.
+/// Throws InvalidArgument if the state does not fit. The optimizer may have changed by then.
 void load_optimizer(torch::optim::Optimizer& optimizer, std::string_view saved);
 
-/// Zeroes what the optimizer keeps for a parameter, if any of it is NaN or Inf. State of an unknown
-/// kind cannot be looked into, and is dropped.
+/// Zeroes the optimizer's state for each parameter whose state holds NaN or Inf. State of an
+/// unknown kind cannot be inspected, and is dropped.
 void clear_poisoned_state(torch::optim::Optimizer& optimizer);
 
 }  // namespace rumor

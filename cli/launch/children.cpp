@@ -96,7 +96,7 @@ void Children::start(std::size_t index, std::vector<std::string> command,
     fcntl(errors.out.get(), F_SETFL, O_NONBLOCK);
     child.errors = std::move(errors.out);
   }
-  // The pipe closes unwritten if exec succeeds.
+  // If exec succeeds, the pipe closes with nothing written to it.
   report.in = Descriptor();
   int cause = 0;
   if (read(report.out.get(), &cause, sizeof cause) > 0) {

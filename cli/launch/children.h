@@ -12,8 +12,8 @@
 
 namespace rumor::cli {
 
-/// The processes of a launch. Each leads a process group, so that what it starts ends with it, and
-/// none outlives the launcher, even if that is killed.
+/// The processes of a launch. Each leads a process group, so that its own children end with it.
+/// None outlives the launcher, even if the launcher is killed.
 class Children {
  public:
   struct Child {
@@ -24,9 +24,9 @@ class Children {
 
     bool running() const { return pid != 0 && !wait_status; }
     bool failed() const { return wait_status && *wait_status != 0; }
-    /// As a shell reports it.
+    /// The exit status as a shell would report it.
     int exit_status() const;
-    /// Such as "exited with status 1".
+    /// Returns text such as "exited with status 1".
     std::string ending() const;
   };
   struct Line {
@@ -39,13 +39,13 @@ class Children {
   Children(const Children&) = delete;
   Children& operator=(const Children&) = delete;
 
-  /// With `capture`, stdout is dropped and stderr comes through `take_lines`. Otherwise both are
-  /// ours. Throws InvalidArgument if the command cannot be run.
+  /// With `capture`, stdout is dropped and stderr comes through `take_lines`. Otherwise the child
+  /// inherits both. Throws InvalidArgument if the command cannot be run.
   void start(std::size_t index, std::vector<std::string> command,
              const std::map<std::string, std::string>& variables, bool capture);
 
-  /// Returns those that have ended since the last call. One that was killed comes before those that
-  /// may only report it.
+  /// Returns the children that have ended since the last call. A child that was killed comes first,
+  /// since the others may only be reporting its death.
   std::vector<std::size_t> reap();
   bool any_running() const;
   std::vector<Line> take_lines();

@@ -28,7 +28,7 @@ bool Progress::Row::catch_up() {
   std::ifstream file(log);
   file.seekg(static_cast<std::streamoff>(position));
   const std::uintmax_t before = position;
-  // A last line with no end is still being written.
+  // A last line without a newline is still being written.
   for (std::string line; std::getline(file, line) && !file.eof();) {
     position += line.size() + 1;
     const Json entry = Json::parse(line, nullptr, false);
@@ -46,13 +46,11 @@ bool Progress::Row::catch_up() {
 }
 
 std::string Progress::Row::text(std::size_t name_width) const {
-  const std::string label = cat(std::left, std::setw(static_cast<int>(name_width)), name);
-  if (step == 0) return label + "  starting";
-  const std::size_t filled = std::min(kBarWidth, kBarWidth * step / std::max(steps, step));
-  return cat(label, "  [", std::string(filled, '#'), std::string(kBarWidth - filled, '.'), "] ",
-             std::setw(static_cast<int>(cat(steps).size())), step, "/", steps, "  loss ",
-             fixed(loss, 3), "  sent ", std::setw(8), size_text(static_cast<double>(bytes_sent)),
-             "  ", fixed(seconds, 0), " s");
+  if (step == 0) return fmt::format("{:<{}}  starting", name, name_width);
+  const std::string bar(std::min(kBarWidth, kBarWidth * step / std::max(steps, step)), '#');
+  return fmt::format("{:<{}}  [{:.<{}}] {:>{}}/{}  loss {:.3f}  sent {:>8}  {:.0f} s", name,
+                     name_width, bar, kBarWidth, step, cat(steps).size(), steps, loss,
+                     size_text(static_cast<double>(bytes_sent)), seconds);
 }
 
 Progress::Progress(const std::filesystem::path& folder, const std::vector<std::string>& names)
@@ -98,7 +96,7 @@ std::optional<std::uint64_t> Progress::stopped_at() const {
   return step;
 }
 
-// The slowest living peer's step, their mean loss, and all bytes.
+// Returns the step of the slowest living peer, the peers' mean loss, and the sum of their bytes.
 Progress::Row Progress::total() const {
   const auto latest = std::ranges::max_element(rows_, {}, &Row::heard)->heard;
   std::vector<Row> living = rows_;
@@ -145,7 +143,7 @@ void print_summary(const std::filesystem::path& folder) {
   std::cout << "\nTest accuracy  " << fixed(summary.at("test_accuracy"), 2) << "%\n"
             << "Bytes sent     " << size_text(sent);
   if (values > 0) {
-    std::cout << " (" << fixed(sent / values, 3) << " a parameter, neighbour and step)\n"
+    std::cout << " (" << fixed(sent / values, 3) << " per parameter, neighbour and step)\n"
               << "Saving         " << fixed(4 * values / sent, 2)
               << "x against float32, which sends " << size_text(4 * values);
   }

@@ -9,17 +9,19 @@
 
 namespace rumor::cli {
 
-/// Follows the peers' logs. A terminal gets a table that is redrawn; a pipe gets a line each tenth.
+/// Follows the peers' logs. On a terminal it redraws a table. Into a pipe it prints a line after
+/// each tenth of the run.
 class Progress {
  public:
-  /// Make it before the peers start: what the logs hold by then is an earlier run's.
+  /// Create this before the peers start. Whatever the logs hold by then belongs to an earlier run.
   Progress(const std::filesystem::path& folder, const std::vector<std::string>& names);
 
   void update();
   /// Prints a line on stderr without tearing the table.
   void interject(const std::string& line);
   bool has_started() const;
-  /// The furthest step of those peers that stopped on request, if any did and none reached the end.
+  /// If some peers stopped on request and none reached the end, returns the furthest step of those
+  /// peers.
   std::optional<std::uint64_t> stopped_at() const;
 
  private:
@@ -32,7 +34,7 @@ class Progress {
     std::uint64_t bytes_sent = 0;
     double loss = 0;
     double seconds = 0;
-    std::string event{};  // The last.
+    std::string event{};  // The kind of the last event in the log.
     std::chrono::steady_clock::time_point heard{};
 
     bool catch_up();

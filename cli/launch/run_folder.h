@@ -12,8 +12,8 @@
 
 namespace rumor::cli {
 
-/// The folder of a local run, with its topology and token files. While this lives, no other launch
-/// can take the folder, and no other program the peers' ports.
+/// The folder of a local run, with its topology and token files. While this object lives, no other
+/// launch can take the folder, and no other program can take the peers' ports.
 class RunFolder {
  public:
   RunFolder(const TopologyArguments& source, const std::string& out);

@@ -17,7 +17,7 @@ using namespace std::chrono_literals;
 constexpr auto kTick = 50ms;
 constexpr auto kPollPause = 250ms;
 constexpr auto kBriefGrace = 1200ms;
-// Together they stay within the time that `catch_stop_signals` allows after SIGTERM.
+// These add up to less than the time that `catch_stop_signals` allows after SIGTERM.
 constexpr auto kHaltGrace = 10s;
 constexpr auto kCheckpointGrace = 11s;
 constexpr auto kFirstPause = 100ms;
@@ -53,7 +53,8 @@ std::optional<Supervisor::Failure> Supervisor::run() {
   if (failed_.empty()) return std::nullopt;
   // The peer that caused the failure may still be printing why.
   if (!plan_.daemons) wait(3s);
-  // One mistake stops every peer with much the same words, so only the first one's are shown.
+  // One mistake makes every peer fail with nearly the same message, so only the first peer's is
+  // shown.
   const Peer& first = peers_[failed_[0]];
   if (!succeeded_) said_.insert(first.error);
   Failure failure = {first.error.empty() ? list_failures() : first.error, first.status};
@@ -122,7 +123,7 @@ void Supervisor::on_failure(Rank rank) {
   peer.status = child.exit_status();
   ending_ = ending_ || !has_started();
   if (ending_) return;
-  // Being killed is no fault of a peer's, unless the run gets nowhere meanwhile.
+  // Being killed does not count against a peer, unless the run makes no progress meanwhile.
   const bool killed = peer.status == 128 + SIGKILL || peer.status == 128 + SIGTERM;
   const bool own_fault = !killed || !was_outlived(rank);
   peer.quick_failures =
@@ -146,7 +147,8 @@ bool Supervisor::was_outlived(Rank rank) const {
   return false;
 }
 
-// Peers that have closed their gossip answer no more, so the start must be seen while it lasts.
+// Peers stop answering once they have closed their gossip, so this must see the start while the run
+// lasts.
 void Supervisor::poll() {
   if (Clock::now() < next_poll_ || ending_) return;
   if (!plan_.daemons) has_started(1);
@@ -184,7 +186,8 @@ void Supervisor::wait(std::chrono::milliseconds time) {
     watch();
 }
 
-// Daemons that are asked first all stop after the same round, and so can go on bit for bit.
+// Ask the daemons to stop first. They then all stop after the same round, and can resume bit for
+// bit.
 void Supervisor::stop_at_signal() {
   if (stop_signal() != SIGTERM) return children_.stop(stop_signal(), kBriefGrace);
   if (plan_.daemons && std::ranges::any_of(ask_running({.stop = true}), is_up)) wait(kHaltGrace);

@@ -13,17 +13,18 @@
 
 namespace rumor::cli {
 
-/// Runs the local peers of a launch to their end.
+/// Runs the local peers of a launch until they end.
 ///
-/// A failure before the run has started stops them all, since it never can. After that the others
-/// go on, and with `restart` the peer is started again.
+/// A failure before the run has started stops all peers, since the run could never start. After
+/// that, the others go on, and with `restart` the failed peer is started again.
 class Supervisor {
  public:
   struct Plan {
     std::vector<std::string> command;
     std::vector<std::string> first_command;  ///< For a peer's first start.
     bool restart = false;
-    /// Whether the peers are rumord: their output is ours to show, and they stop when asked to.
+    /// Whether the peers are rumord. The launcher then shows their output, and they stop when asked
+    /// to.
     bool daemons = false;
     std::function<void(const std::string&)> say;
     /// Called often. Returns true if it knows that the run has started.
@@ -37,10 +38,11 @@ class Supervisor {
   /// `run` must outlive this.
   Supervisor(const RunFolder& run, Plan plan);
 
-  /// Returns the first failure that no restart has made good. Throws Interrupted at a signal.
+  /// Returns the first failure that a restart did not repair. Throws Interrupted at a signal.
   std::optional<Failure> run();
   bool has_any_succeeded() const { return succeeded_; }
-  /// Says each of the daemons' errors that has not been said. Returns whether there were any.
+  /// Prints each of the daemons' errors that has not been printed yet. Returns whether there were
+  /// any.
   bool say_other_errors();
 
  private:
@@ -52,10 +54,10 @@ class Supervisor {
     int quick_failures = 0;
     bool restarted = false;
     bool dismissed = false;
-    // Of its last failure.
+    // These describe its last failure.
     std::string ending{};
     int status = 0;
-    std::string error{};  // What rumord has said of it.
+    std::string error{};  // The error message that rumord printed.
   };
 
   void start(Rank rank);
@@ -78,7 +80,7 @@ class Supervisor {
   Plan plan_;
   Children children_;
   std::vector<Peer> peers_;
-  std::vector<Rank> failed_;  // In order.
+  std::vector<Rank> failed_;  // In the order in which they failed.
   std::set<std::string> said_;
   bool started_ = false;
   bool succeeded_ = false;

@@ -15,7 +15,7 @@ constexpr double kRight = 505;
 constexpr double kTop = 10;
 constexpr double kBottom = 215;
 
-// From a round number to a round number, onto the page from `from` to `to`.
+// Maps a range of values, widened to round numbers, to the page coordinates `from` to `to`.
 class Axis {
  public:
   Axis(double least, double most, double from, double to) : from_(from), to_(to) {

@@ -16,11 +16,11 @@ struct Curve {
 
   std::string colour;
   std::vector<Point> points{};
-  std::vector<double> marks{};  ///< Where something went wrong.
+  std::vector<double> marks{};  ///< The x values at which something went wrong.
 };
 
-/// An SVG element: a line for each curve's mean, in a band from its least to its most.
-/// It is empty if no curve has a point.
+/// Returns an SVG element with a line for each curve's mean, inside a band from its minimum to its
+/// maximum. The result is empty if no curve has a point.
 std::string draw_chart(const std::vector<Curve>& curves, const std::string& x_name);
 
 }  // namespace rumor::cli

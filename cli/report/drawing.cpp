@@ -17,7 +17,7 @@ constexpr std::size_t kMostLabels = 64;
 constexpr std::size_t kMostRelaxed = 400;
 constexpr std::size_t kMostEdges = 20'000;
 
-// Peers that no path joins are as far apart as any can be.
+// Peers that no path joins count as being at the greatest possible distance.
 std::vector<double> hops_from(const Graph& graph, Rank start) {
   const auto far = static_cast<double>(graph.size());
   std::vector<double> hops(graph.size(), far);
@@ -65,7 +65,7 @@ bool suits_circle(const Graph& graph, const std::vector<Edge>& edges) {
          });
 }
 
-// Centred on 0, and within half a side less the margin.
+// The positions are centred on 0, and lie within the drawing's margin.
 std::vector<Spot> lay_out(const Graph& graph, const std::vector<Edge>& edges) {
   const auto size = static_cast<double>(graph.size());
   std::vector<Spot> spots(graph.size());

@@ -32,7 +32,8 @@ std::string text_in(const Entry& entry, const char* key) {
   return found->is_string() ? found->get<std::string>() : found->dump();
 }
 
-// One peer's lines, from its last start at step 0 or its first in the run. Times are Unix times.
+// One peer's log lines, from its last start at step 0, or else from its first line in the run.
+// Times are Unix times.
 struct PeerLog {
   std::string name;
   double run_began = 0;
@@ -57,7 +58,7 @@ struct PeerLog {
     const double before = std::exchange(now.seconds, started_ + count_in(entry, "seconds"));
     now.step = number_in(entry, "step") ? count_in(entry, "step") : now.step;
     if (kind == "step") return step(entry, now.seconds - before);
-    // An error before a start has a clock of its own.
+    // An error before a start counts its seconds from another origin.
     if (kind == "error" && has_ended) now.seconds = before;
     if (kind == "error") note(events, "failed: " + text_in(entry, "message"));
     if (kind == "stop") note(events, "stopped");
@@ -73,7 +74,7 @@ struct PeerLog {
     list.push_back({now, name, std::move(text)});
   }
 
-  // Since the last start.
+  // These count from the last start.
   double started_ = 0;
   double sent_before_ = 0;
   double sent_ = 0;
@@ -143,7 +144,7 @@ PeerLog read_log(const std::filesystem::path& file, double run_began,
                                 text_in(entry, "format"), ", of a later Rumor. Upgrade this one."));
     }
     if (entry.is_object()) log.read(entry);
-    // A last line with no end is still being written.
+    // A last line without a newline is still being written.
     if (!entry.is_object() && !stream.eof() && !trim(text).empty()) ++damaged;
   }
   if (!stream.eof()) {

@@ -12,7 +12,7 @@
 
 namespace rumor::cli {
 
-/// The last run in a folder, from its logs and its summary. No text in it is escaped.
+/// The last run in a folder, read from its logs and its summary. None of its text is escaped.
 struct History {
   enum Measure {
     kLoss,

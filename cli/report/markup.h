@@ -7,7 +7,8 @@
 
 namespace rumor::cli {
 
-/// Text from outside, for HTML or SVG: in an element, or in an attribute with either quotes.
+/// Escapes outside text for HTML or SVG. The result is safe in an element, and in an attribute with
+/// either kind of quotes.
 inline std::string escaped(std::string_view text) {
   std::string safe;
   for (const char letter : printable(text, 1000)) {

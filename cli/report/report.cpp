@@ -1,4 +1,4 @@
-// rumor report.
+// The command `rumor report`.
 
 #include <rumor/error.h>
 
@@ -15,7 +15,7 @@
 namespace rumor::cli {
 namespace {
 
-// Okabe and Ito's, which the colour-blind can tell apart, and three more.
+// Okabe and Ito's colours, which colour-blind readers can tell apart, and three more.
 constexpr std::array kColours = {"#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00",
                                  "#56b4e9", "#000000", "#7a5195", "#8c6d31", "#777777"};
 constexpr std::size_t kMostPoints = 200;
@@ -48,7 +48,7 @@ struct Shown {
 
 using Abscissa = double History::Moment::*;
 
-// Each peer counts once in a stretch of x, by the mean of its samples there.
+// Each peer counts once in each range of x, with the mean of its samples there.
 Curve curve_of(const Shown& run, History::Measure measure, Abscissa x, double stretches) {
   double end = 1e-9;
   for (const auto& samples : run.history.samples) {

@@ -1,4 +1,4 @@
-// rumor check.
+// The command `rumor check`.
 
 #include <iostream>
 #include <nlohmann/json.hpp>
@@ -13,7 +13,7 @@
 namespace rumor::cli {
 namespace {
 
-struct Verdict {
+struct AddressCheck {
   Contact peer;
   std::string result = "unreachable";
   std::string detail{};
@@ -21,27 +21,27 @@ struct Verdict {
   bool is_fine() const { return result == "ok" || result == "dial_only"; }
 };
 
-void judge(Verdict& verdict, const Answer& answer, const Topology& ours) {
+void judge(AddressCheck& check, const Answer& answer, const Topology& ours) {
   if (!answer.status) {
-    verdict = {verdict.peer, answer.refused ? "refused" : "unreachable", explain(answer)};
+    check = {check.peer, answer.refused ? "refused" : "unreachable", explain(answer)};
     return;
   }
   const Status& status = *answer.status;
   if (!status.topology || status.topology->names != ours.names ||
       status.topology->run != ours.run) {
-    verdict = {verdict.peer, "differs", "it has other peers, or another run, in its topology"};
+    check = {check.peer, "differs", "it has other peers, or another run, in its topology"};
     return;
   }
-  verdict = {verdict.peer, "ok",
-             status.is_preflight ? "rumor check listens"
-                                 : cat("a peer is ", PeerReport{verdict.peer, answer}.state())};
+  check = {check.peer, "ok",
+           status.is_preflight ? "rumor check listens"
+                               : cat("a peer is ", PeerReport{check.peer, answer}.state())};
 }
 
 // Returns whether asking again could change anything.
-bool ask_unreached(std::vector<Verdict>& verdicts, const ClusterSpec& self) {
-  std::vector<Verdict*> open;
+bool ask_unreached(std::vector<AddressCheck>& checks, const ClusterSpec& self) {
+  std::vector<AddressCheck*> open;
   std::vector<Contact> contacts;
-  for (Verdict& it : verdicts) {
+  for (AddressCheck& it : checks) {
     if (it.result != "unreachable") continue;
     open.push_back(&it);
     contacts.push_back(it.peer);
@@ -49,14 +49,14 @@ bool ask_unreached(std::vector<Verdict>& verdicts, const ClusterSpec& self) {
   const std::vector<Answer> answers = ask(contacts, {.topology = true, .asker = self.name},
                                           self.credentials, Seconds(5), is_interrupted);
   for (std::size_t i = 0; i < open.size(); ++i) judge(*open[i], answers[i], self.topology);
-  return std::ranges::count(verdicts, "unreachable", &Verdict::result) > 0;
+  return std::ranges::count(checks, "unreachable", &AddressCheck::result) > 0;
 }
 
-void print_verdicts(const std::vector<Verdict>& verdicts, bool as_json) {
+void print_checks(const std::vector<AddressCheck>& checks, bool as_json) {
   using Json = nlohmann::ordered_json;
   Json peers = Json::array();
   std::vector<TableRow> rows;
-  for (const auto& [peer, result, detail] : verdicts) {
+  for (const auto& [peer, result, detail] : checks) {
     const std::string address = peer.address.empty() ? "-" : peer.address.text();
     rows.push_back({peer.name, address, result, detail});
     peers.push_back({{"name", peer.name},
@@ -64,7 +64,7 @@ void print_verdicts(const std::vector<Verdict>& verdicts, bool as_json) {
                      {"result", result},
                      {"detail", detail}});
   }
-  const Json all = {{"ok", std::ranges::all_of(verdicts, &Verdict::is_fine)}, {"peers", peers}};
+  const Json all = {{"ok", std::ranges::all_of(checks, &AddressCheck::is_fine)}, {"peers", peers}};
   std::cout << (as_json ? all.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n"
                         : align(rows))
             << std::flush;
@@ -91,31 +91,30 @@ int check_addresses(const CheckArguments& arguments) {
   catch_stop_signals();
   std::optional<PreflightResponder> responder;
   if (self.listen) responder.emplace(self);
-  std::vector<Verdict> verdicts(topology.names.size());
-  for (Rank rank = 0; rank < verdicts.size(); ++rank) {
-    verdicts[rank].peer = {topology.names[rank], topology.addresses[rank]};
-    if (topology.is_dial_only(rank)) verdicts[rank].result = "dial_only";
+  std::vector<AddressCheck> checks(topology.names.size());
+  for (Rank rank = 0; rank < checks.size(); ++rank) {
+    checks[rank].peer = {topology.names[rank], topology.addresses[rank]};
+    if (topology.is_dial_only(rank)) checks[rank].result = "dial_only";
     // Behind NAT, a machine may not reach its own address. The others' checks test it.
-    if (responder && rank == self.id())
-      verdicts[rank] = {verdicts[rank].peer, "ok", "listens here"};
+    if (responder && rank == self.id()) checks[rank] = {checks[rank].peer, "ok", "listens here"};
   }
 
   const double patience = arguments.wait.value_or(self.name.empty() ? 0 : 60);
   const auto end = std::chrono::steady_clock::now() + Seconds(patience);
   const auto has_time = [&] { return std::chrono::steady_clock::now() < end; };
-  for (bool first = true; ask_unreached(verdicts, self) && has_time(); first = false) {
+  for (bool first = true; ask_unreached(checks, self) && has_time(); first = false) {
     if (first) std::cerr << "rumor: waiting up to " << patience << " s for all to answer.\n";
     pause_for(Seconds(0.3));
   }
-  print_verdicts(verdicts, arguments.json);
-  if (self.name.empty() && std::ranges::count(verdicts, "unreachable", &Verdict::result) > 0) {
+  print_checks(checks, arguments.json);
+  if (self.name.empty() && std::ranges::count(checks, "unreachable", &AddressCheck::result) > 0) {
     std::cerr << "rumor: before a job, run this on each machine with --name NAME. It then listens "
                  "in that peer's place.\n";
   }
-  while (responder && responder->askers() + 1 < verdicts.size() && has_time()) {
+  while (responder && responder->askers() + 1 < checks.size() && has_time()) {
     pause_for(Seconds(0.05));
   }
-  return std::ranges::all_of(verdicts, &Verdict::is_fine) ? 0 : kExitPeerFailure;
+  return std::ranges::all_of(checks, &AddressCheck::is_fine) ? 0 : kExitPeerFailure;
 }
 
 }  // namespace rumor::cli

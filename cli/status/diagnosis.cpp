@@ -9,11 +9,12 @@
 namespace rumor::cli {
 namespace {
 
-// Waits spread through the graph, so they do not show their cause. A slow peer is known by its own
-// work, which is far above the usual and sets the pace. If nobody's does, the links set it.
+// Waits spread through the graph, so they do not show their cause. A slow peer shows in its own
+// work, which is far above the median and takes most of a step. If no peer's work does, the links
+// are the cause.
 constexpr double kSlowFactor = 1.5;
 constexpr double kPaceShare = 0.7;
-// Less than this is a busy machine's scheduling.
+// A difference below this can come from scheduling on a busy machine.
 constexpr double kLeastSeconds = 0.005;
 
 using Statuses = std::vector<const Status*>;
@@ -66,17 +67,17 @@ void find_slow_parts(const Statuses& peers, std::vector<Trouble>& found) {
     found.push_back({"slow_peer",
                      {peer->name},
                      cat(peer->name, " is slow: it works ", time_text(work),
-                         " a step, where others take ", time_text(usual), ".")});
+                         " per step, where others take ", time_text(usual), ".")});
   }
   if (!paced) find_slow_links(peers, step, found);
 }
 
 }  // namespace
 
-std::vector<Trouble> diagnose(const std::vector<PeerReport>& sightings) {
+std::vector<Trouble> diagnose(const std::vector<PeerReport>& reports) {
   std::vector<Trouble> found;
   Statuses stepping;
-  for (const PeerReport& it : sightings) {
+  for (const PeerReport& it : reports) {
     const std::string& name = it.peer.name;
     const std::optional<Status>& status = it.answer.status;
     if (it.state() == "absent") found.push_back({"absent", {name}, name + " is not in the run."});

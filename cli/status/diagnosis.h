@@ -14,6 +14,6 @@ struct Trouble {
 };
 
 /// Names the peers and links that hold a run up, or are missing from it.
-std::vector<Trouble> diagnose(const std::vector<PeerReport>& sightings);
+std::vector<Trouble> diagnose(const std::vector<PeerReport>& reports);
 
 }  // namespace rumor::cli

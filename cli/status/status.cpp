@@ -1,4 +1,4 @@
-// rumor status and rumor stop.
+// The commands `rumor status` and `rumor stop`.
 
 #include <rumor/error.h>
 #include <unistd.h>
@@ -49,10 +49,10 @@ Record record_of(const PeerReport& it) {
   return peer;
 }
 
-std::string status_as_json(const std::vector<PeerReport>& sightings) {
+std::string status_as_json(const std::vector<PeerReport>& reports) {
   Record all = {
       {"peers", Record::array()}, {"links", Record::array()}, {"trouble", Record::array()}};
-  for (const PeerReport& it : sightings) {
+  for (const PeerReport& it : reports) {
     all["peers"].push_back(record_of(it));
     if (!it.answer.status) continue;
     for (const Status::Link& link : it.answer.status->links) {
@@ -66,7 +66,7 @@ std::string status_as_json(const std::vector<PeerReport>& sightings) {
                               {"disagreement", or_null(link.disagreement)}});
     }
   }
-  for (const Trouble& it : diagnose(sightings)) {
+  for (const Trouble& it : diagnose(reports)) {
     all["trouble"].push_back({{"kind", it.kind}, {"peers", it.peers}, {"text", it.text}});
   }
   return all.dump(-1, ' ', false, Record::error_handler_t::replace) + "\n";
@@ -100,11 +100,11 @@ TableRow row_of(const PeerReport& it) {
           share_text(status.disagreement)};
 }
 
-std::string status_as_text(const std::vector<PeerReport>& sightings) {
+std::string status_as_text(const std::vector<PeerReport>& reports) {
   std::vector<TableRow> peers = {{"PEER", "STATE", "STEP", "LOSS", "STEP TIME", "WAITING",
                                   "MOST FOR", "SENT", "DISAGREEMENT"}};
   std::vector<TableRow> links = {{"FROM", "TO", "SENT", "ROUND TRIP", "WAITING", "DISAGREEMENT"}};
-  for (const PeerReport& it : sightings) {
+  for (const PeerReport& it : reports) {
     peers.push_back(row_of(it));
     if (!it.answer.status) continue;
     for (const Status::Link& link : it.answer.status->links) {
@@ -114,9 +114,9 @@ std::string status_as_text(const std::vector<PeerReport>& sightings) {
                        share_text(link.disagreement)});
     }
   }
-  // The last lines are those that stay on a screen.
+  // The most useful lines come last, because those stay on the screen.
   std::string text = (links.size() > 1 ? align(links) + "\n" : "") + align(peers) + "\n";
-  const std::vector<Trouble> troubles = diagnose(sightings);
+  const std::vector<Trouble> troubles = diagnose(reports);
   for (const Trouble& it : troubles) text += "Trouble: " + it.text + "\n";
   return troubles.empty() ? text + "No peer or link stands out.\n" : text;
 }
@@ -149,14 +149,14 @@ int show_status(const RemoteArguments& arguments) {
 
 int stop_run(const RemoteArguments& arguments) {
   Survey survey(arguments);
-  const std::vector<PeerReport>& sightings = survey.take({.stop = true});
+  const std::vector<PeerReport>& reports = survey.take({.stop = true});
   std::vector<TableRow> rows;
-  for (const PeerReport& it : sightings) {
+  for (const PeerReport& it : reports) {
     TableRow& row = rows.emplace_back(row_of(it));
     row.resize(3);
     if (it.answer.status) row[2].insert(0, "step ");
   }
-  std::cout << (arguments.json ? status_as_json(sightings) : align(rows));
+  std::cout << (arguments.json ? status_as_json(reports) : align(rows));
   return 0;
 }
 

@@ -29,7 +29,7 @@ Survey::Survey(const RemoteArguments& arguments) {
       throw InvalidArgument(
           cat(quote(arguments.target), " is neither a file, a folder nor HOST:PORT."));
     }
-    sightings_ = {{{"", Address::parse(arguments.target)}}};
+    reports_ = {{{"", Address::parse(arguments.target)}}};
     credentials_ = find_credentials(options, {}, "");
     return;
   }
@@ -37,21 +37,20 @@ Survey::Survey(const RemoteArguments& arguments) {
   const Topology topology = read_topology(file);
   options.token = token_of_launch(file);
   for (Rank rank = 0; rank < topology.names.size(); ++rank) {
-    sightings_.push_back({{topology.names[rank], topology.addresses[rank]}});
+    reports_.push_back({{topology.names[rank], topology.addresses[rank]}});
   }
   credentials_ = find_credentials(options, topology, "");
 }
 
 const std::vector<PeerReport>& Survey::take(const AdminRequest& request) {
-  for (PeerReport& it : sightings_) it = {.peer = it.peer, .finished = it.finished};
+  for (PeerReport& it : reports_) it = {.peer = it.peer, .finished = it.finished};
   ask_unasked(request);
   ask_unasked(request);
   const auto answered = std::ranges::find_if(
-      sightings_, [](const PeerReport& it) { return it.asked && it.answer.status; });
-  if (answered == sightings_.end()) {
-    const PeerReport& it = *std::ranges::max_element(sightings_, {}, [](const PeerReport& it) {
-      return std::pair(it.answer.refused, it.asked);
-    });
+      reports_, [](const PeerReport& it) { return it.asked && it.answer.status; });
+  if (answered == reports_.end()) {
+    const PeerReport& it = *std::ranges::max_element(
+        reports_, {}, [](const PeerReport& it) { return std::pair(it.answer.refused, it.asked); });
     throw PeerFailure(
         cat("no peer has answered. At ", it.peer.address.text(), ": ", explain(it.answer)));
   }
@@ -59,23 +58,23 @@ const std::vector<PeerReport>& Survey::take(const AdminRequest& request) {
   for (const Status::Peer& peer : answered->answer.status->peers) {
     places.emplace(peer.name, places.size());
   }
-  std::ranges::stable_sort(sightings_, {}, [&](const PeerReport& it) {
+  std::ranges::stable_sort(reports_, {}, [&](const PeerReport& it) {
     return places.contains(it.peer.name) ? places[it.peer.name] : SIZE_MAX;
   });
-  return sightings_;
+  return reports_;
 }
 
 void Survey::ask_unasked(const AdminRequest& request) {
   std::vector<std::size_t> places;
   std::vector<Contact> contacts;
-  for (std::size_t i = 0; i < sightings_.size(); ++i) {
-    if (sightings_[i].peer.address.empty() || std::exchange(sightings_[i].asked, true)) continue;
+  for (std::size_t i = 0; i < reports_.size(); ++i) {
+    if (reports_[i].peer.address.empty() || std::exchange(reports_[i].asked, true)) continue;
     places.push_back(i);
-    contacts.push_back(sightings_[i].peer);
+    contacts.push_back(reports_[i].peer);
   }
   const auto answers = ask(contacts, request, credentials_, Seconds(5), is_interrupted);
   for (std::size_t i = 0; i < places.size(); ++i) {
-    PeerReport& it = sightings_[places[i]];
+    PeerReport& it = reports_[places[i]];
     it.answer = answers[i];
     if (!it.answer.status) continue;
     it.peer.name = it.answer.status->name;
@@ -85,13 +84,13 @@ void Survey::ask_unasked(const AdminRequest& request) {
 
 void Survey::learn_from(const PeerReport& source) {
   const auto find = [this](const std::string& name) {
-    return std::ranges::find(sightings_, name, [](const PeerReport& it) { return it.peer.name; });
+    return std::ranges::find(reports_, name, [](const PeerReport& it) { return it.peer.name; });
   };
   for (const Status::Peer& peer : source.answer.status->peers) {
     auto it = find(peer.name);
-    if (it == sightings_.end()) {
-      it = sightings_.insert(it, {{peer.name, peer.address}});
-      // That is loopback on the machine that said so.
+    if (it == reports_.end()) {
+      it = reports_.insert(it, {{peer.name, peer.address}});
+      // A loopback address refers to the machine that reported it.
       if (peer.address.is_loopback() && !source.peer.address.is_loopback()) {
         it->peer.address.host = source.peer.address.host;
       }
@@ -101,11 +100,11 @@ void Survey::learn_from(const PeerReport& source) {
   }
   for (const Status& proxied_status : source.answer.status->proxied) {
     const auto it = find(proxied_status.name);
-    if (it != sightings_.end() && it->peer.address.empty()) it->answer.status = proxied_status;
+    if (it != reports_.end() && it->peer.address.empty()) it->answer.status = proxied_status;
   }
 }
 
-// gRPC gives the system's words, and no code.
+// gRPC passes on the system's error text, and gives no error code.
 std::string explain(const Answer& answer) {
   const std::string text = lowercase(answer.error);
   const auto has = [&](const char* words) { return text.find(words) != std::string::npos; };

@@ -11,9 +11,9 @@ namespace rumor::cli {
 /// What is known of one peer of a run.
 struct PeerReport {
   Contact peer;
-  Answer answer{};  ///< For a peer that only dials, as a neighbour passed it on.
+  Answer answer{};  ///< For a peer that only dials, this is the status that a neighbour proxied.
   bool asked = false;
-  bool present = false;  ///< As the others see it.
+  bool present = false;  ///< Whether the other peers count it as present.
   bool finished = false;
 
   std::string state() const;
@@ -32,11 +32,11 @@ class Survey {
   void ask_unasked(const AdminRequest& request);
   void learn_from(const PeerReport& source);
 
-  std::vector<PeerReport> sightings_;
+  std::vector<PeerReport> reports_;
   Credentials credentials_;
 };
 
-/// Why a peer did not answer, in an operator's words.
+/// Says in plain words why a peer did not answer.
 std::string explain(const Answer& answer);
 
 /// Whether the user has pressed Ctrl-C, after `catch_stop_signals`.

@@ -17,16 +17,18 @@ namespace rumor {
 struct MixInput {
   std::size_t replica = 0;
   float weight = 0;
-  const Payload* diff = nullptr;  ///< Valid for the mixed round; null if the replica is up to date.
+  /// The neighbour's diff for the mixed round, or null if its replica is up to date.
+  const Payload* diff = nullptr;
   const PartEnds* ends = nullptr;
-  const float* flat = nullptr;  ///< Without replicas and a `diff`: the neighbour's weights.
+  /// The neighbour's weights, if the rule keeps no replicas and there is no `diff`.
+  const float* flat = nullptr;
 
   Pieces segment(std::size_t index) const {
     return ends == nullptr ? Pieces(&(*diff)[index], 1) : pieces_of(*diff, *ends, index);
   }
 };
 
-/// A run of values in a flat copy.
+/// A range of values in a flat copy.
 struct Window {
   std::size_t offset = 0;
   std::size_t count = 0;
@@ -37,7 +39,7 @@ struct RoundPlan {
   std::optional<Slice> mix;
   std::span<const MixInput> inputs;
   std::optional<Slice> publish;
-  /// What to take checksums of afterwards: in p, and in each input's replica.
+  /// The ranges to checksum after the pass: one in p, and one in each input's replica.
   Window published_window{};
   Window replica_window{};
   /// For encoding the published blocks.
@@ -64,31 +66,31 @@ class Backend {
  public:
   virtual ~Backend() = default;
 
-  /// The SIMD target or the device.
+  /// Names the SIMD target or the device.
   virtual std::string kernel() const = 0;
 
   /// Orders later work on this stream of the device.
   virtual void use_stream(void* /*stream*/) {}
 
-  /// Follows the tensors to these views, which have the same layout. Throws InvalidArgument, and
-  /// changes nothing, if one is on the wrong device.
+  /// Points the back end at these views, which must have the same layout. Throws InvalidArgument,
+  /// and changes nothing, if one is on the wrong device.
   virtual void bind(std::span<const TensorView> views) = 0;
 
   /// Adds the inputs' diffs to their replicas, and runs the update rule on the mixed and on the
   /// published blocks. `Schedule::can_fuse` must hold for the two rounds.
   virtual RoundResult run(const RoundPlan& plan) = 0;
 
-  /// The first parts of what `run` would publish, if this back end can tell them. It changes
-  /// nothing. The inputs are those of the published blocks, and need only have as many parts.
+  /// Returns the first `parts` parts of the diff that `run` would publish, and changes nothing.
+  /// Returns none if this back end cannot predict them. Each input needs only that many parts.
   virtual Payload predict_diff(const RoundPlan& /*plan*/, std::size_t /*parts*/) { return {}; }
 
-  /// The first weight that holds NaN or Inf.
+  /// Returns the index of the first weight tensor that holds NaN or Inf.
   virtual std::optional<std::size_t> find_non_finite() = 0;
-  /// p = x, exactly as the caller sees it: masters forget their extra bits.
+  /// Sets p = x, exactly as the caller sees x. The masters of 16-bit tensors lose their extra bits.
   virtual void capture() = 0;
-  /// x = p.
+  /// Sets x = p.
   virtual void roll_back() = 0;
-  /// Adds replicas, whose values are undefined, or frees the last ones.
+  /// Sets the number of replicas. New ones have undefined values.
   virtual void keep_replicas(std::size_t count) = 0;
 
   /// Reads `x`, and leaves the padding of `out` alone.
@@ -101,7 +103,7 @@ class Backend {
   virtual void read_replica(std::size_t replica, std::span<float> out, std::size_t offset) = 0;
   virtual void write_replica(std::size_t replica, std::span<const float> weights) = 0;
 
-  /// Copy a tensor of any role, in its own type and in logical order.
+  /// These copy a tensor of any role, in its own type and in logical order.
   virtual void read_tensor(std::size_t tensor, std::byte* out) = 0;
   virtual void write_tensor(std::size_t tensor, const std::byte* values) = 0;
 };

@@ -7,7 +7,8 @@ namespace {
 
 void append(std::vector<Segment>& phase, const BlockCodec& codec, std::size_t codec_index,
             const Block& block) {
-  // Few bytes may stand for many values, and threads need segments to share.
+  // A sparse codec fits very many blocks into one segment's bytes. This limit keeps enough segments
+  // for the threads to share.
   constexpr std::size_t kMostBlocks = 1024;
   const std::size_t bytes = codec.max_bytes(block.count);
   if (phase.empty() || phase.back().codec != &codec ||
@@ -45,7 +46,7 @@ std::vector<Schedule::Phase> Schedule::cut(std::size_t interval, std::size_t& st
                                              info.shape.size() > 1 ? info.shape[0] : 1);
       state_size = place_states(codec.blocks(), blocks, state_size);
       for (Block& block : blocks) {
-        // A long block would push what is fetched for the next one out of the cache.
+        // Prefetching a whole long block ahead would push the data out of the cache before its use.
         block.ahead = block.count <= 4 * kDefaultBlock ? block.count * interval : kDefaultBlock;
         const std::size_t phase = index++ % interval;
         append(phases[phase], codec.blocks(), number, block);

@@ -13,15 +13,16 @@
 
 namespace rumor {
 
-/// The blocks behind one part of a diff. It is also a thread's unit of work.
+/// The blocks that make up one part of a diff. A segment is also a thread's unit of work.
 struct Segment {
   const BlockCodec* codec = nullptr;
-  std::size_t codec_index = 0;  ///< In `Compression::codecs()`. SIZE_MAX in a float step.
+  /// An index into `Compression::codecs()`, or SIZE_MAX in a float step.
+  std::size_t codec_index = 0;
   std::vector<Block> blocks{};
   std::size_t max_bytes = 0;
 };
 
-/// The blocks b with b mod interval == round mod interval.
+/// The blocks that one round sends: those numbered b, where b mod interval == round mod interval.
 struct Slice {
   // NOLINTNEXTLINE(google-explicit-constructor)
   Slice(std::uint64_t its_round, std::size_t its_interval = 0)
@@ -29,19 +30,20 @@ struct Slice {
   bool operator==(const Slice&) const = default;
 
   std::uint64_t round;
-  std::size_t interval;  ///< 0 for the schedule's own.
+  std::size_t interval;  ///< 0 stands for the schedule's own interval.
 };
 
 /// A diff may travel in two messages: its first parts, and then the others.
 enum class Portion { kAll, kHead, kRest };
 
 /// Says which blocks a round publishes, and how they are packed. Peers with the same tensors and
-/// options derive the same schedule, so no diff describes itself. Any thread may use it.
+/// options derive the same schedule, so a diff needs no description of its contents. Any thread may
+/// use it.
 class Schedule {
  public:
   using Phase = std::vector<Segment>;
 
-  /// With an `interval` of 0, each round names its own, and the schedule's is 1.
+  /// An `interval` of 0 lets each round name its own. The schedule's own interval is then 1.
   Schedule(Layout layout, Compression compression, std::size_t interval);
 
   const Layout& layout() const { return layout_; }
@@ -51,22 +53,22 @@ class Schedule {
   std::size_t interval_of(Slice slice) const {
     return slice.interval > 0 ? slice.interval : interval_;
   }
-  /// The codec of the float steps.
+  /// The float32 codec, which the float steps use.
   const BlockCodec& exact() const { return exact_.blocks(); }
-  /// The floats that the codecs of all blocks keep between rounds.
+  /// How many floats the codecs keep between rounds, for all blocks together.
   std::size_t state_size() const { return state_size_; }
 
-  /// Those of the schedule's own interval. The first `interval` hold each block once, and those of
-  /// one codec together. In gossip with float steps, as many follow with the same blocks in
-  /// float32.
+  /// The phases of the schedule's own interval. A phase is the segments that one round sends. The
+  /// first `interval` phases hold each block once, grouped by codec. With float steps, `interval`
+  /// more phases follow, with the same blocks in float32.
   const std::vector<Phase>& phases() const { return phases_; }
-  /// It lives as long as the schedule.
+  /// The result lives as long as the schedule.
   const Phase& phase(Slice slice) const;
   std::span<const Segment> segments(Slice slice) const { return phase(slice); }
   /// Every block once, in its own codec. Needs an interval of 1.
   std::span<const Segment> all_segments() const { return phases_[0]; }
-  /// Whether one pass can mix one of these and publish the other: they have the same segments, or
-  /// no block in common.
+  /// Whether one pass can mix the first slice and publish the second. It can if they have the same
+  /// segments, or no block in common.
   bool can_fuse(Slice mix, Slice publish) const {
     return interval_of(mix) == interval_of(publish) &&
            is_float_step(mix.round) == is_float_step(publish.round);
@@ -88,7 +90,8 @@ class Schedule {
   std::size_t state_size_ = 0;
   std::vector<Phase> phases_;
   mutable std::mutex mutex_;
-  mutable std::map<std::size_t, std::vector<Phase>> other_phases_;  // By interval, once asked for.
+  // The phases of other intervals, made on first use.
+  mutable std::map<std::size_t, std::vector<Phase>> other_phases_;
 };
 
 }  // namespace rumor

@@ -24,11 +24,11 @@ void store(std::byte* to, T value) {
   std::memcpy(to, &value, sizeof value);
 }
 
-/// Memory that its copies share. Write it only before handing out a copy.
+/// Reference-counted memory, which all copies share. Write to it only before handing out a copy.
 class Bytes {
  public:
   Bytes() = default;
-  /// Uninitialized, and aligned to a cache line.
+  /// The memory is uninitialized, and aligned to a cache line.
   explicit Bytes(std::size_t size);
   Bytes(std::shared_ptr<std::byte> memory, std::size_t size)
       : memory_(std::move(memory)), size_(size) {}
@@ -51,14 +51,15 @@ class Bytes {
   std::size_t size_ = 0;
 };
 
-/// A copy.
+/// Copies the text.
 inline Bytes to_bytes(std::string_view text) {
   Bytes bytes(text.size());
   text.copy(bytes.as<char>().data(), text.size());
   return bytes;
 }
 
-/// No copy. The memory must outlive the result, and not be written through it.
+/// Does not copy. The memory must outlive the result, and nobody may write to it through the
+/// result.
 inline Bytes borrow(std::span<const std::byte> bytes) {
   return {{std::shared_ptr<void>(), const_cast<std::byte*>(bytes.data())}, bytes.size()};
 }
@@ -70,7 +71,7 @@ inline std::string_view text_of(std::span<const std::byte> bytes) {
 /// `count` floats, all zero.
 Bytes zeroed_floats(std::size_t count);
 
-/// The bulk of a message, in parts.
+/// The bulk data of a message, as a list of parts.
 using Payload = std::vector<Bytes>;
 
 std::size_t total_size(const Payload& payload);

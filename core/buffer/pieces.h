@@ -5,14 +5,14 @@
 
 #include "core/buffer/bytes.h"
 
-// A diff is decoded in the memory that it was received into, which is cut at any byte.
+// A diff is decoded right in the buffers that received it, and those may be cut at any byte.
 namespace rumor {
 
-/// Bytes that follow each other, but not in memory.
+/// One sequence of bytes, in several pieces of memory.
 using Pieces = std::span<const Bytes>;
 
-/// For a payload whose parts are in pieces: the number of pieces up to the end of each part.
-/// Empty if each part is one piece.
+/// Says where the parts end in a payload whose parts come in pieces. Entry i is the number of
+/// pieces up to the end of part i. It is empty if each part is one piece.
 using PartEnds = std::vector<std::size_t>;
 
 inline std::size_t count_parts(const Payload& payload, const PartEnds& ends) {
@@ -21,21 +21,21 @@ inline std::size_t count_parts(const Payload& payload, const PartEnds& ends) {
 
 Pieces pieces_of(const Payload& payload, const PartEnds& ends, std::size_t part);
 
-/// A copy in one piece.
+/// Copies the pieces into one.
 Bytes join_pieces(Pieces pieces);
 
-/// No call may ask for more than `left()`.
+/// Reads pieces as one sequence. No call may ask for more than `left()` bytes.
 class PieceReader {
  public:
   /// The pieces must outlive the reader.
   explicit PieceReader(Pieces pieces);
 
   std::size_t left() const { return left_; }
-  /// The rest of the present piece.
+  /// The unread rest of the current piece.
   std::span<const std::byte> here() const;
   void skip(std::size_t count);
   void copy(void* to, std::size_t count);
-  /// Up to that many bytes of the present piece, which share its memory.
+  /// Reads up to that many bytes of the current piece, without copying them.
   Bytes share(std::size_t most);
 
  private:

@@ -30,8 +30,7 @@ struct EncodeContext {
 /// A block codec, and the size of its blocks.
 class Codec {
  public:
-  /// Throws InvalidArgument for an unknown name or option, or if the algorithm cannot converge
-  /// with this codec.
+  /// Throws InvalidArgument for an unknown name or option, or if the codec does not suit that use.
   explicit Codec(std::string_view spec, CodecUse use = CodecUse::kStandalone,
                  const ExtraCodecs* extra = nullptr);
 

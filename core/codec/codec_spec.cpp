@@ -81,7 +81,7 @@ std::string CodecSpec::take(std::string_view key, const std::string& fallback) {
   return option ? option.mapped() : fallback;
 }
 
-// `value` is that of the option that was taken last.
+// Records `value` for the option that was taken last, unless it is the default.
 void CodecSpec::note(const std::string& value) {
   const auto& [key, fallback] = defaults_.back();
   if (value != fallback) changed_.push_back(cat(key, "=", value));

@@ -17,8 +17,8 @@ enum class CodecUse {
   kGradients,   ///< For a mean of gradients.
 };
 
-/// A codec string, such as `minmax8:block=0`, taken apart. A codec takes the options that it knows,
-/// and each of these throws InvalidArgument at a value that is out of range.
+/// A parsed codec string, such as `minmax8:block=0`. A codec takes the options that it knows. Each
+/// `take` method throws InvalidArgument for a value that is out of range.
 class CodecSpec {
  public:
   using Settings = std::vector<std::pair<std::string, std::string>>;
@@ -34,13 +34,13 @@ class CodecSpec {
   /// The first choice is the default.
   std::string take_choice(std::string_view key, const std::vector<std::string_view>& choices);
   bool take_flag(std::string_view key) { return take_choice(key, {"false", "true"}) == "true"; }
-  /// All that are left, unchecked.
+  /// Takes all remaining options, without checking them.
   Settings take_rest();
 
   /// The options that were asked for, with their defaults.
   const Settings& defaults() const { return defaults_; }
-  /// Refuses the options that nothing took. Returns the one spelling of this codec that peers
-  /// compare: lower case, with defaults left out.
+  /// Throws InvalidArgument if an option was not taken. Returns the canonical spelling of this
+  /// codec, which peers compare: lower case, with defaults left out.
   std::string finish() const;
   [[noreturn]] void refuse(const std::string& problem) const;
 

@@ -13,7 +13,7 @@ namespace {
 
 constexpr std::string_view kFor = " for ";
 
-// The name up to its last dot. A name with none is a layer by itself.
+// A tensor's layer is its name up to the last dot. A name without a dot is a layer by itself.
 std::string_view layer_of(std::string_view name) { return name.substr(0, name.rfind('.')); }
 
 }  // namespace

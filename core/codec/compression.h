@@ -10,7 +10,7 @@
 
 namespace rumor {
 
-/// The codec of each tensor: the option `codec`, taken apart. It is one codec,
+/// The parsed option `codec`, which gives each tensor its codec. The option has a default codec and
 /// then any exceptions, as in `sign; fp32 for size<4096; minmax8 for *.bias`.
 class Compression {
  public:
@@ -19,12 +19,12 @@ class Compression {
   /// Throws InvalidArgument.
   Compression(std::string_view text, CodecUse use, const ExtraCodecs* extra = nullptr);
 
-  /// The one spelling that peers compare.
+  /// The canonical spelling, which peers compare.
   const std::string& spec() const { return spec_; }
-  /// The default first.
+  /// The distinct codecs, with the default first.
   const std::vector<Codec>& codecs() const { return codecs_; }
-  /// For each of the layout's weights, an index into `codecs()`. The first exception that fits
-  /// counts. Throws InvalidArgument if a name fits no tensor.
+  /// Returns an index into `codecs()` for each of the layout's weights. The first exception that
+  /// matches a tensor applies. Throws InvalidArgument if a name matches no tensor.
   std::vector<std::size_t> assign(const Layout& layout) const;
 
   /// Rounds up to this one are sent in float32.

@@ -7,19 +7,20 @@
 #include "core/buffer/pieces.h"
 #include "core/codec/codec.h"
 
-// A segment is a run of encoded blocks: one bit a block (lowest bit first, padded with zeros to a
-// whole byte) that says whether it is present, then the present blocks. An absent block is all
-// zero.
+// A segment is a run of encoded blocks. It starts with one bit per block, which says whether that
+// block is present. The bits go lowest first, and are padded with zeros to a whole byte. The
+// present blocks follow. An absent block is all zero.
 namespace rumor {
 
 struct Block {
   std::size_t tensor;
-  std::size_t offset;  ///< In its tensor, in logical order.
+  std::size_t offset;  ///< Where it starts in its tensor, in logical order.
   std::size_t count;
-  std::size_t flat;       ///< In a flat copy.
-  std::size_t rows = 1;   ///< As in BlockContext.
-  std::size_t ahead = 0;  ///< How many values on the next block of its round starts; a hint.
-  std::size_t state = 0;  ///< Where its codec's state starts, among that of all blocks.
+  std::size_t flat;      ///< Where it starts in a flat copy.
+  std::size_t rows = 1;  ///< As in BlockContext.
+  /// The distance in values to the next block of its round, for prefetching.
+  std::size_t ahead = 0;
+  std::size_t state = 0;  ///< Where its state starts in `EncodeContext::states`.
 
   std::span<float> state_in(std::span<float> states, const BlockCodec& codec) const {
     return states.subspan(state, codec.state_size(count, rows));
@@ -29,8 +30,8 @@ struct Block {
   }
 };
 
-/// The blocks of a tensor that has `count` values and starts at `flat`. Throws InvalidArgument if
-/// one would be too long for its indices.
+/// Cuts a tensor into blocks. The tensor has `count` values, and starts at `flat` in a flat copy.
+/// Throws InvalidArgument if a block would be too long for its indices.
 std::vector<Block> cut_blocks(const Codec& codec, std::size_t tensor, std::size_t count,
                               std::size_t flat, std::size_t rows = 1);
 
@@ -61,12 +62,12 @@ class SegmentWriter {
 
   /// Encodes the next block and returns its bytes, or null if it is absent.
   const std::byte* add(std::span<const float> values, const BlockContext& context);
-  /// The same, and updates the block's state.
+  /// Like `add`, and also updates the block's state.
   const std::byte* add_and_remember(std::span<const float> values, const Block& block,
                                     const EncodeContext& context);
   /// Where the next block goes.
   std::byte* end() const { return out_ + size_; }
-  /// Room for the next block, which the caller encodes.
+  /// Marks the next block as present, and returns the memory for it. The caller encodes it there.
   std::byte* reserve(std::size_t bytes);
   /// Leaves the next block out.
   void skip() { ++index_; }
@@ -79,19 +80,19 @@ class SegmentWriter {
   std::size_t index_ = 0;
 };
 
-/// Reads a segment of a diff. Only a block that lies in two pieces is copied.
+/// Reads a segment of a diff in place. It copies a block only if that block spans two pieces.
 class DiffReader {
  public:
-  /// The segment must hold its presence bits, and outlive the reading.
+  /// The segment must be long enough for its presence bits, and must outlive the reading.
   void open(const BlockCodec& codec, std::size_t blocks, Pieces segment);
 
-  /// The next block, which has `count` values, or null if it is absent. It lasts until the next
-  /// call. If there is one, call `pass` with its size.
+  /// Returns the next block, which has `count` values, or null if it is absent. The pointer is
+  /// valid until the next call. After a block that is present, call `pass` with its size.
   const std::byte* next(std::size_t count) { return view(count).value_or(Run()).data(); }
   void pass(std::size_t bytes) { reader_.skip(bytes); }
   /// Adds the next block to `target`. `ahead` is as for `BlockCodec::decode_add`.
   void add_to(std::span<float> target, std::size_t ahead);
-  /// Reads all blocks, and returns whether they are well-formed and all that there is.
+  /// Reads all blocks. Returns whether they are well-formed, and no bytes are left over.
   bool check(std::span<const Block> blocks);
 
  private:
@@ -105,7 +106,7 @@ class DiffReader {
   std::size_t index_ = 0;
 };
 
-/// Reads a share of the gradients.
+/// Reads a segment of a partial aggregate, which lies in one piece of memory.
 class SegmentReader {
  public:
   /// The segment must be valid.
@@ -114,7 +115,7 @@ class SegmentReader {
 
   /// Adds the next block to `target`. Returns its bytes, or null if it is absent.
   const std::byte* add_agreed(std::span<const float> agreed, std::span<float> target);
-  /// The bytes of the next block, which has `count` values; none if it is absent.
+  /// Returns the bytes of the next block, which has `count` values. They are empty if it is absent.
   std::span<const std::byte> take(std::size_t count, const std::byte* end);
 
  private:

@@ -16,7 +16,7 @@ struct Traits {
   std::size_t size;
 };
 
-// In the order of the enumeration.
+// These are in the order of DType.
 constexpr std::array<Traits, 12> kTraits = {{{"float32", 4},
                                              {"float16", 2},
                                              {"bfloat16", 2},

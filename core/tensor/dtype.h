@@ -10,8 +10,8 @@ namespace rumor {
 std::string_view name_of(DType dtype);
 std::size_t size_of(DType dtype);
 
-/// Stands in for a type that Rumor does not know. Such values are only ever copied, so their size
-/// is all that matters.
+/// Returns a type of that size, to stand for one that Rumor does not know. Such values are only
+/// copied, so their size is all that matters.
 DType opaque_dtype(std::size_t size);
 
 inline bool is_half(DType dtype) { return dtype == DType::kFloat16 || dtype == DType::kBFloat16; }
@@ -19,7 +19,7 @@ inline bool is_float(DType dtype) {
   return is_half(dtype) || dtype == DType::kFloat32 || dtype == DType::kFloat64;
 }
 
-/// Convert between packed values of a float type and doubles.
+/// These convert between contiguous values of a float type and doubles.
 void to_doubles(DType dtype, const std::byte* from, std::span<double> to);
 void from_doubles(DType dtype, std::span<const double> from, std::byte* to);
 

@@ -52,8 +52,8 @@ struct Float16 {
   }
 };
 
-/// The 16-bit weight that stands for a master value. It saturates: quantization error must not turn
-/// a finite weight into Inf.
+/// Rounds a master value to its 16-bit weight. It saturates, because quantization error must not
+/// turn a finite weight into Inf.
 template <typename Half>
 RUMOR_PORTABLE std::uint16_t weight_of(float master) {
   const float capped = master > Half::kMax ? Half::kMax : master;

@@ -67,8 +67,8 @@ void check_memory(const TensorView& view, std::size_t count) {
   }
 }
 
-// Two weights in one memory would be mixed twice a round. Views with gaps may interleave without
-// touching, so only their first values count.
+// Two weights that share memory would be mixed twice per round. Views with gaps may interleave
+// without overlapping, so for them only the first value is checked.
 void check_apart(std::span<const TensorView> views, const std::vector<TensorInfo>& tensors) {
   struct Extent {
     std::uintptr_t begin;

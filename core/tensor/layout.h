@@ -20,7 +20,7 @@ struct TensorInfo {
   std::size_t flat = 0;  ///< Where a weight starts in a flat copy.
 
   std::size_t bytes() const { return count * size_of(dtype); }
-  /// Such as `weight "fc1.bias" float32[256]`. Peers must agree on it.
+  /// Returns text such as `weight "fc1.bias" float32[256]`. Peers must agree on it.
   std::string describe() const;
 };
 
@@ -29,10 +29,10 @@ int device_of(std::span<const TensorView> views);
 /// Throws InvalidArgument, naming the tensor, if it has values and they are not on `device`.
 void check_device(const TensorView& view, int device);
 
-/// A model's tensors, apart from their memory.
+/// Describes a model's tensors, without their memory.
 ///
-/// A flat copy (published weights, a replica, a snapshot) holds every weight as float32 in logical
-/// order, each tensor padded with zeros to a multiple of `kAlignment` values.
+/// A flat copy holds every weight as float32 in logical order, with each tensor padded with zeros
+/// to a multiple of `kAlignment` values. Published weights, replicas and snapshots are flat copies.
 class Layout {
  public:
   static constexpr std::size_t kAlignment = 16;
@@ -51,7 +51,7 @@ class Layout {
   const std::vector<std::size_t>& weights() const { return weights_; }
   const std::vector<std::size_t>& buffers() const { return buffers_; }
 
-  /// A line a tensor.
+  /// Returns one line per tensor.
   std::string describe() const;
 
   std::size_t parameters() const { return parameters_; }

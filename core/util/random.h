@@ -24,12 +24,12 @@ class Random {
     return z ^ (z >> 31);
   }
 
-  /// As a seed, it goes on from here.
+  /// A generator with this value as its seed continues the sequence from here.
   std::uint64_t state() const { return state_; }
 
   std::size_t below(std::size_t bound) { return next() % bound; }
 
-  /// In (0, 1).
+  /// Returns a number in (0, 1).
   double uniform() { return (static_cast<double>(next() >> 12) + 0.5) * 0x1p-52; }
 
   template <typename T>

@@ -29,10 +29,11 @@ std::string join(const Items& items, std::string_view separator = ", ") {
   return text;
 }
 
-/// Text from outside, made fit for a terminal: control characters escaped, and cut at `limit`.
+/// Makes outside text safe for a terminal: escapes control characters, and cuts it at `limit`
+/// bytes.
 std::string printable(std::string_view text, std::size_t limit);
 
-/// A user's or peer's word as it appears in a message.
+/// Puts text from a user or a peer in quotes, made printable, for use in a message.
 std::string quote(std::string_view text);
 
 std::string lowercase(std::string_view text);
@@ -46,7 +47,8 @@ std::optional<double> parse_number(std::string_view text);
 /// The fewest digits that read back as this number.
 std::string shortest(double number);
 
-/// The sentence that follows an unknown word: the likely choice, or else all of them.
+/// Returns the sentence to follow an unknown word. It names the closest choice, or else all of
+/// them.
 std::string suggest(std::string_view word, const std::vector<std::string_view>& choices);
 
 /// Returns `text` in lower case if it is one of the choices. Otherwise throws InvalidArgument,

@@ -13,14 +13,14 @@ namespace rumor {
 /// The cores that this process may run on.
 std::size_t available_cores();
 
-/// Runs loops on sleeping threads: they share cores with training, so they never spin.
-/// One loop runs at a time.
+/// Runs parallel loops, one at a time. Idle threads sleep and never spin, because they share cores
+/// with training.
 class ThreadPool {
  public:
   /// Called with an index, and with the number (below `size()`) of the thread that runs it.
   using Body = std::function<void(std::size_t index, std::size_t thread)>;
 
-  /// `threads` counts the caller's.
+  /// `threads` includes the calling thread.
   explicit ThreadPool(std::size_t threads);
   ~ThreadPool();
 

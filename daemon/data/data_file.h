@@ -32,7 +32,7 @@ class DataFile {
 
   explicit DataFile(std::filesystem::path path);
 
-  /// Fewer bytes mean that the file has ended.
+  /// Returns fewer bytes only if the file has ended.
   std::vector<std::uint8_t> read_up_to(std::size_t count);
   std::vector<std::uint8_t> read(std::size_t count);
   /// Reads an array that must fill the rest of the file.
@@ -46,7 +46,7 @@ class DataFile {
   std::size_t position_ = 0;
 };
 
-// The formats.
+// The readers for each format.
 
 Table read_idx(const std::filesystem::path& path);
 Table read_npy(const std::filesystem::path& path);
@@ -55,7 +55,7 @@ struct CifarRecords {
   Table images;
   Table labels;
 };
-/// A record has `label_bytes` labels, of which the last counts, then a 3 x 32 x 32 image.
+/// A record has `label_bytes` labels, of which the last is used, and then a 3 x 32 x 32 image.
 CifarRecords read_cifar(const std::vector<std::filesystem::path>& paths, std::size_t label_bytes);
 
 }  // namespace rumor::daemon

@@ -33,7 +33,7 @@ constexpr Naming kNamings[] = {
     {read_npy, "train_images.npy", "train_labels.npy", "test_images.npy", "test_labels.npy"},
 };
 
-// The file of that name, plain or gzip. If there is neither, the plain name.
+// Finds the file of that name, plain or with .gz. If neither exists, it returns the plain name.
 fs::path locate(const fs::path& folder, const std::string& name) {
   const fs::path zipped = folder / (name + ".gz");
   return !fs::exists(folder / name) && fs::exists(zipped) ? zipped : folder / name;
@@ -48,7 +48,7 @@ Samples pair_up(Table inputs, const Table& labels, const fs::path& labels_file) 
       [&](const auto& values) {
         if (std::cmp_not_equal(values.size(), samples.inputs.shape[0])) {
           refuse(cat("has ", values.size(), " labels for ", samples.inputs.shape[0],
-                     " samples. Give one class number a sample."));
+                     " samples. Give one class number per sample."));
         }
         for (const float label : values) {
           if (label < 0 || label >= Dataset::kMaxClasses || label != std::floor(label)) {

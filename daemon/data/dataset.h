@@ -20,10 +20,10 @@ struct Dataset {
 
   Samples train;
   Samples test;
-  /// Of one sample: [features] or [channels, height, width].
+  /// The shape of one sample: [features] or [channels, height, width].
   std::vector<std::int64_t> shape;
   std::int64_t classes = 0;
-  /// A model sees (stored value - offset) / scale, with an entry a channel or feature.
+  /// A model sees (stored value - offset) / scale. Both have one entry per channel or feature.
   std::vector<float> offset;
   std::vector<float> scale;
 

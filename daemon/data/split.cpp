@@ -35,7 +35,7 @@ double draw_log_gamma(double shape, Random& random) {
   }
 }
 
-// Proportional to a Dirichlet draw.
+// Returns shares that are proportional to a Dirichlet draw.
 std::vector<double> draw_shares(std::size_t peers, double concentration, Random& random) {
   std::vector<double> shares(peers);
   for (double& share : shares) share = draw_log_gamma(concentration, random);

@@ -11,10 +11,11 @@ namespace rumor::daemon {
 
 using Shard = std::vector<std::size_t>;
 
-/// Deals out every sample to one peer, and at least one to each. All peers get the same answer.
+/// Gives every sample to one peer, and at least one sample to each peer. All peers compute the same
+/// split.
 ///
-/// With `dirichlet`, each class is divided in shares drawn from a symmetric Dirichlet distribution:
-/// the smaller the number, the fewer classes a peer sees. Without it, the split is even and random.
+/// With `dirichlet`, each class is divided in shares drawn from a symmetric Dirichlet distribution.
+/// The smaller the number, the fewer classes a peer sees. Without it, the split is even and random.
 std::vector<Shard> split_samples(std::span<const std::int64_t> labels, std::size_t peers,
                                  std::optional<double> dirichlet, std::uint64_t seed);
 

@@ -9,21 +9,23 @@
 #include "runtime/discovery/discovery.h"
 #include "runtime/grpc/event_loop.h"
 
-// Asks running peers for their status, or to stop, with the credentials of gossip.
+// Asks running peers for their status, or asks them to stop. It uses the same credentials as
+// gossip.
 namespace rumor {
 
 struct AdminRequest {
   bool stop = false;
   bool topology = false;
-  std::string asker{};  ///< The peer that `rumor check` stands in for.
+  std::string asker{};  ///< The peer in whose place `rumor check` is running.
 };
 
-/// Times are in seconds, and those "a step" are as in StepTimings. Disagreement is as in Stats.
+/// What a peer reports about itself. Times are in seconds, and times per step are as in
+/// StepTimings. Disagreement is as in Stats.
 struct Status {
   struct Link {
     std::string name;
-    bool awaited = false;          ///< A call waits for it now.
-    std::uint64_t bytes_sent = 0;  ///< Payloads, since it opened.
+    bool awaited = false;          ///< The peer is waiting for this neighbour now.
+    std::uint64_t bytes_sent = 0;  ///< Payload bytes since the link opened.
     std::uint64_t bytes_received = 0;
     double seconds_waiting = 0;
     double wait_per_step = 0;
@@ -41,7 +43,7 @@ struct Status {
   std::string name;
   bool started = false;
   bool stopping = false;
-  bool is_preflight = false;  ///< It is only a PreflightResponder.
+  bool is_preflight = false;  ///< The answer comes from `rumor check`, and not from a real peer.
   std::uint64_t progress = 0;
   std::uint64_t round = 0;
   std::optional<double> loss{};
@@ -53,19 +55,20 @@ struct Status {
   std::uint64_t rollbacks = 0;
   std::optional<double> disagreement{};
   std::vector<Link> links{};
-  std::vector<Peer> peers{};  ///< Those of the topology by rank, then the newcomers.
+  std::vector<Peer> peers{};  ///< The topology's peers by rank, and then the newcomers.
   std::optional<Topology> topology{};
-  std::vector<Status> proxied{};  ///< Of the neighbours that only dial, which nobody can ask.
+  /// The statuses of neighbours that only dial, which nobody can ask directly.
+  std::vector<Status> proxied{};
 };
 
 struct Answer {
   std::optional<Status> status{};
-  std::string error{};   ///< If there is no status.
+  std::string error{};   ///< Why there is no status.
   bool refused = false;  ///< Asking again would not help.
 };
 
-/// Asks all of these at once. An empty name is for whoever listens there.
-/// Throws Interrupted if `interrupted` says so.
+/// Asks all these peers at once. An empty name stands for whoever listens at that address. Throws
+/// Interrupted if `interrupted` returns true.
 std::vector<Answer> ask(const std::vector<Contact>& peers, const AdminRequest& request,
                         const Credentials& credentials, Seconds timeout,
                         const std::function<bool()>& interrupted = {});

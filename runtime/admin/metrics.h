@@ -20,7 +20,7 @@ std::optional<Address> parse_metrics_address(const std::string& text);
 /// Serves a peer's status to Prometheus, at /metrics.
 class MetricsEndpoint {
  public:
-  /// `read` runs on a thread of the endpoint's. Throws InvalidArgument if it cannot listen.
+  /// `read` runs on one of the endpoint's threads. Throws InvalidArgument if it cannot listen.
   MetricsEndpoint(const Address& address, std::function<Status()> read);
   /// Waits for a scrape that is under way.
   ~MetricsEndpoint();

@@ -67,7 +67,7 @@ std::vector<std::byte> Archive::pack(std::string_view kind, const Sections& sect
   return out;
 }
 
-// Every version ends in the same checksum, so damage is never taken for a later version.
+// Every version ends in the same kind of checksum, so damage is never mistaken for a later version.
 Archive::Archive(Section bytes, std::string_view kind) {
   if (!text_of(bytes).starts_with(kMagic)) throw Damaged("it does not begin as Rumor's do");
   const Section covered = bytes.first(bytes.size() - sizeof(std::uint64_t));

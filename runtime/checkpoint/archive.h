@@ -12,7 +12,7 @@
 
 namespace rumor {
 
-/// An earlier checkpoint may still be whole.
+/// Thrown for a corrupt checkpoint. The caller may try an earlier one.
 class Damaged : public InvalidArgument {
  public:
   explicit Damaged(const std::string& how)
@@ -32,8 +32,8 @@ class Archive {
 
   static std::vector<std::byte> pack(std::string_view kind, const Sections& sections);
 
-  /// Points into `bytes`, and copies none of them. Throws Damaged; or InvalidArgument if they are
-  /// of another kind, or of a later version.
+  /// Points into `bytes`, and copies none of them. Throws Damaged if they are corrupt. Throws
+  /// InvalidArgument if they are of another kind, or of a later version.
   Archive(Section bytes, std::string_view kind);
 
   bool has(std::string_view name) const { return sections_.contains(name); }

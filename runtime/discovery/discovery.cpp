@@ -85,8 +85,9 @@ void choose_listen(const Options& options, ClusterSpec& cluster) {
   if (!cluster.listen && !cluster.address.empty()) cluster.listen = cluster.address;
 }
 
-// So one job file serves peers that share a host. One that only dials is known to, if the others
-// are on loopback.
+// Counts the peers of lower rank on this host. Each peer adds that to the metrics port, so that one
+// job file serves peers that share a host. A dial-only peer counts as sharing it if the others are
+// on loopback.
 std::size_t count_earlier_on_host(const ClusterSpec& cluster, const std::optional<Launch>& launch) {
   const std::vector<Address>& all = cluster.topology.addresses;
   if (all.empty()) return launch ? launch->rank : 0;
@@ -116,7 +117,7 @@ void choose_metrics(const Options& options, const std::optional<Launch>& launch,
                               ". Pick a lower one."));
   }
   address.port = static_cast<std::uint16_t>(port);
-  // The topology does not say with whom these share a host.
+  // For a newcomer or a dial-only peer, the topology does not say which peers share its host.
   if (!cluster.join && !cluster.topology.is_dial_only(cluster.id())) return;
   for (Address next = address; next.port != 0 && next.port < port + kMaxPeers; ++next.port) {
     if (!can_listen(next)) continue;

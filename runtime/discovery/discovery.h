@@ -12,29 +12,29 @@
 
 namespace rumor {
 
-/// What it takes to talk to a run's peers.
+/// What a caller needs in order to talk to a run's peers.
 struct Credentials {
   std::string token{};
   std::optional<TlsFiles> tls{};
 };
 
-/// From the options, else from Rumor's variables, else from the topology. With no `name`, any
-/// peer's certificate will do.
+/// Takes the credentials from the options, or else from Rumor's environment variables, or else from
+/// the topology. Without `name`, any peer's certificate will do.
 Credentials find_credentials(const Options& options, const Topology& topology,
                              const std::string& name);
 
-/// A peer's place in its run.
+/// Everything that a peer needs to find its run, and its own place in it.
 struct ClusterSpec {
   Topology topology;
   std::string name;
   Credentials credentials{};
   Address address{};  ///< Where the others reach it. Empty if it only dials.
   std::optional<Address> listen{};
-  /// A peer of the run, which will tell this one the topology.
+  /// For a newcomer: the address of a peer in the run, which will tell it the topology.
   std::optional<Address> join{};
   /// Under a launcher, the peers first meet here to learn each other's addresses.
   std::optional<Address> rendezvous{};
-  /// Holds the port that this peer has announced there.
+  /// Keeps the port that this peer announced at the rendezvous free.
   std::shared_ptr<PortReservation> port{};
 
   std::optional<Address> metrics{};
@@ -42,9 +42,9 @@ struct ClusterSpec {
   Rank id() const { return topology.id_of(name); }
 };
 
-/// Finds the run from the options, else from Rumor's variables, else from a launcher's. With none,
-/// the peer is alone. It opens no connection.
-/// Throws InvalidArgument if the peer would listen beyond loopback with no protection.
+/// Finds the run from the options, or else from Rumor's environment variables, or else from a
+/// launcher's. With none of them, the peer runs alone. This opens no connection. Throws
+/// InvalidArgument if the peer would listen beyond loopback without a token or TLS.
 ClusterSpec discover(const Options& options);
 
 }  // namespace rumor

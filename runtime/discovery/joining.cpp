@@ -42,7 +42,7 @@ Status await_run(const ClusterSpec& cluster, const ValidatedOptions& options) {
 
 }  // namespace
 
-ClusterSpec introduce(ClusterSpec cluster, const ValidatedOptions& options) {
+ClusterSpec fetch_topology(ClusterSpec cluster, const ValidatedOptions& options) {
   if (!cluster.join) return cluster;
   const Status status = await_run(cluster, options);
   if (status.name == cluster.name) {

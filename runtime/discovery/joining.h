@@ -5,8 +5,8 @@
 
 namespace rumor {
 
-/// Fills in the topology of a placement that joins a run, and returns any other as it is. Waits
-/// until the peer at that address is up and has weights.
-ClusterSpec introduce(ClusterSpec cluster, const ValidatedOptions& options);
+/// If `cluster.join` is set, asks the peer there for the topology and fills it in. It waits until
+/// that peer is up and has weights. Otherwise it returns `cluster` unchanged.
+ClusterSpec fetch_topology(ClusterSpec cluster, const ValidatedOptions& options);
 
 }  // namespace rumor

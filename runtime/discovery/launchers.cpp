@@ -8,11 +8,12 @@
 namespace rumor {
 namespace {
 
-// Below the ports that Linux hands out, and below torchrun's 29500.
+// The rendezvous ports lie below those that Linux hands out, and below torchrun's 29500.
 constexpr std::uint64_t kFirstPort = 20'000;
 constexpr std::uint64_t kPorts = 9'000;
 
-// Slurm numbers its batch and interactive steps from here up. Neither starts a task a rank.
+// Slurm numbers its batch and interactive steps from here up. Neither kind starts one task per
+// rank.
 constexpr std::int64_t kFirstSpecialStep = 0xfffffff0;
 
 // One launcher's variables.
@@ -21,12 +22,12 @@ struct Launcher {
   const char* rank;
   const char* size;
   bool one_machine = false;
-  std::string first_host{};  // Of rank 0, if the launcher says.
+  std::string first_host{};  // The host of rank 0, if the launcher names it.
   std::string job{};
   std::optional<std::int64_t> master_port{};
 };
 
-// "gpu[03-05,09],login" starts with gpu03.
+// For example, the first host of "gpu[03-05,09],login" is gpu03.
 std::string first_in_hostlist(std::string_view list) {
   std::string host;
   while (!list.empty() && list[0] != ',') {
@@ -117,7 +118,8 @@ std::optional<Launch> find_launch(const Variables& variables) {
             "is. Give every rank RUMOR_RENDEZVOUS=HOST:PORT, with the host of rank ",
             "0 and a free port there."));
   }
-  // torchrun itself holds MASTER_PORT. The port that comes of it here is never the same.
+  // torchrun itself listens on MASTER_PORT, so the port that is derived from it here always
+  // differs.
   const std::uint64_t key = launcher->master_port ? *launcher->master_port
                                                   : checksum(std::as_bytes(std::span(launch.run)));
   const Address derived{launcher->one_machine ? "127.0.0.1" : launcher->first_host,

@@ -15,7 +15,8 @@
 namespace rumor {
 namespace {
 
-// With SO_REUSEADDR on both, a socket that is bound but does not listen lets another listen there.
+// If both sockets have SO_REUSEADDR, one that is bound but does not listen still lets the other
+// listen there.
 Descriptor bind_to(const Address& address) {
   const auto refuse = [&](const std::string& cause) {
     throw InvalidArgument(cat("cannot listen on ", address.text(), ": ", cause, "."));

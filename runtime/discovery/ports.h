@@ -8,10 +8,10 @@
 namespace rumor {
 
 /// Throws InvalidArgument, with the system's reason, if this process cannot listen on a literal
-/// address. gRPC keeps that reason to its log.
+/// address. gRPC would give that reason only in its log.
 void check_can_listen(const Address& address);
 
-/// This machine's address on the route to `remote`. Nothing is sent.
+/// Returns this machine's address on the route to `remote`. It sends nothing.
 std::string local_host_toward(const Address& remote);
 
 /// Holds a free port, so that the system gives it to nobody else. A peer can still listen on it.

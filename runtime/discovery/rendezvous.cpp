@@ -165,7 +165,7 @@ class Rendezvous {
 
 }  // namespace
 
-ClusterSpec meet(ClusterSpec cluster, const ValidatedOptions& options) {
+ClusterSpec meet_at_rendezvous(ClusterSpec cluster, const ValidatedOptions& options) {
   if (!cluster.rendezvous) return cluster;
   const Address& centre = *cluster.rendezvous;
   const std::string own_host = centre.host == "localhost" ? "127.0.0.1" : centre.host;

@@ -5,10 +5,11 @@
 
 namespace rumor {
 
-/// Fills in the addresses of a placement that has a rendezvous, and returns any other as it is.
+/// If `cluster.rendezvous` is set, meets the other peers there and fills in their addresses.
+/// Otherwise it returns `cluster` unchanged.
 ///
-/// Each peer takes a free port and tells rank 0, which answers with everyone's. They talk over
-/// links in the shape of a star, so the credentials, timeouts and errors are those of any start.
-ClusterSpec meet(ClusterSpec cluster, const ValidatedOptions& options);
+/// Each peer takes a free port and tells rank 0, which answers with all addresses. The peers use
+/// ordinary links for this, so the credentials, timeouts and errors are those of any start.
+ClusterSpec meet_at_rendezvous(ClusterSpec cluster, const ValidatedOptions& options);
 
 }  // namespace rumor

@@ -133,7 +133,8 @@ void ConnectionManager::tick() {
   if (stopping_) return;
   loop_.after(std::min(settings_.failure_timeout / 40, kLongestTick), [this] { tick(); });
 
-  // Time in which this process did not run is not the neighbours' silence.
+  // Cap the elapsed time. If this process was suspended, that must not count as the neighbours'
+  // silence.
   const auto now = std::chrono::steady_clock::now();
   const Seconds elapsed =
       std::min<Seconds>(now - last_tick_, settings_.failure_timeout / 10 + kLongestTick);

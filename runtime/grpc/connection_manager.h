@@ -14,13 +14,14 @@ namespace rumor {
 
 /// How often a wait asks whether it is interrupted.
 inline constexpr Seconds kPollInterval{0.05};
-/// How long a peer that has failed stays, so that its neighbours learn why. At the start, some may
-/// not have connected yet.
+/// How long a peer that has failed stays, so that its neighbours learn why. It stays longer at the
+/// start, when some may not have connected yet.
 inline constexpr Seconds kLinger{0.4};
 inline constexpr Seconds kLingerAtStart{2};
 
-/// Links, on an event loop of their own. Its owner decides which there should be.
-/// Any thread may call the public methods; `wait_until_parted` and the destructor not on the loop.
+/// Dials, accepts and runs links, on its own event loop. Its owner decides which links there should
+/// be. Any thread may call the public methods, but `wait_until_parted` and the destructor must not
+/// run on the loop.
 class ConnectionManager : private Link::Owner {
  public:
   /// These run on the loop. Each link has at most one `on_end`, and none after `cancel` or `abort`.
@@ -28,25 +29,26 @@ class ConnectionManager : private Link::Owner {
    public:
     virtual ~Owner() = default;
     virtual Hello hello() = 0;
-    /// Why a link to that peer should not open now, if so.
+    /// Returns the reason why a link to that peer must not open now, if there is one.
     virtual std::optional<std::string> objection(LinkId link, const Hello& hello) = 0;
     virtual void on_open(LinkId link, const Hello& hello, bool dialed) = 0;
-    /// A guest that has called comes here with no `on_open`. May throw BadFrame.
+    /// May throw BadFrame. For a link from an admin client, this is called without an earlier
+    /// `on_open`.
     virtual void on_packet(LinkId link, Packet packet, bool admin_client) = 0;
     virtual void on_end(LinkId link, const std::string& name, const LinkEnd& end) = 0;
     virtual void on_tick(Seconds elapsed) = 0;
-    /// An exception has left one of the others.
+    /// One of the other callbacks has thrown an exception.
     virtual void on_error(const std::string& error) = 0;
   };
 
-  /// `callers` is how many links others are expected to open at once. `overhead` and `owner` must
-  /// outlive the mesh.
+  /// `callers` is how many peers are expected to dial in at once. `overhead` and `owner` must
+  /// outlive this.
   ConnectionManager(LinkSettings settings, const std::optional<Address>& listen,
                     std::size_t callers, Overhead& overhead, Owner& owner);
   /// Cancels the links that remain.
   ~ConnectionManager() override;
 
-  /// An empty `name` is for whoever answers.
+  /// An empty `name` stands for whoever answers.
   LinkId dial(const std::string& name, const Address& address);
   /// A `leave` is the last packet on its link.
   void send(LinkId link, Packet packet);
@@ -54,11 +56,12 @@ class ConnectionManager : private Link::Owner {
   void send_last(LinkId link, Packet packet);
   void abort(LinkId link, const std::string& reason);
   void cancel(LinkId link);
-  /// On the loop only.
+  /// Call this only on the loop.
   std::optional<double> round_trip(LinkId link) const;
 
-  /// Waits until the last words on all links have been heard and `done` holds, or `patience` is
-  /// over, or `interrupted` says so. With no patience, it waits while the other ends live.
+  /// Waits until each `leave` or refusal has reached the other end, and `done` returns true. It
+  /// gives up when `patience` is over, or when `interrupted` returns true. Without `patience`, it
+  /// waits as long as the other ends are alive.
   void wait_until_parted(std::optional<Seconds> patience, const std::function<bool()>& done,
                          const std::function<bool()>& interrupted);
 
@@ -82,7 +85,7 @@ class ConnectionManager : private Link::Owner {
   Owner& owner_;
   std::atomic<LinkId> last_id_ = 0;
 
-  // The loop's own.
+  // Only the loop touches these.
   std::map<LinkId, Link> links_;
   bool stopping_ = false;
   std::optional<std::promise<void>> emptied_;

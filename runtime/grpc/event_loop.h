@@ -14,7 +14,7 @@ class EventLoop {
  public:
   using Job = std::function<void()>;
 
-  /// `on_error` gets, on the loop, the message of any exception that leaves a job.
+  /// `on_error` runs on the loop, with the message of any exception that a job throws.
   explicit EventLoop(std::function<void(const std::string&)> on_error);
   /// Runs the jobs that are due, drops the timer and joins the thread.
   ~EventLoop();

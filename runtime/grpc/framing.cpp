@@ -139,7 +139,8 @@ std::optional<Packet> FrameReader::read(Pieces pieces) {
   if (header.has_abort()) return Packet{std::move(header)};
   if (header.has_more() != partial_.has_value()) throw BadFrame("a message's frames out of order");
   if (!partial_) begin(std::move(header));
-  // A few bytes of payload must not hold on to a long header's memory.
+  // Share the frame's memory only if it is mostly payload. A few bytes must not keep a long header
+  // alive.
   fill(frame, 2 * size >= frame_bytes);
   if (missing_ > 0) return std::nullopt;
   partial_->seconds = Seconds(std::chrono::steady_clock::now() - begun_at_).count();
@@ -160,7 +161,8 @@ void FrameReader::begin(wire::Header header) {
   partial_ = Packet{std::move(header)};
 }
 
-// A diff stays where it is, unless a part is one long block, which has to be decoded in one piece.
+// A diff stays in the buffers that received it. The exception is a part that is one long block,
+// which must be decoded in one piece.
 void FrameReader::fill(PieceReader& frame, bool may_share) {
   constexpr std::size_t kMostPieces = 512;
   if (frame.left() > missing_) throw BadFrame("more payload than it announced");

@@ -11,11 +11,10 @@
 #include "runtime/grpc/round_trip.h"
 #include "runtime/grpc/stream.h"
 
-// Cuts messages of any size into checked frames, and joins them again.
+// Cuts messages of any size into checksummed frames, and joins them again.
 namespace rumor {
 
-/// The bounds of a frame's payload. Only a whole frame shows that its sender lives, so a slow link
-/// needs small ones.
+/// The bounds on the size limit of a frame's payload. frame_sizing.h chooses between them.
 inline constexpr std::size_t kLeastFrameBytes = 8192;
 inline constexpr std::size_t kFramePayloadBytes = std::size_t{1} << 20;
 
@@ -24,17 +23,17 @@ struct Packet {
   wire::Header header;
   Payload payload{};
   bool timed = false;  ///< Its header goes ahead alone, so that the receiver can time the payload.
-  double seconds = 0;  ///< Once received: from its first frame to its last.
-  PartEnds ends{};     ///< Of a received diff, which stays in the pieces that it came in.
+  double seconds = 0;  ///< For a received packet: the time from its first frame to its last.
+  PartEnds ends{};     ///< For a received diff, which stays in the pieces that it arrived in.
 };
 
-/// What the other end sent is not the protocol. The text completes "it sent ...".
+/// The other end has sent something that breaks the protocol. The text completes "it sent ...".
 class BadFrame : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
 
-/// Bounds what a length from the wire may allocate.
+/// Limits how much memory a length from the wire can make us allocate.
 struct PayloadLimits {
   std::size_t parts = 0;
   std::size_t bytes = 0;
@@ -46,12 +45,12 @@ inline constexpr PayloadLimits kListLimits = {4096, std::size_t{64} << 20};
 class FrameWriter {
  public:
   void push(Packet packet) { queue_.push_back(std::move(packet)); }
-  /// Forgets what is not yet sent, even halfway through a message.
+  /// Drops everything that is not yet sent, even halfway through a message.
   void clear();
   bool empty() const { return queue_.empty(); }
 
-  /// The next frame: its framing, then slices of at most `limit` bytes of payload. It asks for
-  /// frames of `wanted` bytes in return. Needs `!empty()`.
+  /// Returns the next frame: its framing, and then slices with at most `limit` bytes of payload.
+  /// The frame asks the other end for frames of `wanted` bytes. Needs `!empty()`.
   Payload next(std::size_t limit = kFramePayloadBytes, std::size_t wanted = 0, Stamp stamp = {});
 
  private:
@@ -77,7 +76,7 @@ class FrameReader {
   bool is_midway() const { return partial_.has_value(); }
   /// The size of frame that the other end last asked for.
   std::size_t wanted() const { return wanted_; }
-  /// Of the last frame.
+  /// The stamp of the last frame.
   Stamp stamp() const { return stamp_; }
 
  private:

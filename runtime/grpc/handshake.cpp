@@ -1,5 +1,7 @@
 #include "runtime/grpc/handshake.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <map>
 
@@ -11,7 +13,7 @@ namespace rumor {
 namespace {
 
 std::string hash_of(const std::string& text) {
-  return cat(std::hex, checksum(std::as_bytes(std::span(text))));
+  return fmt::format("{:x}", checksum(std::as_bytes(std::span(text))));
 }
 
 std::string_view text_in(const Payload& payload) {
@@ -29,7 +31,7 @@ RunFingerprint::RunFingerprint(const Topology& topology, const ValidatedOptions&
     : tensors(to_bytes(layout.describe())) {
   const auto edges = topology.graph.edges();
   std::string edge_list;
-  for (const auto& [a, b] : edges) edge_list += std::to_string(a) + "-" + std::to_string(b) + " ";
+  for (const auto& [a, b] : edges) edge_list += fmt::format("{}-{} ", a, b);
   edge_list += topology.graph.describe_mixing();
   values = {{"run", topology.run.empty() ? "none" : quote(topology.run)},
             {"list of peers", cat(topology.names.size(), " (", hash_of(join(topology.names)), ")")},
@@ -63,7 +65,7 @@ void Handshake::on_hello(const wire::Hello& hello, const std::optional<std::stri
     differ("protocol version", cat(kProtocolVersion), cat(hello.version()));
   }
   if (hello.admin_client() ? dialed_.has_value() : !is_valid_name(hello.name())) {
-    throw BadFrame("a greeting without a valid name");
+    throw BadFrame("a hello without a valid name");
   }
   remote_hello_ = hello;
   if (dialed_ && !dialed_->empty() && remote_.name != *dialed_) {
@@ -120,7 +122,8 @@ void Handshake::send_proof() {
       sign(identity_.token, transcript(dialed_.has_value())));
 }
 
-// A proof names its role and both greetings, so that it can be neither reflected nor replayed.
+// The text that a proof signs. It names the signer's role and both hellos, so that a proof can be
+// neither reflected nor replayed.
 std::string Handshake::transcript(bool of_dialer) const {
   std::string text = of_dialer ? "rumor dialer" : "rumor listener";
   for (const bool dialer : {true, false}) {

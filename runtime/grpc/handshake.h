@@ -20,13 +20,13 @@ struct RunFingerprint {
   RunFingerprint(const Topology& topology, const ValidatedOptions& options, const Layout& layout);
 
   std::vector<std::pair<std::string, std::string>> values;
-  Bytes tensors;  ///< A line a tensor.
+  Bytes tensors;  ///< One line per tensor.
 };
 
 struct Identity {
   std::string token;
   std::optional<RunFingerprint>
-      fingerprint{};  ///< None for a guest, which only asks a peer something.
+      fingerprint{};  ///< None for an admin client, which only makes a request.
 };
 
 struct Refusal {
@@ -35,27 +35,27 @@ struct Refusal {
   bool member = false;
 };
 
-/// One end of the opening of a link. The dialer proves the token first, so a stranger who dials
-/// learns nothing but the listener's greeting.
+/// One end of the handshake that opens a link. The dialer proves that it knows the token first, so
+/// a stranger who dials learns nothing but the listener's hello.
 class Handshake {
  public:
   /// `identity` must outlive the handshake. A dialer gives the name that it expects to reach, or
   /// "" for any.
   Handshake(const Identity& identity, Hello self, std::optional<std::string> dialed);
 
-  /// Takes the other end's next packet, and throws Refusal if the link cannot be. With TLS,
+  /// Takes the other end's next packet. Throws Refusal if the link must not open. With TLS,
   /// `certified` is the name in that end's certificate.
   void receive(const Packet& packet, const std::optional<std::string>& certified = std::nullopt);
   std::vector<Packet> take_outgoing() { return std::exchange(outgoing_, {}); }
 
-  /// What the other end has said of itself, if it has.
+  /// The other end's hello, once it has arrived.
   const Hello& remote() const { return remote_; }
-  /// Whether either end is a guest.
+  /// Whether either end is an admin client.
   bool has_admin_client() const {
     return own_hello_.admin_client() || remote_hello_.admin_client();
   }
   bool authenticated() const { return stage_ >= Stage::kFingerprint; }
-  /// Whether the other end knows the token and has the same terms.
+  /// Whether the other end knows the token and has the same run fingerprint.
   bool done() const { return stage_ == Stage::kDone; }
 
  private:

@@ -9,7 +9,7 @@ namespace {
 
 using Kind = LinkEnd::Kind;
 
-// Of the failure timeout.
+// The time between heartbeats, as a fraction of the failure timeout.
 constexpr double kHeartbeatShare = 0.1;
 
 }  // namespace
@@ -78,7 +78,7 @@ void Link::heartbeat() {
 }
 
 void Link::on_frame(Pieces frame) {
-  // A stranger cannot hold a link open by talking.
+  // Frames count as signs of life only after the proof, so a stranger cannot hold a link open.
   if (!has_ended() && is_proven()) since_heard_ = {};
   try {
     const std::uint64_t before = reader_.overhead();
@@ -109,9 +109,10 @@ void Link::on_packet(Packet packet) {
 }
 
 void Link::continue_handshake(const Packet& packet) {
-  const bool greets = packet.header.has_hello();
-  handshake_.receive(packet, greets ? stream_->certified_name() : std::nullopt);
-  if (const auto reason = greets && !has_admin_client() ? owner_.objection(*this) : std::nullopt) {
+  const bool is_hello = packet.header.has_hello();
+  handshake_.receive(packet, is_hello ? stream_->certified_name() : std::nullopt);
+  if (const auto reason =
+          is_hello && !has_admin_client() ? owner_.objection(*this) : std::nullopt) {
     abort(*reason, true);
     return owner_.on_end(*this, {Kind::kDeclined, *reason});
   }

@@ -21,21 +21,22 @@ struct LinkSettings {
   bool local = false;  ///< All peers are on this machine, so no link will suddenly slow down.
 };
 
-/// One stream to another peer: its handshake, frames and heartbeats. It lives on the event loop.
+/// One stream to another peer, with its handshake, frames and heartbeats. It lives on the event
+/// loop.
 ///
-/// Cancelling a stream may lose frames. So the end that has the last word waits, and the end that
-/// hears it cancels.
+/// Cancelling a stream may lose frames. So the end that sends the last message waits, and the end
+/// that receives it cancels.
 class Link {
  public:
   class Owner {
    public:
     virtual ~Owner() = default;
-    /// Asked once the other end has greeted, and before it has proved anything.
+    /// Called once the other end's hello has arrived, and before that end has proved anything.
     virtual std::optional<std::string> objection(const Link& link) = 0;
     virtual void on_open(Link& link) = 0;
     /// May throw BadFrame.
     virtual void on_packet(Link& link, Packet packet) = 0;
-    /// At most once, and not after `abort`, `cancel` or a `leave` that has come.
+    /// Called at most once, and never after `abort`, `cancel` or a `leave` from the other end.
     virtual void on_end(Link& link, const LinkEnd& end) = 0;
     /// The link may now be destroyed, and not before.
     virtual void on_closed(Link& link) = 0;
@@ -50,12 +51,12 @@ class Link {
   const Hello& remote() const { return handshake_.remote(); }
   bool has_admin_client() const { return handshake_.has_admin_client(); }
   bool is_proven() const { return handshake_.authenticated(); }
-  /// Whether this end has had the last word, and waits for it to be heard.
+  /// Whether this end has sent its last message, and waits for the other end to receive it.
   bool is_parting() const { return state_ == State::kLeaving || state_ == State::kRefusing; }
   std::optional<double> round_trip() const { return round_trip_.seconds(); }
 
   void send(Packet packet);
-  /// Refuses the link; `for_now` if the other end may try again.
+  /// Refuses the link. With `for_now`, the other end may try again.
   void abort(const std::string& reason, bool for_now);
   void cancel();
   /// Sends a heartbeat if one is due, and ends a silent link.

@@ -6,13 +6,14 @@
 
 namespace rumor {
 
-/// In each frame: microseconds, which wrap.
+/// The timestamps in each frame. They are in microseconds, and wrap around.
 struct Stamp {
   std::uint32_t clock = 0;
-  std::uint32_t echo = 0;  ///< The last clock that came, plus the time since. 0 if none has.
+  std::uint32_t echo = 0;  ///< The last clock received, plus the time since. 0 if there was none.
 };
 
-/// Times a link by the frames that it carries anyway, so the result includes their queues.
+/// Measures a link's round trip with the frames that it carries anyway. So the result includes the
+/// time that frames spend in queues.
 class RoundTrip {
  public:
   Stamp stamp() const { return {now(), offset_ ? now() + *offset_ : 0}; }

@@ -23,7 +23,8 @@ namespace {
 
 constexpr const char* kMethod = "/rumor.wire.Gossip/Link";
 
-// gRPC's switch for its health service is one for the process, whose own servers must not get it.
+// gRPC has one process-wide switch for its health service. This turns it back afterwards, so that
+// the host program's own servers do not get the service.
 std::unique_ptr<grpc::Server> start_with_health_service(grpc::ServerBuilder& builder) {
   static std::mutex mutex;
   const std::scoped_lock lock(mutex);
@@ -55,8 +56,8 @@ std::shared_ptr<grpc::ServerCredentials> server_credentials(const std::optional<
   return grpc::SslServerCredentials(options);
 }
 
-// What both ends of a call do alike. Reactions only post to the loop, so all state is the loop's.
-// The call keeps itself alive until gRPC is done with it.
+// The part that is the same for both ends of a call. gRPC's reactions only post to the loop, so
+// only the loop touches the state. The call keeps itself alive until gRPC is done with it.
 template <typename Reactor>
 class Call : public Stream, public Reactor, public std::enable_shared_from_this<Call<Reactor>> {
  public:
@@ -248,7 +249,7 @@ std::shared_ptr<Stream> dial(EventLoop& loop, const Address& address,
       loop, address.host == "localhost" ? Address{"127.0.0.1", address.port} : address, tls);
 }
 
-// gRPC gives OpenSSL's or BoringSSL's words, and no code.
+// gRPC passes on the text of OpenSSL or BoringSSL, and gives no error code.
 bool is_tls_mismatch(const std::string& cause) {
   std::string text = lowercase(cause);
   std::ranges::replace(text, '_', ' ');
@@ -266,8 +267,8 @@ struct Listener::State {
 Listener::Listener(EventLoop& loop, const Address& address, const std::optional<TlsFiles>& tls,
                    Accept accept)
     : state_(std::make_unique<State>(loop, tls.has_value(), std::move(accept))) {
-  // A machine's own name often resolves to loopback there, where no other machine can reach it.
-  // gRPC takes 0.0.0.0 to mean IPv6 as well.
+  // On its own machine, a host name often resolves to loopback, which no other machine can reach.
+  // So this listens on 0.0.0.0, which gRPC takes to include IPv6.
   Address local = address;
   if (!address.is_literal()) local.host = address.is_loopback() ? "127.0.0.1" : "0.0.0.0";
   check_can_listen(local);
@@ -281,7 +282,7 @@ Listener::Listener(EventLoop& loop, const Address& address, const std::optional<
   if (!state_->server) throw InvalidArgument(cat("cannot listen on ", local.text(), "."));
 }
 
-// Given no time to say goodbye, gRPC cuts its connections, and the other end logs that.
+// Without a grace period, gRPC cuts its connections, and the other end logs an error.
 Listener::~Listener() {
   state_->server->Shutdown(std::chrono::system_clock::now() + std::chrono::milliseconds(250));
 }

@@ -12,7 +12,7 @@
 #include "runtime/security/certificates.h"
 #include "topology/address.h"
 
-// gRPC, reduced to streams of frames on an event loop.
+// Wraps gRPC as streams of frames on an event loop.
 namespace rumor {
 
 inline constexpr std::size_t kMaxFrameBytes = std::size_t{2} << 20;
@@ -23,20 +23,20 @@ struct Overhead {
   std::atomic<std::uint64_t> received = 0;
 };
 
-/// One bidirectional call. Use it on the loop only; its events come there too.
+/// One bidirectional call. Use it only on the loop, where its events also run.
 class Stream {
  public:
   struct Events {
-    /// In gRPC's own memory, which lasts as long as any piece does.
+    /// The pieces are in gRPC's own memory, which stays valid as long as any piece exists.
     std::function<void(Pieces)> on_frame;
     std::function<void()> on_written;
-    /// The last event, and sure to come.
+    /// This is the last event, and it always comes.
     std::function<void(const std::string& cause)> on_closed;
   };
 
   virtual ~Stream() = default;
 
-  /// Call it once, at once.
+  /// Call this once, right after the stream is made.
   virtual void start(Events events) = 0;
   /// Sends these pieces as one frame, without copying them. Wait for `on_written` before the next.
   virtual void write(const Payload& frame) = 0;
@@ -50,7 +50,7 @@ class Stream {
 std::shared_ptr<Stream> dial(EventLoop& loop, const Address& address,
                              const std::optional<TlsFiles>& tls);
 
-/// Whether a stream closed because the other end has no TLS, or another authority.
+/// Whether a stream closed because the other end has no TLS, or trusts another authority.
 bool is_tls_mismatch(const std::string& cause);
 
 /// Accepts calls.
@@ -58,8 +58,8 @@ class Listener {
  public:
   using Accept = std::function<void(std::shared_ptr<Stream>)>;
 
-  /// Listens on that address; for a host name other than localhost, on all of this machine's.
-  /// Throws InvalidArgument if it cannot. `accept` runs on the loop.
+  /// Listens on that address. For a host name other than localhost, it listens on all addresses of
+  /// this machine. Throws InvalidArgument if it cannot. `accept` runs on the loop.
   Listener(EventLoop& loop, const Address& address, const std::optional<TlsFiles>& tls,
            Accept accept);
   /// Waits until the accepted streams have closed, so it must not run on the loop.

@@ -272,7 +272,8 @@ PayloadLimits payload_limits(const EngineContext& context) {
     if (info.role == Role::kBuffer)
       limits.bytes += std::max(info.bytes(), info.count * sizeof(double));
   }
-  // A diff, or the shares of a gradient, which may be in float32 and have a header of their own.
+  // This covers a diff, and the aggregates of a gradient, which may be in float32 and have their
+  // own headers.
   for (const std::vector<Segment>& phase : schedule.phases()) {
     std::size_t bytes = layout.tensors().size();
     for (const Segment& segment : phase) {

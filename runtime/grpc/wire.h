@@ -4,7 +4,7 @@
 #include "algorithms/node/messages.h"
 #include "runtime/grpc/framing.h"
 
-// Between the protocol's messages and their form on the wire.
+// Converts between the protocol's messages and packets.
 namespace rumor {
 
 inline constexpr std::size_t kMaxRecordBytes = 65'536;

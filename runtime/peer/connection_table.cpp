@@ -14,9 +14,9 @@ std::size_t payload_bytes(const Message& message) {
 
 }  // namespace
 
-// Of two links between the same instances, both ends keep the one that the higher id dialed.
-// Another instance waits until the old link has closed or fallen silent, so a namesake never gets
-// in.
+// Of two links between the same instances, both ends keep the one that the higher id dialed. A link
+// from another instance must wait until the old link has closed or fallen silent. So a second peer
+// with the same name never gets in.
 std::optional<std::string> ConnectionTable::objection(LinkId link, const Hello& hello) const {
   const Rank id = id_of(hello.name);
   if (const auto connection = open_.find(id); connection != open_.end()) {

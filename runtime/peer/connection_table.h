@@ -11,7 +11,8 @@
 
 namespace rumor {
 
-/// A network. It reports back to the ConnectionTable, but never from inside one of these calls.
+/// A network that an engine sends on. It reports back to the ConnectionTable, but never from inside
+/// one of these calls.
 class Transport {
  public:
   virtual ~Transport() = default;
@@ -22,8 +23,9 @@ class Transport {
   virtual void cancel(LinkId link) = 0;
 };
 
-/// Keeps a node at one link a peer, though both ends may dial at once, and carries out its orders.
-/// News of a link that has been replaced or dropped is ignored.
+/// Sits between a node and its transport. It keeps one link per peer even if both ends dial at
+/// once, and carries out the node's actions. It ignores events on a link that has been replaced or
+/// dropped.
 class ConnectionTable {
  public:
   struct Connection {
@@ -39,22 +41,22 @@ class ConnectionTable {
   ConnectionTable(Node& node, Transport& transport, Log log)
       : node_(node), transport_(transport), log_(std::move(log)) {}
 
-  /// Why that link should not open, if so.
+  /// Returns the reason why that link must not open, if there is one.
   std::optional<std::string> objection(LinkId link, const Hello& hello) const;
   void on_open(LinkId link, const Hello& hello);
-  /// `error` is what `validate` has said of the message.
+  /// `error` is what `validate` returned for the message.
   void on_message(LinkId link, Message message, const std::optional<std::string>& error);
   /// `name` is the one that the other end gave, if any.
   void on_end(LinkId link, const std::string& name, const LinkEnd& end);
 
-  /// Call after any other input to the node.
+  /// Carries out the node's actions. Call it after any other input to the node.
   void flush();
 
   /// The open links, by neighbour.
   const std::map<Rank, Connection>& open() const { return open_; }
   bool is_open(LinkId link) const { return peer_on(link).has_value(); }
 
-  /// Of payloads.
+  /// These count payloads only.
   std::uint64_t bytes_sent() const { return bytes_sent_; }
   std::uint64_t bytes_received() const { return bytes_received_; }
 

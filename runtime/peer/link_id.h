@@ -4,7 +4,7 @@
 
 namespace rumor {
 
-/// Names one stream, and is never used again.
+/// Identifies one stream. An id is never reused.
 using LinkId = std::uint64_t;
 
 }  // namespace rumor

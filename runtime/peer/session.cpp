@@ -22,7 +22,8 @@ namespace {
 
 auto now() { return std::chrono::steady_clock::now(); }
 
-// A container's first process has the same id at every restart, but not the same start time.
+// The high bits identify this process, and the low bits are random. The process's start time is
+// included because a container's first process has the same id at every restart.
 std::uint64_t draw_instance() {
   constexpr std::size_t kStartTimeField = 20;
   std::string status;
@@ -51,7 +52,7 @@ std::exception_ptr closed() {
 
 }  // namespace
 
-// Marks this thread as the one in a call. Make and end it with the lock held.
+// Marks this thread as the one that is in a call. Create and destroy it with the lock held.
 class Peer::Session::CallGuard {
  public:
   explicit CallGuard(Session& session) : session_(session) {
@@ -74,7 +75,7 @@ class Peer::Session::CallGuard {
 Peer::Session::Session(const std::vector<TensorView>& tensors, const Options& options)
     : options_(options),
       schedule_(Layout(tensors), options_.compression, options_.fixed_interval),
-      cluster_(introduce(meet(discover(options), options_), options_)),
+      cluster_(fetch_topology(meet_at_rendezvous(discover(options), options_), options_)),
       log_(cluster_.name),
       process_(getpid()),
       threads_(kernel_threads(options_)),
@@ -165,7 +166,8 @@ void Peer::Session::restore(std::span<const std::byte> bytes) {
   throw_if_ended();
   if (engine_.node().keeps_weights()) {
     const Unlocked unlocked(lock);
-    // The caller may have loaded the model's own part of the checkpoint already.
+    // Undo any change to the weights: the caller may have loaded the model's own checkpoint
+    // already.
     const IeeeMode ieee;
     engine_.executor().backend().roll_back();
     return log_.info(
@@ -207,7 +209,8 @@ void Peer::Session::end(const std::optional<std::string>& reason) {
                                " stopped: ", reason.value_or("it was closed during a call.")));
     changed_.notify_all();
   }
-  // From inside `interrupted`, as in a signal handler. The call that waits will disconnect.
+  // This is a call from inside `interrupted`, as from a signal handler. The outer call will
+  // disconnect.
   if (caller_ == std::this_thread::get_id()) return;
   changed_.wait(lock, [this] { return !caller_; });
   const CallGuard guard(*this);
@@ -220,13 +223,13 @@ void Peer::Session::end(const std::optional<std::string>& reason) {
 
 bool Peer::Session::is_forked() const { return getpid() != process_; }
 
-// In a forked copy, the mutex may be held for ever.
+// In a forked process, the mutex may stay locked for ever.
 Peer::Session::Lock Peer::Session::enter() const {
   if (is_forked()) throw InvalidArgument("a peer cannot be used in a forked process.");
   return Lock(mutex_);
 }
 
-// Runs a call to its end. Whatever goes wrong in it ends this peer, and the neighbours hear why.
+// Runs a request to its end. Any error in it ends this peer, and the neighbours are told why.
 void Peer::Session::drive(Lock& lock, std::optional<Request> call) {
   const Node& node = engine_.node();
   Seconds patience = started_ ? kLinger : kLingerAtStart;
@@ -241,7 +244,8 @@ void Peer::Session::drive(Lock& lock, std::optional<Request> call) {
                  cat("peer ", quote(cluster_.name), " failed: ", error.what()));
   }
   if (!node.membership().has_left()) return;
-  // The neighbours need the last round of a peer that has finished, or has stopped with them.
+  // If this peer has finished, or has stopped with the others, its neighbours need its last round.
+  // So it waits as long as they live.
   const bool orderly = started_ && (!node.failure() || node.last_round());
   transport_->disconnect(lock, orderly ? std::nullopt : std::optional(patience));
   if (node.failure()) std::rethrow_exception(node.failure());

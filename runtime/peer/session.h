@@ -19,11 +19,11 @@ namespace rumor {
 class GrpcTransport;
 class MetricsEndpoint;
 
-/// Joins an engine to the network and to the user's thread.
+/// The implementation of Peer. It connects an engine to the network and to the user's thread.
 ///
 /// One mutex guards the protocol's state. The event loop takes it to deliver a message, and the
-/// user's thread to begin a call or finish a task. Tasks run on the user's thread without it, so
-/// heartbeats and frames never wait for arithmetic.
+/// user's thread takes it to begin a request or to finish a task. Tasks run on the user's thread
+/// without the mutex, so heartbeats and frames never wait for arithmetic.
 class Peer::Session {
  public:
   /// Returns once the peer has started.
@@ -33,10 +33,10 @@ class Peer::Session {
   const ClusterSpec& cluster() const { return cluster_; }
   const Layout& layout() const { return schedule_.layout(); }
   bool reduces() const { return options_.registry_entry.reduces_gradients; }
-  /// By rank. A newcomer comes after all that it found.
+  /// The peers' names, by rank. A newcomer comes after all the peers that it found.
   const std::vector<std::string>& names() const { return names_; }
   Stats stats() const;
-  /// The names of the peers that `choose` gives.
+  /// Returns the names of the peers whose ids `choose` returns.
   std::vector<std::string> name_all(
       const std::function<std::vector<Rank>(const Node&)>& choose) const;
 
@@ -48,12 +48,12 @@ class Peer::Session {
   void rebind(const std::vector<TensorView>& tensors);
   void check_gradients(const std::vector<TensorView>& gradients);
   void use_stream(void* stream);
-  /// Leaves: as finished, or with a reason as failed.
+  /// Leaves the run: as finished, or as failed if there is a reason.
   void end(const std::optional<std::string>& reason);
 
-  /// Whether this is a forked copy, which has none of the threads.
+  /// Whether this object is in a forked process, which has none of its threads.
   bool is_forked() const;
-  /// Whether an exception that was thrown since the start is on its way.
+  /// Whether an exception that was thrown after construction is unwinding the stack.
   bool is_unwinding() const { return std::uncaught_exceptions() > exceptions_at_start_; }
 
  private:
@@ -84,7 +84,8 @@ class Peer::Session {
   bool started_ = false;
   std::optional<std::thread::id> caller_;
   std::chrono::steady_clock::time_point last_poll_;
-  std::unique_ptr<MetricsEndpoint> metrics_;  // It takes the mutex, so end it without.
+  // Its thread takes the mutex, so destroy it without holding that.
+  std::unique_ptr<MetricsEndpoint> metrics_;
 };
 
 }  // namespace rumor

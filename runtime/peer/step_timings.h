@@ -10,11 +10,11 @@
 
 namespace rumor {
 
-/// Where a peer's time goes, and what else only an operator asks for. Times "a step" are means over
-/// the last 16 or so, or the present step's if that is longer already.
+/// Measures where a peer's time goes, for its status. A time per step is a mean over about the last
+/// 16 steps, or the current step's time if that is already longer.
 class StepTimings {
  public:
-  /// Returns how long the last step took apart from its waits, or 0 at the first.
+  /// Returns how long the last step took without its waits, or 0 for the first step.
   double begin_step();
   void add_wait(Seconds waited, const std::vector<Rank>& awaited);
 

@@ -22,7 +22,7 @@ namespace fs = std::filesystem;
 
 constexpr std::size_t kMaxPemBytes = std::size_t{1} << 20;
 constexpr int kAuthorityDays = 36'500;
-// Machines' clocks differ.
+// Certificates start a day early, because machines' clocks differ.
 constexpr long kBackdatedSeconds = 86'400;
 
 template <auto Free>
@@ -74,7 +74,7 @@ struct ChainFreer {
 };
 using Chain = std::unique_ptr<STACK_OF(X509), ChainFreer>;
 
-// A file may hold several authorities, or a certificate and those that lead to it.
+// A file may hold several authorities, or a certificate with its intermediates.
 Chain read_chain(const fs::path& file) {
   const auto read_all = [](BIO* buffer, auto... /*unused*/) -> STACK_OF(X509) * {
     Chain chain(sk_X509_new_null());
@@ -150,7 +150,7 @@ std::string any_peer(const fs::path& folder) {
   return valid == names.end() ? *names.begin() : *valid;
 }
 
-// With no issuer, it makes an authority.
+// Without an issuer, this makes a self-signed authority.
 Pair issue(const std::string& name, int days, const Pair* issuer) {
   Pair pair{Certificate(X509_new()), Key(EVP_PKEY_Q_keygen(nullptr, nullptr, "EC", "P-256"))};
   require(pair.certificate && pair.key);
@@ -189,7 +189,7 @@ Pair issue(const std::string& name, int days, const Pair* issuer) {
   return pair;
 }
 
-// The certificate comes last, so that one never lies there without its key.
+// The certificate is written last, so that it never exists without its key.
 void write_pair(const fs::path& stem, const Pair& pair) {
   const Buffer key(BIO_new(BIO_s_mem()));
   const Buffer certificate(BIO_new(BIO_s_mem()));

@@ -7,23 +7,24 @@
 // The folder of a run's certificates: ca.crt, ca.key, peers/NAME.crt and peers/NAME.key.
 namespace rumor {
 
-/// The host name in every peer's certificate. A peer's own name is its common name, so certificates
-/// outlast a change of address.
+/// The host name in every peer's certificate. The peer's own name is the common name, so a
+/// certificate stays valid when its peer's address changes.
 inline constexpr const char* kCertifiedHost = "peer.rumor.invalid";
 
-/// In PEM.
+/// The contents of the files, in PEM.
 struct TlsFiles {
   std::string authority;
   std::string certificate;
   std::string key;
 };
 
-/// Reads that peer's files; with no name, any peer's that has a key there. Throws InvalidArgument
-/// unless the certificate is valid now, is that peer's, and fits the key and the authority.
+/// Reads that peer's files. Without a name, it reads those of any peer whose key is there. Throws
+/// InvalidArgument unless the certificate is valid now, belongs to that peer, and matches the key
+/// and the authority.
 TlsFiles read_tls_files(const std::filesystem::path& folder, const std::string& name);
 
-/// Makes the authority if the folder has none, and certificates for those peers that have no valid
-/// one. Returns their names.
+/// Makes the authority if the folder has none, and a certificate for each peer that has no valid
+/// one. Returns the names of those peers.
 std::vector<std::string> make_certificates(const std::filesystem::path& folder,
                                            const std::vector<std::string>& names, int days);
 

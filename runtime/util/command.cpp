@@ -22,7 +22,8 @@ void on_stop(int signal) {
   int none = 0;
   if (!first_stop_signal.compare_exchange_strong(none, signal)) return;
   std::signal(SIGALRM, on_deadline);
-  // A person waits for the others. SIGTERM's sender most often allows 30 s, for a checkpoint.
+  // The peer has 25 s to write its checkpoint after SIGTERM, whose sender usually allows 30 s. It
+  // has 1.8 s after the other signals, because a person is waiting.
   const itimerval deadline = {.it_value = signal == SIGTERM ? timeval{25, 0} : timeval{1, 800'000}};
   setitimer(ITIMER_REAL, &deadline, nullptr);
 }

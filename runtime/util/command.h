@@ -3,7 +3,7 @@
 #include <functional>
 #include <string_view>
 
-// What the commands rumor and rumord have in common. Libraries use none of it.
+// Shared parts of the commands rumor and rumord. The library itself calls none of this.
 namespace rumor {
 
 /// Exit statuses. A command that a signal stopped exits with 128 plus its number.
@@ -12,7 +12,7 @@ inline constexpr int kExitBadInput = 2;
 inline constexpr int kExitPeerFailure = 3;
 
 /// From now on SIGINT, SIGQUIT, SIGTERM and SIGHUP only set `stop_signal()`. If the process is
-/// still there 1.8 s after the first of them, or 25 s after SIGTERM, it exits.
+/// still running 25 s after SIGTERM, or 1.8 s after one of the others, it exits.
 void catch_stop_signals();
 /// The signal that has asked this process to stop, or 0.
 int stop_signal();

@@ -71,7 +71,8 @@ void replace_file(const std::filesystem::path& path,
   const int cause = errno;
   if (file >= 0) close(file);
   if (ok) {
-    // The new name must outlast a power cut before anyone removes an older file.
+    // Sync the folder, so that the new name survives a power cut before anyone removes an older
+    // file.
     const std::filesystem::path folder = path.has_parent_path() ? path.parent_path() : ".";
     fsync(Descriptor(open(folder.c_str(), O_RDONLY | O_CLOEXEC)).get());
     return;

@@ -4,7 +4,7 @@
 
 namespace rumor {
 
-/// Lets go of a lock for one scope.
+/// Releases a lock for one scope.
 class Unlocked {
  public:
   explicit Unlocked(std::unique_lock<std::mutex>& lock) : lock_(lock) { lock_.unlock(); }

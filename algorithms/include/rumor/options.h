@@ -31,11 +31,11 @@ struct Options {
 
   /// `low_precision`, `choco` or `allreduce`.
   std::string algorithm = "low_precision";
-  /// One that `rumor codecs` lists, with its options, then any exceptions by tensor:
+  /// A codec that `rumor codecs` lists, with its options, and then any exceptions by tensor:
   /// `topk:ratio=0.01; fp32 for size<4096`.
   std::string codec = "minmax8";
-  /// Each round moves 1/interval of the weights. `"auto"` finds the least at which no step waits
-  /// for a link; results then depend on timing.
+  /// Each round sends 1/interval of the weights. `"auto"` finds the least interval at which no step
+  /// waits for a link. Results then depend on timing.
   Interval interval = 1;
   /// Whether a diff travels during the next training step. If not, `step()` waits for it.
   bool overlap = true;
@@ -48,7 +48,7 @@ struct Options {
   /// file's, or else a ring.
   std::string graph{};
 
-  // These are each peer's own.
+  // Each peer may set these as it likes, unless a comment says otherwise.
 
   /// Seconds to wait for the neighbours to start.
   double start_timeout = 300;
@@ -64,7 +64,7 @@ struct Options {
   /// For CUDA tensors: the `cudaStream_t` that orders Rumor's work with yours. Null is the default
   /// stream. `Gossip` follows PyTorch's current stream instead.
   void* stream = nullptr;
-  /// Asked every 50 ms while a call waits, on the caller's thread. If it returns true, the call
+  /// A waiting call polls this every 50 ms, on the caller's thread. If it returns true, the call
   /// throws `Interrupted` and the peer leaves the run.
   std::function<bool()> interrupted{};
 
@@ -89,18 +89,19 @@ struct Options {
   /// How hard the neighbours pull under `choco`, up to 1. 0 means each codec's default. All peers
   /// must agree on it.
   double gamma = 0;
-  /// The first rounds are sent in float32. All peers must agree on it.
+  /// This many first rounds are sent in float32. All peers must agree on it.
   int float_steps = 0;
-  /// For codecs that draw random numbers. Under `allreduce`, all peers must agree on it.
+  /// The seed for codecs that draw random numbers. Under `allreduce`, all peers must agree on it.
   std::uint64_t seed = 0;
   /// Set by the Python package, for the codecs that are registered there.
   std::shared_ptr<const ExtraCodecs> extra_codecs{};
 
-  /// For peers whose data differ: each learns the steady pull of its neighbours, and adds it ahead.
-  /// It turns `overlap` off. All peers must agree on it.
+  /// Helps when peers' data differ. Each peer learns the steady pull of its neighbours, and adds it
+  /// before it sends. This turns `overlap` off. All peers must agree on it.
   bool skew_correction = false;
-  /// Serves Prometheus at this port of loopback, or at `HOST:PORT`. Peers on one host take the
-  /// ports that follow. Empty means `RUMOR_METRICS`, or else not at all.
+  /// Serves Prometheus metrics at this port of loopback, or at `HOST:PORT`. Further peers on the
+  /// same host take the following ports. Empty means `RUMOR_METRICS`, and without that, no metrics
+  /// are served.
   std::string metrics{};
 };
 

@@ -13,7 +13,7 @@ from . import _core
 
 
 class CustomCodec(Protocol):
-    """What `register_codec` takes a maker of."""
+    """The interface of a codec for `register_codec`."""
 
     def encode(
         self, values: NDArray[np.float32], random: np.random.Generator, /

@@ -1,4 +1,4 @@
-"""Between a PyTorch model's gradients and the engine's entries."""
+"""Converts between a PyTorch model's gradients and the engine's entries."""
 
 import torch
 

@@ -47,7 +47,7 @@ class Member:
 
     @property
     def size(self) -> int:
-        """The number of peers that the run started with. A newcomer counts up to itself."""
+        """The number of peers at the start. On a newcomer, it includes the newcomers so far."""
         return self._native.size
 
     @property
@@ -57,12 +57,12 @@ class Member:
 
     @property
     def neighbours(self) -> list[str]:
-        """The names of those that this peer gossips with now. On a ring: left, then right."""
+        """The names of the peers that this one gossips with now. On a ring, left comes first."""
         return self._native.neighbours
 
     @property
     def members(self) -> list[str]:
-        """The names of those that are in the run now, this one too."""
+        """The names of the peers that are in the run now, including this one."""
         return self._native.members
 
     def stats(self) -> Stats:
@@ -70,7 +70,7 @@ class Member:
         return stats_of(self._native.stats())
 
     def report_loss(self, loss: SupportsFloat) -> None:
-        """For `rumor status` and the metrics to show. It is not sent anywhere else."""
+        """Sets the loss that `rumor status` and the metrics show."""
         self._native.report_loss(float(loss.item() if hasattr(loss, "item") else loss))
 
     def step(self) -> None:
@@ -104,12 +104,12 @@ class Member:
             return self._native.gather([float(value) for value in values])
 
     def check(self) -> None:
-        """For long work between steps: serves peers that join, and raises if this one has ended."""
+        """Serves peers that join, and raises if this one has ended. Call it during long work."""
         with self._following():
             self._native.check()
 
     def stop(self) -> None:
-        """Asks the whole run to stop. Every peer raises `Stopped` after one and the same round."""
+        """Asks the whole run to stop. Every peer raises `Stopped` after the same round."""
         self._native.stop()
 
     def resync(self) -> None:

@@ -45,8 +45,8 @@ class _LoadWatcher:
         self.fired = True
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # A copied or saved model takes its hooks along. This one must do nothing there, and must
-        # load where Rumor is not installed: so it becomes a log call below every level.
+        # A copied or saved model takes its hooks along. There this hook must do nothing, and it
+        # must load where Rumor is not installed. So it becomes a log call below every level.
         return functools.partial, (logging.getLogger("rumor").log, logging.NOTSET)
 
 
@@ -132,7 +132,7 @@ class Model:
         }
         self.unwatch()
         for module in self._module.modules():
-            # The hook goes in by hand, because ScriptModule refuses to register one.
+            # This adds the hook directly, because ScriptModule refuses to register one.
             hooks = module._load_state_dict_post_hooks
             self._watches.append(RemovableHandle(hooks))
             hooks[self._watches[-1].id] = self._watcher

@@ -25,7 +25,7 @@ class Options(TypedDict, total=False):
     seed: int
     """For codecs that draw random numbers (0)."""
     interval: int | Literal["auto"]
-    """Each round moves 1/interval of the weights. "auto" finds the least that no link holds up."""
+    """Each round sends 1/interval of the weights. "auto" finds the least at which no step waits."""
     overlap: bool
     """Whether a diff travels during the next training step (the default)."""
     init: str

@@ -40,7 +40,7 @@ class Peer(Member, Generic[Copies]):
         self._native.reduce_gradients(gradients_for(self._names, gradients))
 
     def averaged(self) -> Copies:
-        """Returns the mean of all peers as NumPy arrays, and leaves this peer's its own.
+        """Returns the mean of all peers as NumPy arrays, and does not write it to this peer's.
 
         Every peer must call it. bfloat16 comes as float32.
         """
@@ -51,7 +51,7 @@ class Peer(Member, Generic[Copies]):
         return {"peer": bytes(self._native.state_dict())}
 
     def load_state_dict(self, state: Mapping[str, bytes]) -> None:
-        """Goes on from there, bit for bit if all peers do.
+        """Restores a checkpoint. If all peers do so, the run continues bit for bit.
 
         A peer that has just joined a run that is under way keeps the run's values.
         """

@@ -59,5 +59,5 @@ class Simulation(Generic[Copies]):
         return cast(Copies, unpack(copies, as_dict=self._as_dict, writable=False))
 
     def stats(self, rank: int = 0) -> Stats:
-        """A peer's totals so far. Bytes are those of payloads alone."""
+        """A peer's totals so far. The byte counts cover only payloads."""
         return stats_of(self._native.stats(rank))

@@ -26,7 +26,7 @@ def dirichlet_split(
     if classes.ndim != 1 or not 1 <= peers <= len(classes):
         raise _core.InvalidArgument(
             f"labels of shape {list(classes.shape)} cannot be split among {peers} peers. "
-            "Give one label a sample, and at least one sample a peer."
+            "Give one label per sample, and at least one sample per peer."
         )
     if not 1e-3 <= alpha <= 1e6:
         raise _core.InvalidArgument(f"alpha is {alpha}, but must be from 0.001 to 1e6.")
@@ -117,7 +117,7 @@ class Simulation:
         return float((apart / (size or apart or 1)) ** 0.5)
 
     def stats(self, rank: int = 0) -> Stats:
-        """A peer's totals so far. Bytes are those of payloads alone."""
+        """A peer's totals so far. The byte counts cover only payloads."""
         return stats_of(self._native.stats(rank))
 
     def _follow(self) -> None:

@@ -60,7 +60,7 @@ class Gossip(Member):
         self._model.mark_written(*_core.Role)
         self._reduces = native_options(options).reduces_gradients
         self._reduced = False
-        self._put_off = False
+        self._reduction_deferred = False
         self._step_is_due = False
         self._hooks = []
         if optimizer is not None:
@@ -78,7 +78,7 @@ class Gossip(Member):
 
     @_never_compiled
     def reduce_gradients(self) -> None:
-        """Under "allreduce", makes the gradients their mean over the peers; else does nothing.
+        """Under "allreduce", replaces the gradients by their mean. Otherwise it does nothing.
 
         The optimizer's step does so by itself, unless you have. Call it before you clip the
         gradients, and after a GradScaler's `unscale_`; or if the constructor got no optimizer.
@@ -163,9 +163,10 @@ class Gossip(Member):
             return
         with self._following(), self._model.on_device(), torch.no_grad():
             gradients = self._model.gradients()
-            # A GradScaler is about to skip this step, so the others must not take it with us.
-            self._put_off = early and not gradients.are_finite()
-            if self._put_off:
+            # If the gradients are not finite, a GradScaler will skip this step. The other peers
+            # must then not take it with us, so the reduction is deferred.
+            self._reduction_deferred = early and not gradients.are_finite()
+            if self._reduction_deferred:
                 self._reduced = False
                 return
             # The peers' loss scales may differ.
@@ -196,21 +197,23 @@ class Gossip(Member):
                 self._native.rebind(entries)
             self._model.accept()
 
-    # An optimizer that calls its base class's step() fires both hooks twice, nested. A count of the
-    # depth would stick after an exception, and end the gossip in silence; a flag cannot.
+    # An optimizer that calls its base class's step() fires both hooks twice, nested. A depth
+    # counter would stay wrong after an exception, and gossip would stop silently. So this uses a
+    # flag.
     @_never_compiled
     def _before_optimizer_step(
         self, optimizer: torch.optim.Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        # A GradScaler calls a fused optimizer even for a step that it is to skip.
+        # A GradScaler calls a fused optimizer even for a step that must be skipped.
         self._step_is_due = not (self._reduces and getattr(optimizer, "found_inf", False))
         if not self._reduces or not self._step_is_due:
             return args, kwargs
         loss_scale = getattr(optimizer, "grad_scale", None)
         closure = args[1] if len(args) > 1 else kwargs.get("closure")
         if not callable(closure):
-            # The others may have clipped the mean, and this peer is too late for that.
-            differs = self._put_off
+            # After a reduction that was deferred, the others may have clipped the mean, which this
+            # peer can no longer do. So its weights will differ, and need a resync.
+            differs = self._reduction_deferred
             if not self._reduced:
                 self._reduce(loss_scale)
             if differs:
@@ -222,7 +225,7 @@ class Gossip(Member):
             loss = closure()
             if not self._reduced:
                 self._reduce(loss_scale)
-            # Its search depends on the loss, and must go alike on all peers.
+            # The line search of LBFGS depends on the loss, and must go the same way on all peers.
             if isinstance(optimizer, torch.optim.LBFGS):
                 return torch.tensor(self.mean(torch.as_tensor(loss).item()), dtype=torch.float64)
             return loss

@@ -31,8 +31,8 @@ class CpuBackend final : public Backend {
   RoundResult run(const RoundPlan& plan) override {
     const auto mixed = plan.mix ? schedule_.segments(*plan.mix) : std::span<const Segment>();
     const auto sent = plan.publish ? schedule_.segments(*plan.publish) : std::span<const Segment>();
-    // Two rounds have the same blocks, and then one visit does both jobs, or they have none in
-    // common.
+    // Two rounds have either the same blocks or none in common. With the same blocks, one visit
+    // both mixes and publishes.
     const bool fused = mixed.data() == sent.data();
     RoundResult result{Payload(sent.size()), std::nullopt};
     threads_.for_each(sent.size() + (fused ? 0 : mixed.size()), [&](auto index, auto thread) {
@@ -132,7 +132,8 @@ class CpuBackend final : public Backend {
   }
 
  private:
-  // The copies are read side by side. If all began on a page, they would share cache sets.
+  // A pass reads all copies side by side. If each began on a page boundary, they would compete for
+  // the same cache sets, so each gets a different offset.
   Bytes make_copy(std::size_t number) const {
     const std::size_t lead = (1 + number % 8) * 1232;
     return zeroed_floats(lead + layout_.flat_size())

@@ -8,8 +8,8 @@
 
 namespace rumor {
 
-/// A back end for tensors in host memory. `schedule` and `threads` must outlive it.
-/// Bind it, then capture or adopt weights, before the first pass.
+/// Makes a back end for tensors in host memory. `schedule` and `threads` must outlive it. Before
+/// the first pass, call `bind`, and set the published weights.
 std::unique_ptr<Backend> make_cpu_backend(const Schedule& schedule, const UpdateRule& rule,
                                           std::size_t replicas, ThreadPool& threads);
 

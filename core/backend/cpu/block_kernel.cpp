@@ -106,7 +106,8 @@ void BlockKernel::update_replicas(const Block& block) {
   }
 }
 
-// The same on copies of them, or in a whole pass on zeros.
+// Like `update_replicas`, but on temporary copies. Without replicas, it decodes the neighbours'
+// weights into them.
 void BlockKernel::update_replica_copies(const Block& block) {
   const auto all = at_least(replica_copies_, inputs_.size() * block.count);
   for (std::size_t i = 0; i < inputs_.size(); ++i) {

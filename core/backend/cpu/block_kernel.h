@@ -11,7 +11,7 @@
 
 namespace rumor::cpu {
 
-/// What the CPU back end holds.
+/// The copies of the weights that the CPU back end works on.
 struct Copies {
   LiveWeights live;
   Bytes published;
@@ -22,8 +22,8 @@ struct Copies {
   }
 };
 
-/// One thread's work on a segment of a pass. Its buffers grow to one block, and so stay in cache.
-/// `index` is the segment's place in its round.
+/// Runs a round on one segment at a time, for one thread. Its buffers hold only one block, and so
+/// stay in cache. `index` is the segment's position in its round.
 class BlockKernel {
  public:
   /// Both arguments must outlive this.
@@ -33,7 +33,8 @@ class BlockKernel {
   std::span<float> room(std::size_t count) { return at_least(diff_, count); }
 
   void mix(const Segment& segment, std::size_t index, const RoundPlan& plan);
-  /// Returns the bytes written. If it `mixes`, it does that first, block by block.
+  /// Encodes the segment into `out`, and returns the bytes written. With `mixes`, it mixes each
+  /// block just before it encodes it.
   std::size_t publish(const Segment& segment, std::size_t index, const RoundPlan& plan, bool mixes,
                       std::byte* out);
   /// Writes what `publish` would, and changes nothing else.
@@ -63,7 +64,7 @@ class BlockKernel {
   std::vector<float> replica_copies_;  // One block for each input.
   std::optional<std::size_t> non_finite_;
 
-  // Of the open segment.
+  // These describe the segment that `open` was last called for.
   const RoundPlan* plan_ = nullptr;
   const BlockCodec* codec_ = nullptr;
   unsigned minmax_bits_ = 0;

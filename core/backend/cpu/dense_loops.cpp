@@ -1,4 +1,4 @@
-// The loops of loops.h that measure a block, and those of the codecs with a code for each value.
+// The loops of loops.h that measure a block, and those for codecs that have one code per value.
 
 #include <hwy/cache_control.h>
 
@@ -24,7 +24,7 @@ namespace {
 using cpu::Sink;
 using cpu::Values;
 
-// Sums, and 4-bit codes, pass through buffers for this many values.
+// Sums and 4-bit codes pass through buffers of this many values.
 constexpr std::size_t kChunk = 2048;
 
 bool all_finite(Values values) {
@@ -61,7 +61,7 @@ Range find_range(Values values) {
   return range;
 }
 
-// The pairwise sum of that many rows, in the columns that one vector takes.
+// Adds up `Rows` rows pairwise, in as many columns as one vector holds.
 template <std::size_t Rows, typename Load>
 HWY_INLINE hn::Vec<Tag> add_rows(const float* from, const Load& load) {
   if constexpr (Rows == 1) {
@@ -123,9 +123,10 @@ float sum(Values values, Term term) {
                                    : sum_chunk<Term::kMagnitude>(values, term);
 }
 
-// For the usual grid, whose levels are small and whose values need no limit. Floats near the magic
-// number lie 1 apart, so adding it rounds, and leaves the level in the low bits. The compiler packs
-// several vectors at once, which Highway 1.0.3 cannot.
+// The fast path for the usual grid, whose levels are small and whose values need no clamping.
+// Floats near the magic number lie 1 apart, so adding it rounds a value and leaves the level in the
+// low bits. This is a plain loop because the compiler can pack several vectors at once, and Highway
+// 1.0.3 cannot.
 void quantize_near_zero(Values values, MinMaxGrid grid, std::uint8_t* HWY_RESTRICT codes) {
   constexpr float kMagic = 0x1.8p23F;
   const auto lowest = std::bit_cast<std::int32_t>(grid.lowest + kMagic);
@@ -158,7 +159,7 @@ void quantize(Values values, MinMaxGrid grid, std::uint8_t* codes) {
   });
 }
 
-// Calls `body(put)`, where `put(tag, values, address)` does what the sink asks for.
+// Calls `body(put)`, where `put(tag, values, address)` adds or stores values, as the sink asks.
 template <typename Body>
 HWY_INLINE void with_put(Sink sink, const Body& body) {
   constexpr std::uintptr_t kWidestVector = 64;
@@ -221,7 +222,8 @@ void add_grid(const std::byte* from, MinMaxGrid grid, unsigned bits, Sink sink) 
   }
 }
 
-// The codes of a group make one word. `word_of(group, first)` gives it. Returns the or of all.
+// Writes one word of codes per group, which `word_of(group, first)` computes. Returns the bitwise
+// OR of all words.
 template <typename Word, typename WordOf>
 HWY_INLINE std::uint32_t pack_words(Values values, std::byte* out, const WordOf& word_of) {
   constexpr std::size_t kPerByte = kGroup / sizeof(Word);
@@ -236,7 +238,8 @@ HWY_INLINE std::uint32_t pack_words(Values values, std::byte* out, const WordOf&
   return any;
 }
 
-// `decode(word in every lane, first lane's place in the group)` gives what to add.
+// Adds decoded words to the sink. `decode(word, place)` gets a group's word in every lane, and the
+// first lane's place in the group.
 template <typename Word, typename Decode>
 HWY_INLINE void add_words(const std::byte* from, Sink sink, const Decode& decode) {
   constexpr std::size_t kPerByte = kGroup / sizeof(Word);
@@ -297,7 +300,7 @@ void add_signs(const std::byte* bits, float if_clear, float if_set, Sink sink) {
   });
 }
 
-// `is_sent(magnitudes, index of the first)` gives a mask.
+// `is_sent(magnitudes, first_index)` returns a mask of the values to send.
 template <typename IsSent>
 HWY_INLINE bool pack_codes(Values values, std::byte* codes, const IsSent& is_sent) {
   const Tag d;

@@ -19,17 +19,17 @@ struct Pull {
   float weight;
 };
 
-/// x += the sum, in order, of weight * (replica - published).
-/// The caller's next block lies `ahead` values on.
+/// Adds the sum of weight * (replica - published) to x, summing in the order of `pulls`. `ahead` is
+/// the distance in values to the caller's next block, which the loop prefetches.
 void mix(std::span<float> x, const float* published, std::span<const Pull> pulls,
          std::size_t ahead);
 
-/// The same sum, and writes diff = (x + sum) - published. Only if `keeps` does x change.
-/// Returns whether published + diff is finite everywhere.
+/// Computes the same sum, and writes diff = (x + sum) - published. It changes x only if `keeps` is
+/// set. Returns whether published + diff is finite everywhere.
 bool mix_and_diff(std::span<float> x, bool keeps, const float* published,
                   std::span<const Pull> pulls, float* diff, std::size_t ahead);
 
-/// These move between 16-bit weights and their float32 master, by the rules of half.h.
+/// These convert between 16-bit weights and their float32 master, by the rules of half.h.
 void widen(DType dtype, const std::uint16_t* weights, std::span<float> master);
 void absorb(DType dtype, const std::uint16_t* weights, std::span<float> master);
 void narrow(DType dtype, std::span<const float> master, std::uint16_t* weights);

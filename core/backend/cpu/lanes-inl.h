@@ -1,4 +1,4 @@
-// Highway includes this file once a SIMD target, so its guard toggles.
+// Highway includes this file once per SIMD target, so its include guard toggles.
 #if defined(RUMOR_LANES_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef RUMOR_LANES_INL_H
 #undef RUMOR_LANES_INL_H
@@ -21,9 +21,9 @@ namespace rumor::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-/// Asks for the cache line of `base[index]`, which need not exist. A round works on one block in
-/// several loops, and memory would sit idle in most of them if each did not fetch for the next
-/// block.
+/// Prefetches the cache line of `base[index]`, which need not exist. A round makes several loops
+/// over one block. Unless each loop prefetched part of the next block, the memory bus would sit
+/// idle.
 template <int Level = 1, typename T>
 HWY_INLINE void prefetch(const T* base, std::size_t index) {
   const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(base) + index * sizeof(T);
@@ -31,8 +31,8 @@ HWY_INLINE void prefetch(const T* base, std::size_t index) {
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 4 - Level);
 }
 
-/// A codec reads a block in several loops. Each asks for its own quarters of the next block, as it
-/// passes `index`, so that memory is busy all the time.
+/// Prefetches some quarters of the next block while a loop passes `index`. A codec reads a block in
+/// several loops, and each takes different quarters, so that the memory bus is always busy.
 template <std::size_t First, std::size_t Quarters>
 HWY_INLINE void prefetch_next(std::span<const float> block, std::size_t index) {
   prefetch(block.data(), block.size() + (First * block.size() + Quarters * index) / 4);
@@ -65,7 +65,7 @@ HWY_INLINE void for_groups(std::span<const float> values, const Body& body) {
   body(tail.data(), first);
 }
 
-/// A bit for each value of a group, from the masks that `mask_at(place)` gives.
+/// Returns one bit per value of a group, from the masks that `mask_at(place)` returns.
 template <typename MaskAt>
 HWY_INLINE std::uint32_t group_bits(const MaskAt& mask_at) {
   std::uint32_t bits = 0;
@@ -77,7 +77,7 @@ HWY_INLINE std::uint32_t group_bits(const MaskAt& mask_at) {
   return bits;
 }
 
-/// Both touch one code more than `count`, if that is odd.
+/// If `count` is odd, both of these touch one more code.
 HWY_INLINE void pack_nibbles(const std::uint8_t* HWY_RESTRICT codes, std::size_t count,
                              std::uint8_t* HWY_RESTRICT packed) {
   for (std::size_t i = 0; i < (count + 1) / 2; ++i) {
@@ -93,7 +93,7 @@ HWY_INLINE void unpack_nibbles(const std::uint8_t* HWY_RESTRICT packed, std::siz
   }
 }
 
-// The functions of formulas.h, on vectors.
+// Vector versions of the functions in formulas.h.
 
 template <typename D>
 HWY_INLINE hn::Vec<D> load_limited(D d, const float* from) {

@@ -19,7 +19,8 @@ void LiveWeights::bind(std::span<const TensorView> views) {
   for (const TensorView& view : views) views_.emplace_back(view);
 }
 
-// The caller's values of a block: in place if they are packed, else a copy in `buffer`.
+// Returns the caller's values of a block: in place if they are contiguous, or else copied to
+// `buffer`.
 template <typename T>
 T* LiveWeights::gather(const Block& block, std::vector<T>& buffer) const {
   const Strided& view = views_[block.tensor];

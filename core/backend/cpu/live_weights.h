@@ -20,7 +20,7 @@ std::span<T> at_least(std::vector<T>& buffer, std::size_t count) {
 /// may work on different blocks at once.
 class LiveWeights {
  public:
-  /// One thread's.
+  /// Scratch memory. Each thread needs its own.
   struct Buffers {
     std::vector<float> floats;
     std::vector<std::uint16_t> halves;
@@ -32,12 +32,12 @@ class LiveWeights {
   const Strided& view(std::size_t tensor) const { return views_[tensor]; }
   std::span<float> master(std::size_t tensor) const { return masters_[tensor].as<float>(); }
 
-  /// A block of x. Call `write` before the next `open` of the same block.
+  /// Returns a block of x to work on. Call `write` before the next `open` of the same block.
   std::span<float> open(const Block& block, Buffers& buffers) const;
   void write(const Block& block, std::span<const float> values, Buffers& buffers) const;
-  /// What `open` would give. It changes nothing.
+  /// Copies what `open` would return, and changes nothing.
   void copy(const Block& block, std::span<float> out, Buffers& buffers) const;
-  /// What the caller sees, without a master's extra bits.
+  /// Copies the values as the caller sees them, without a master's extra bits.
   void copy_seen(const Block& block, std::span<float> out, Buffers& buffers) const;
   void set_master(const Block& block, std::span<const float> values) const;
 

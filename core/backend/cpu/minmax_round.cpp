@@ -17,12 +17,13 @@ using cpu::MinMaxBlock;
 using Codes = std::array<std::uint8_t, kDefaultBlock>;
 using Narrow = hn::Rebind<std::uint8_t, Tag>;
 
-// The next block's weights and replicas would not fit into the first cache beside this one's.
+// Prefetch into the second-level cache. The next block's weights and replicas would not fit into
+// the first level beside this block's.
 constexpr int kCache = 2;
 
 struct Source {
   float* replica;
-  const std::uint8_t* codes;  // A byte each, or null.
+  const std::uint8_t* codes;  // One byte per code, or null if there is no diff.
   float weight;
   float lowest;
   float scale;
@@ -83,7 +84,7 @@ void mix_grid_lanes(const MinMaxBlock& block) {
   }
 }
 
-// Leaves the diff in x.
+// Mixes the block, and leaves its diff in x. Returns the range of the diff, if it is finite.
 std::optional<Range> take_diff(const MinMaxBlock& block) {
   const Tag d;
   const Sources sources(block);

@@ -6,8 +6,8 @@
 
 #include "core/codec/block_codec.h"
 
-// The round of `low_precision` with minmax8 or minmax4, in two loops a block. It gives the bits of
-// the codec and of kernels.h, whose five loops cannot keep memory busy.
+// A fused round of DCD-PSGD with minmax8 or minmax4, in two loops per block. It gives the same bits
+// as the codec with kernels.h, whose five loops cannot keep the memory bus busy.
 namespace rumor::cpu {
 
 struct MinMaxPull {
@@ -26,14 +26,15 @@ struct MinMaxBlock {
   float* published;
   std::span<const MinMaxPull> pulls;
   unsigned bits;
-  std::size_t ahead;  ///< The caller's next block lies this many values on.
+  std::size_t ahead;  ///< The distance in values to the caller's next block, for prefetching.
 };
 
 /// r += decode(diff);  x += the sum of weight * (r - p)
 void mix_minmax(const MinMaxBlock& block);
 
-/// The same, then q = encode(x - p);  p += decode(q);  x = p. Returns the bytes of q, which are 0
-/// if it is all zero; or nothing if it is not finite, and p has not changed.
+/// Mixes likewise, and then does  q = encode(x - p);  p += decode(q);  x = p. Returns the size of q
+/// in bytes, which is 0 if the diff is all zero. Returns nothing, and leaves p alone, if the diff
+/// is not finite.
 std::optional<std::size_t> publish_minmax(const MinMaxBlock& block, std::byte* out);
 
 }  // namespace rumor::cpu

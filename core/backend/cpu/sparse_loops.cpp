@@ -18,7 +18,7 @@ namespace {
 
 using cpu::Values;
 
-// Calls `body(tag, index of a value, its place among twice the cells)`.
+// Calls `body(tag, index, place)`, with a value's index and its place in two copies of the row.
 template <typename Body>
 HWY_INLINE void for_folds(const SketchRow& row, const Body& body) {
   for (std::uint32_t first = 0, fold = 0; first < row.count; first += row.cells, ++fold) {
@@ -65,7 +65,7 @@ void find_maxima(Values values, std::span<float> maxima) {
   }
 }
 
-// Calls `use(a bit for each value of a group that reaches the cut, the index of its first)`.
+// Calls `use(bits, first_index)` for each group, with one bit per value that reaches the cut.
 template <typename Use>
 HWY_INLINE void for_reaching(Values values, std::uint32_t cut, const Use& use) {
   const auto below = hn::Set(Signed(), static_cast<std::int32_t>(cut - 1));

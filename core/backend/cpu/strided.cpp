@@ -23,7 +23,8 @@ Strided::Strided(const TensorView& view)
   if (axes_.size() == 1 && std::cmp_equal(axes_[0].stride, item_)) axes_.clear();
 }
 
-// Calls copy(address, position among the packed bytes, bytes) for each run of the values.
+// Calls `copy(address, position, bytes)` for each contiguous run of the values. `position` is its
+// offset in a packed copy.
 template <typename Copy>
 void Strided::visit(std::size_t offset, std::size_t count, const Copy& copy) const {
   if (count == 0) return;

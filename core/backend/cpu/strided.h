@@ -21,11 +21,12 @@ class Strided {
   bool operator==(const Strided&) const = default;
 
   std::byte* data() const { return data_; }
-  /// Innermost first, merged where they can be; none if the values are packed.
+  /// The axes, innermost first and merged where possible. There are none if the values are
+  /// contiguous.
   const std::vector<Axis>& axes() const { return axes_; }
 
-  /// The values, if they lie in logical order with no gaps and are aligned; else null. Weights that
-  /// are mapped from a safetensors file need not be aligned.
+  /// Returns the values if they are aligned and contiguous in logical order, or else null. Weights
+  /// that are mapped from a safetensors file may be unaligned.
   std::byte* packed() const {
     return axes_.empty() && (reinterpret_cast<std::uintptr_t>(data_) & (item_ - 1)) == 0 ? data_
                                                                                          : nullptr;

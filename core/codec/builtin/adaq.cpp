@@ -1,5 +1,5 @@
-// adaq (Dryden et al., 2016): the largest values of each sign become their mean. A block is the two
-// means, an IndexList, and a bit an index that is set if its value is negative.
+// adaq (Dryden et al., 2016) replaces the largest values of each sign by their mean. A block is the
+// two means, an IndexList, and one bit per index, which is set if that value is negative.
 
 #include "core/codec/builtin/packing.h"
 #include "core/codec/builtin/sparse.h"
@@ -58,7 +58,7 @@ class Adaq final : public BlockCodec {
     return kHeader + list.bytes + bytes_for(list.kept);
   }
 
-  // Each sign keeps at least one value.
+  // At least one value of each sign is kept.
   std::size_t most_kept(std::size_t count) const {
     return std::min(count, kept_values(ratio_, count) + 2);
   }

@@ -1,4 +1,4 @@
-// fp32, fp16 and bf16: the values themselves. The 16-bit casts saturate.
+// fp32, fp16 and bf16 send the values themselves. The 16-bit casts saturate.
 
 #include <cfloat>
 #include <cstring>

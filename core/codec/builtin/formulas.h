@@ -7,14 +7,15 @@
 
 #include "core/util/portable.h"
 
-// What the CPU's codecs and the CUDA kernels share, so that both give the same bits.
+// Formulas that the CPU codecs and the CUDA kernels share, so that both give the same bits.
 //
-// Every sum has one order, which suits vectors of any width, and warps. 2,048 values, with zeros
-// past the end, are laid in rows of 16. Each column is added up, then the columns, then such
-// chunks; and all that pairwise: neighbours first, then neighbouring sums, and so on.
+// Every sum has one fixed order, which suits both vectors of any width and warps. A chunk of 2,048
+// values, padded with zeros, is laid out in rows of 16. Each column is added up, then the columns'
+// sums, and then the chunks' sums. Each of these sums is pairwise: it adds adjacent values first,
+// then adjacent sums, and so on.
 namespace rumor {
 
-/// Codecs that compute on values clamp them to this size first, so that nothing overflows.
+/// Codecs that compute on values first clamp them to this magnitude, so that nothing overflows.
 inline constexpr float kValueLimit = 0x1p96F;
 
 RUMOR_PORTABLE inline float limited(float value) {
@@ -22,21 +23,21 @@ RUMOR_PORTABLE inline float limited(float value) {
   return capped < -kValueLimit ? -kValueLimit : capped;
 }
 
-/// Orders as the magnitudes do.
+/// Returns bits that sort in the same order as the magnitudes.
 RUMOR_PORTABLE inline std::uint32_t magnitude_bits(float value) {
   return std::bit_cast<std::uint32_t>(value) & 0x7fffffff;
 }
 
-/// A codec as a CUDA kernel takes it.
+/// The parameters of a codec, in the form that a CUDA kernel takes.
 struct Kernel {
   enum Kind { kFp32, kMinMax8, kMinMax4, kSign, kTwoBit, kTernGrad, kSketch, kTopK };
   Kind kind = kFp32;
-  float threshold = 0;     ///< Of twobit; 0 if each block has its own.
-  float clip = 0;          ///< Of terngrad,
-  bool shrinks = false;    ///< and likewise.
-  std::uint32_t fold = 0;  ///< The ratio of sketch,
-  std::uint32_t rows = 0;  ///< and its rows.
-  double ratio = 0;        ///< Of topk.
+  float threshold = 0;     ///< For twobit. 0 means that each block has its own.
+  float clip = 0;          ///< For terngrad.
+  bool shrinks = false;    ///< For terngrad.
+  std::uint32_t fold = 0;  ///< For sketch: the values per cell.
+  std::uint32_t rows = 0;  ///< For sketch.
+  double ratio = 0;        ///< For topk.
 };
 
 // Random numbers are a function of seed, peer, round and position.
@@ -70,7 +71,7 @@ RUMOR_PORTABLE inline std::uint32_t draw(std::uint32_t key, std::uint32_t index)
   return x ^ (x >> 16);
 }
 
-/// In [0, 1).
+/// Returns a number in [0, 1).
 RUMOR_PORTABLE inline float draw_uniform(std::uint32_t key, std::uint32_t index) {
   return static_cast<float>(draw(key, index) >> 8) * 0x1p-24F;
 }
@@ -80,17 +81,17 @@ RUMOR_PORTABLE inline std::uint32_t draw_below(std::uint32_t key, std::uint32_t 
   return static_cast<std::uint32_t>(std::uint64_t{draw(key, index)} * bound >> 32);
 }
 
-// The codecs.
+// The arithmetic of the codecs.
 
 struct Range {
   float least;
   float most;
 
   RUMOR_PORTABLE bool is_zero() const { return least == 0 && most == 0; }
-  /// As a block holds it. Which of 0 and -0 is the least depends on the SIMD target, and adding 0
-  /// makes both the same.
+  /// The range as a block stores it. Whether 0 or -0 is the least depends on the SIMD target, and
+  /// adding 0 makes both the same.
   RUMOR_PORTABLE Range sent() const { return {limited(least) + 0.0F, limited(most) + 0.0F}; }
-  /// The greatest magnitude, limited.
+  /// The greatest magnitude, clamped to kValueLimit.
   RUMOR_PORTABLE float peak() const { return limited(-least > most ? -least : most); }
 };
 
@@ -108,8 +109,8 @@ struct MinMaxGrid {
   float lowest;
 };
 
-/// What a block's sum takes of each value: u = limited(value) * unit, then u, |u| or
-/// (u - centre)^2.
+/// What each value adds to a block's sum. With u = limited(value) * unit, it is u, |u| or (u -
+/// centre)^2.
 struct Term {
   enum Kind { kPlain, kMagnitude, kSquare };
   Kind kind;
@@ -135,7 +136,7 @@ struct TernScale {
   float level;
 };
 
-/// For a block that is not all zero. `sum(term)` gives a sum over it.
+/// Needs a block that is not all zero. `sum(term)` must return that term's sum over the block.
 template <typename Sum>
 RUMOR_PORTABLE TernScale tern_scale(const Kernel& kernel, Range range, float count, Sum sum) {
   const float peak = range.peak();
@@ -152,8 +153,8 @@ RUMOR_PORTABLE TernScale tern_scale(const Kernel& kernel, Range range, float cou
   return {bound, bound};
 }
 
-/// One row of a sketch. The block is cut into folds of `cells` values, and each fold is laid over
-/// the cells with a rotation of its own. So every cell gets one value from each fold.
+/// One row of a sketch. The block is cut into runs of `cells` values, called folds. Each fold is
+/// laid over the cells with its own rotation, so every cell gets one value from each fold.
 struct SketchRow {
   RUMOR_PORTABLE SketchRow(std::uint32_t key, std::uint32_t row, std::uint32_t values,
                            std::uint32_t ratio)
@@ -171,7 +172,7 @@ struct SketchRow {
   RUMOR_PORTABLE float signed_value(std::uint32_t index, float value) const {
     return draw(sign_key, index) >> 31 != 0 ? -value : value;
   }
-  /// How many values a cell gets.
+  /// Returns how many values that cell gets.
   RUMOR_PORTABLE float load(std::uint32_t cell) const {
     const std::uint32_t whole = count / cells;
     const std::uint32_t from = turn(whole);
@@ -190,8 +191,8 @@ RUMOR_PORTABLE inline std::size_t kept_values(double ratio, std::size_t count) {
   return kept > 0 ? kept : 1;
 }
 
-/// The greatest magnitude that `kept` values reach, or a lower one that no others reach.
-/// `reaching(bits)` counts the values with at least that magnitude.
+/// Returns a cut that the `kept` largest magnitudes reach, and that no others reach unless they
+/// tie. `reaching(bits)` must count the values with at least that magnitude.
 template <typename Count>
 RUMOR_PORTABLE std::uint32_t find_cut(std::size_t kept, Count reaching) {
   std::uint32_t cut = 0;

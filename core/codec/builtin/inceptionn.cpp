@@ -1,6 +1,7 @@
-// inceptionn (Li et al., 2018): each value takes the fewest bytes that keep its error under
-// `bound`. A block is a 2-bit class a value, then the values: none, a signed multiple of the step
-// in 8 or 16 bits, or float32. The step is the greatest power of two under twice the bound.
+// inceptionn (Li et al., 2018) gives each value the fewest bytes that keep its error under `bound`.
+// A block has a 2-bit class per value, and then the values. By its class, a value takes no bytes,
+// is a signed multiple of the step in 8 or 16 bits, or is a float32. The step is the greatest power
+// of two under twice the bound.
 
 #include <cfloat>
 

@@ -1,4 +1,4 @@
-// minmax8 and minmax4: Bagua's MinMaxUInt8, clamped at both ends, in 8 or 4 bits a value.
+// minmax8 and minmax4 are Bagua's MinMaxUInt8, clamped at both ends, with 8 or 4 bits per value.
 
 #include "core/backend/cpu/loops.h"
 #include "core/codec/block_codec.h"

@@ -1,6 +1,7 @@
-// natural (Horváth et al., 2019): unbiased rounding to an adjacent power of two. A block is a base
-// exponent in a byte, then a byte a value: its sign on top, and its biased float32 exponent less
-// the base, or 0 for zero. So a block spans 126 octaves below its largest value.
+// natural (Horváth et al., 2019) rounds without bias to an adjacent power of two. A block has one
+// byte for a base exponent, and then one byte per value. That byte has the sign in its top bit, and
+// then the biased float32 exponent minus the base, or 0 for zero. So a block covers 126 powers of
+// two below its largest value.
 
 #include "core/backend/cpu/loops.h"
 #include "core/codec/block_codec.h"
@@ -11,7 +12,7 @@ namespace {
 
 class Natural final : public BlockCodec {
  public:
-  // Its variance is at most 1/8 of the square, so it contracts as it is.
+  // Its variance is at most 1/8 of the squared value, so it suits choco without being scaled down.
   Natural()
       : BlockCodec(
             {.origin = "GRACE", .bits = "8", .gamma = 0.8, .memory = CodecTraits::Memory::kNone}) {}
@@ -28,7 +29,7 @@ class Natural final : public BlockCodec {
     for (std::uint32_t i = 0; i < values.size(); ++i) {
       const float size = std::abs(limited(values[i]));
       const std::uint32_t bits = draw(context.key, i) >> 9;
-      // Random bits carry out of the mantissa as often as its size calls for.
+      // Adding random bits carries into the exponent with a probability equal to the mantissa.
       const std::uint32_t rounded = ((magnitude_bits(size) + bits) >> 23) - base;
       const std::uint32_t tiny = static_cast<float>(bits) * 0x1p-23F < size / smallest ? 1 : 0;
       const std::uint32_t sign = values[i] < 0 ? 0x80 : 0;

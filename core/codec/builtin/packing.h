@@ -11,7 +11,7 @@
 #include "core/buffer/bytes.h"
 #include "core/codec/builtin/formulas.h"
 
-// What codecs pack their bytes with.
+// Helpers that codecs use to pack and check their bytes.
 namespace rumor {
 
 inline std::size_t bytes_for(std::size_t bits) { return (bits + 7) / 8; }
@@ -31,7 +31,7 @@ class BitWriter {
     bits_ -= 32;
   }
 
-  /// Pads with zeros to a whole byte, and returns the end.
+  /// Pads with zeros to a whole byte, and returns a pointer past the last byte.
   std::byte* finish() {
     for (std::size_t i = 0; i < bytes_for(bits_); ++i) *out_++ = std::byte(pending_ >> (8 * i));
     return out_;
@@ -43,7 +43,7 @@ class BitWriter {
   unsigned bits_ = 0;
 };
 
-/// Reads no byte that it does not need.
+/// Reads what BitWriter wrote. It never reads a byte that it does not need.
 class BitReader {
  public:
   explicit BitReader(const std::byte* from) : from_(from) {}
@@ -62,7 +62,7 @@ class BitReader {
   unsigned bits_ = 0;
 };
 
-/// Whether none of `count` packed floats is NaN, or larger in size than `limit`.
+/// Whether all `count` packed floats have a magnitude of at most `limit`, and none is NaN.
 inline bool are_within(const std::byte* floats, std::size_t count, float limit) {
   std::uint32_t beyond = 0;
   for (std::size_t i = 0; i < count; ++i) {
@@ -71,8 +71,8 @@ inline bool are_within(const std::byte* floats, std::size_t count, float limit) 
   return beyond >> 31 == 0;
 }
 
-/// `BlockCodec::measure` for a block of `size` bytes that starts with that many scales. A scale may
-/// pass the limit of the values, as a norm does.
+/// `BlockCodec::measure` for a block of `size` bytes that starts with `scales` floats. A scale may
+/// exceed kValueLimit, as a norm does.
 inline std::optional<std::size_t> measure_scaled(std::span<const std::byte> bytes, std::size_t size,
                                                  std::size_t scales) {
   const bool sound = bytes.size() >= size && are_within(bytes.data(), scales, 0x1p112F);
@@ -83,7 +83,7 @@ inline bool are_all_zero(std::span<const float> values) {
   return std::ranges::all_of(values, [](float value) { return value == 0; });
 }
 
-/// Uninitialized room, which is on the stack for a block of the default size.
+/// An uninitialized scratch array. It is on the stack if it is no longer than a default block.
 template <typename T>
 class Room {
  public:

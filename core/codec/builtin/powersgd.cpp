@@ -1,8 +1,8 @@
-// powersgd (Vogels et al., 2019): a tensor as a matrix M, with P = orth(MQ), Q = M'P, and PQ' for
-// M. Q is kept between rounds. A block is M's rows as uint32, then P and Q, column by column. With
-// 0 for the rows, the values follow whole.
+// powersgd (Vogels et al., 2019) treats a tensor as a matrix M. It computes P = orth(MQ) and Q =
+// M'P, and sends PQ' in place of M. It keeps Q between rounds. A block is the number of M's rows as
+// uint32, and then P and Q, column by column. If that number is 0, the plain values follow instead.
 //
-// Under allreduce the peers agree on the mean of MQ, so a block leaves P out, and Q can be
+// Under allreduce the peers first agree on the mean of MQ. A block then leaves P out, and Q can be
 // averaged.
 
 #include <cfloat>
@@ -53,7 +53,7 @@ class PowerSgd final : public BlockCodec {
  public:
   PowerSgd(std::size_t rank, bool shares_p)
       : BlockCodec({.origin = "GRACE",
-                    .bits = cat(32 * rank, " * (rows + cols) a tensor"),
+                    .bits = cat(32 * rank, " * (rows + cols) per tensor"),
                     .block = 0,
                     .block_is_fixed = true,
                     .gamma = std::min(0.01 * static_cast<double>(rank), 0.1),
@@ -164,7 +164,7 @@ class PowerSgd final : public BlockCodec {
     return kHeader + p_bytes(rows) + (rows == 0 ? count : state_size(count, rows)) * sizeof(float);
   }
 
-  // A column of Q that is zero, as all are at first, is drawn anew.
+  // Computes MQ. A column of Q that is zero, as all are at first, is replaced by random values.
   Columns times_q(std::span<const float> values, const BlockContext& context) const {
     const std::size_t cols = values.size() / context.rows;
     Columns q(context.state.begin(), context.state.end());

@@ -1,5 +1,5 @@
-// qsgd (Alistarh et al., 2017): unbiased rounding to a multiple of the block's norm / levels. A
-// block is the norm, then each value's multiple + levels.
+// qsgd (Alistarh et al., 2017) rounds without bias to a multiple of the block's norm / levels. A
+// block is the norm, and then each value's multiple + levels.
 
 #include "core/codec/block_codec.h"
 #include "core/codec/builtin/packing.h"
@@ -10,7 +10,7 @@ namespace {
 
 constexpr std::size_t kQsgdBlock = 128;
 
-// The paper's bound on the variance, over the squared norm.
+// The paper's bound on the variance, divided by the squared norm.
 double qsgd_variance(double count, double levels) {
   return std::min(count / (levels * levels), std::sqrt(count) / levels);
 }

@@ -1,5 +1,6 @@
-// quantile (SketchML, Jiang et al., 2018): a value becomes the mean of its bin, and bins hold equal
-// counts. A block is the means, then each value's bin. Equal values share a bin.
+// quantile (SketchML, Jiang et al., 2018) sorts values into bins of equal counts, and replaces each
+// by the mean of its bin. A block is the means, and then each value's bin. Equal values share a
+// bin.
 
 #include "core/codec/block_codec.h"
 #include "core/codec/builtin/packing.h"
@@ -12,7 +13,7 @@ class Quantile final : public BlockCodec {
  public:
   static constexpr std::size_t kMaxBins = 256;
 
-  // Long blocks, since the means take 256 bytes.
+  // The blocks are long, because the means take 256 bytes per block.
   explicit Quantile(std::size_t bins)
       : BlockCodec({.origin = "GRACE",
                     .bits = cat(std::bit_width(bins - 1)),
@@ -71,7 +72,8 @@ class Quantile final : public BlockCodec {
  private:
   std::size_t bins_for(std::size_t count) const { return std::min(bins_, count); }
 
-  // The least value of each bin after `first` and before `end`, which are in their places.
+  // Finds the least value of each bin between `first` and `end`. The values must already be
+  // partitioned at those two bins.
   static void find_starts(std::span<float> values, std::size_t bins, std::size_t first,
                           std::size_t end, std::span<float> starts) {
     if (end - first < 2) return;

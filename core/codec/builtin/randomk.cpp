@@ -1,4 +1,5 @@
-// randomk: a block is its key, then the values at the distinct positions that the key draws.
+// randomk sends values at random positions. A block is its key, and then the values at the distinct
+// positions that the key draws.
 
 #include <cfloat>
 
@@ -47,13 +48,14 @@ class RandomK final : public BlockCodec {
     return max_bytes(target.size());
   }
 
-  // It keeps the expected norm.
+  // This factor keeps the expected norm of the block.
   float gain(std::size_t count) const override {
     return std::sqrt(static_cast<float>(count) / static_cast<float>(kept_values(ratio_, count)));
   }
 
  private:
-  // Floyd's sampling. Calls `use(position, where its value is in the block)`.
+  // Draws the positions by Floyd's algorithm, and calls `use(position, offset of its value in the
+  // block)`.
   template <typename Use>
   void for_positions(std::uint32_t key, std::size_t count, const Use& use) const {
     Room<std::uint8_t> taken(bytes_for(count));

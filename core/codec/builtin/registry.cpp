@@ -2,7 +2,7 @@
 
 #include "core/util/text.h"
 
-// One line a codec. A file in this folder defines its make_NAME.
+// Add one line per codec. A file in this folder defines its function make_NAME.
 #define RUMOR_CODECS(CODEC) \
   CODEC(fp32)               \
   CODEC(fp16)               \

@@ -1,5 +1,6 @@
-// The codecs that send one bit a value. sign gives each the block's mean magnitude, onebit the mean
-// of its sign, and signsgd and signum 1. Zero counts as positive.
+// The codecs that send one bit per value. A value decodes to its sign times a scale. For sign, the
+// scale is the block's mean magnitude. For onebit, it is the mean magnitude of the values with that
+// sign. For signsgd and signum, it is 1. Zero counts as positive.
 
 #include "core/backend/cpu/loops.h"
 #include "core/codec/block_codec.h"

@@ -1,8 +1,9 @@
-// sketch: values are hashed into cells. A block is its key, then each row's cells as float32.
+// sketch hashes values into cells. A block is its key, and then each row's cells as float32.
 //
-// The default draws a hash and signs for each block and round, and sends cell means. Each row is
-// then a projection, and their mean a contraction. `estimator=fgc` is SK-Gradient's: one hash for
-// ever, cell sums, and the median over the rows of the cell less the mean cell.
+// By default it draws a new hash and new signs for each block and round, and sends cell means. Each
+// row is then a projection, so the error of the rows' mean is smaller than the input.
+// `estimator=fgc` follows SK-Gradient. It uses one fixed hash, sends cell sums, and decodes a value
+// as the median over the rows of its cell minus the mean cell.
 
 #include <numeric>
 
@@ -69,7 +70,7 @@ class Sketch final : public BlockCodec {
     return max_bytes(target.size());
   }
 
-  // It keeps the expected norm, of one row.
+  // This factor keeps the expected norm of the block, if there is one row.
   float gain(std::size_t count) const override {
     return fgc_ ? 1 : std::sqrt(static_cast<float>(count) / static_cast<float>(cells_of(count)));
   }
@@ -83,7 +84,7 @@ class Sketch final : public BlockCodec {
     return (count + kernel_.fold - 1) / kernel_.fold;
   }
 
-  // Copies the row's cells, twice.
+  // Writes two copies of the row's cells to `cells`.
   SketchRow read_row(const std::byte* block, std::uint32_t number, std::size_t count,
                      float* cells) const {
     const SketchRow row(load<std::uint32_t>(block), number, count, kernel_.fold);

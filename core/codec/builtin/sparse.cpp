@@ -21,7 +21,8 @@ std::size_t number_bytes(std::size_t count) { return bytes_for(std::bit_width(co
 
 unsigned low_bits(std::size_t kept, std::size_t count) { return std::bit_width(count / kept) - 1; }
 
-// The low bits of each index, then a bitmap with bit (high bits + position in the list) set.
+// The Elias-Fano code has the low bits of each index, and then a bitmap. For each index, the bitmap
+// has bit (high bits + position in the list) set.
 std::size_t code_bits(std::size_t kept, std::size_t count) {
   const unsigned low = low_bits(kept, count);
   return kept * low + kept + ((count - 1) >> low);
@@ -29,7 +30,8 @@ std::size_t code_bits(std::size_t kept, std::size_t count) {
 
 }  // namespace
 
-// The largest values of as many groups give a cut that only a few more values reach.
+// To avoid sorting the whole block, this takes the maxima of some groups of values. They give a cut
+// that only a few more than `kept` values reach.
 std::size_t pick_largest(std::span<const float> values, std::size_t kept, std::uint32_t* indices) {
   std::uint32_t cut = 0;
   if (const std::size_t groups = whole_groups(3 * kept); 4 * groups <= values.size()) {
@@ -61,7 +63,7 @@ std::size_t keep_largest(std::span<const float> values, std::size_t kept,
   return found;
 }
 
-// The size of the code grows with the number of indices, but for its rounding.
+// The code grows with the number of indices, except for rounding.
 std::size_t IndexList::max_bytes(std::size_t kept, std::size_t count) {
   return number_bytes(count) + bytes_for(code_bits(kept, count)) + 1;
 }

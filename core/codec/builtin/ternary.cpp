@@ -79,7 +79,7 @@ class TernGrad final : public Ternary {
     if (context.agreed.empty()) {
       cpu::pack_random_ternary(values, scale.bound, context.key, out + header());
     } else {
-      // Each peer still clips at its own bound.
+      // The peers share one level, but each still clips its values at its own bound.
       Room<float> clipped(values.size());
       std::ranges::transform(values, clipped.data(),
                              [&](float it) { return std::clamp(it, -scale.bound, scale.bound); });

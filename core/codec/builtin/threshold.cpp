@@ -1,4 +1,4 @@
-// threshold: the values that are larger in size than a fixed number.
+// threshold sends the values whose magnitude exceeds a fixed number.
 
 #include <memory>
 
@@ -11,7 +11,7 @@ namespace {
 class Threshold final : public SparseCodec {
  public:
   explicit Threshold(float threshold)
-      : SparseCodec({.origin = "GRACE", .bits = "34 to 48 a kept value", .gamma = 0.2}),
+      : SparseCodec({.origin = "GRACE", .bits = "34 to 48 per kept value", .gamma = 0.2}),
         threshold_(threshold) {}
 
  private:

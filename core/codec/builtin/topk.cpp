@@ -8,7 +8,8 @@
 namespace rumor {
 namespace {
 
-// During `warmup` rounds the ratio falls from a quarter to its own value, by one factor a round.
+// During the `warmup` rounds, the ratio falls from a quarter to its final value, by the same factor
+// in each round.
 struct Sparsity {
   explicit Sparsity(CodecSpec& spec)
       : ratio(take_ratio(spec)), warmup(spec.take_integer("warmup", 0, 0, 1'000'000'000)) {}
@@ -56,7 +57,7 @@ class Dgc final : public TopK {
   std::optional<Kernel> kernel(std::uint64_t /*round*/) const override { return std::nullopt; }
 
  private:
-  // The sample's cut is lowered until enough values reach it. Of those, the largest are sent.
+  // This lowers the sample's cut until enough values reach it, and then sends the largest of those.
   std::size_t pick(std::span<const float> values, const BlockContext& context,
                    std::uint32_t* indices) const override {
     constexpr std::size_t kLeastSample = 1024;

@@ -1,5 +1,6 @@
-// u8bit (after Dettmers, 2016): a block is its greatest magnitude, then a byte a value: the sign on
-// top, and the nearest of 128 fractions of it. Fraction n is 2^((n - 127) / 8), and 0 for n = 0.
+// u8bit follows Dettmers (2016). A block is its greatest magnitude, and then one byte per value.
+// That byte has the sign in its top bit, and then the nearest of 128 fractions of the greatest
+// magnitude. Fraction n is 2^((n - 127) / 8), and fraction 0 is 0.
 
 #include "core/backend/cpu/loops.h"
 #include "core/codec/block_codec.h"

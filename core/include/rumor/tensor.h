@@ -27,7 +27,9 @@ enum class DType {
 enum class Role {
   kWeight,  ///< Gossiped every round, and averaged by `average()`.
   kFrozen,  ///< Never sent or changed after the start.
-  kBuffer,  ///< Never quantized. `average()` takes the mean, or the first peer's if not a float.
+  /// Never quantized. `average()` takes the mean of floats, and the first peer's values of other
+  /// types.
+  kBuffer,
 };
 
 /// The device of a tensor in host memory.
@@ -41,7 +43,8 @@ struct TensorView {
   std::vector<std::int64_t> strides;  ///< In elements. Empty means row-major with no gaps.
   DType dtype = DType::kFloat32;
   Role role = Role::kWeight;
-  int device = kHost;  ///< Or the number of a CUDA device. A peer's weights are all on one.
+  /// kHost, or the number of a CUDA device. All of a peer's weights must be on one device.
+  int device = kHost;
 };
 
 /// A copy of a tensor, row-major, in host memory.

@@ -16,17 +16,17 @@ namespace rumor {
 
 /// One member of a run. It keeps tensors that you own close to those of its neighbours.
 ///
-/// The tensors are read and written only inside its calls, on the caller's thread. Make one call at
-/// a time; the const ones, `stop()`, `close()` and `abort()` may come from any thread.
+/// It reads and writes the tensors only inside its calls, on the caller's thread. Make one call at
+/// a time. The const methods, `stop()`, `close()` and `abort()` may be called from any thread.
 ///
-/// The loss of other peers is no error: the graph heals and calls go on. A call that throws
-/// PeerFailure, Stopped or Interrupted has ended this peer; `state_dict()` still works.
+/// The loss of other peers is not an error: the graph is repaired, and calls go on. A call that
+/// throws PeerFailure, Stopped or Interrupted has ended this peer, but `state_dict()` still works.
 class Peer {
  public:
   /// Connects to the neighbours and agrees on the starting weights. Peers may start in any order.
   /// If the run is under way, this peer takes a neighbour's tensors.
   explicit Peer(const std::vector<TensorView>& tensors, const Options& options = {});
-  /// Closes; or aborts, if an exception is on its way.
+  /// Calls `close()`, or `abort()` if an exception is unwinding the stack.
   ~Peer();
   Peer(const Peer&) = delete;
   Peer& operator=(const Peer&) = delete;
@@ -34,62 +34,68 @@ class Peer {
   int rank() const;
   int size() const;
   const std::string& name() const;
-  /// The names of the topology's peers, by rank. Neither this, `rank()` nor `size()` ever changes.
-  /// A newcomer's list goes on with the newcomers before it, and ends with itself.
+  /// The names of the topology's peers, by rank. This list, `rank()` and `size()` never change. On
+  /// a newcomer, the list continues with the earlier newcomers, and ends with its own name.
   const std::vector<std::string>& names() const;
-  /// Those that this peer gossips with now. On a ring: left, then right.
+  /// The peers that this one gossips with now. On a ring, the left one comes first.
   std::vector<std::string> neighbours() const;
-  /// Those that are in the run now, this one too.
+  /// The peers that are in the run now, including this one.
   std::vector<std::string> members() const;
   Stats stats() const;
-  /// For `rumor status` and the metrics to show. It is not sent anywhere else.
+  /// Sets the loss that `rumor status` and the metrics show. It is not used for anything else.
   void report_loss(double loss);
 
   /// Runs one round. Call it after each optimizer step.
   void step();
 
-  /// Under `allreduce`, replaces each gradient by its mean over the peers; else does nothing. Call
-  /// it before the optimizer step. A step without it averages how the weights have changed instead.
+  /// Under `allreduce`, replaces each gradient by its mean over the peers. Under other algorithms
+  /// it does nothing. Call it before the optimizer step. A step without it averages how the weights
+  /// have changed instead.
   ///
-  /// Takes a view a weight, in their order and with their shapes and types. Role::kFrozen marks one
-  /// that this peer has no gradient for, which counts as zero. Returns which now hold a gradient.
+  /// Pass one view per weight, in the same order and with the same shape and type. Role::kFrozen
+  /// marks a weight for which this peer has no gradient, which counts as zero. Returns which views
+  /// now hold a gradient.
   std::vector<bool> reduce_gradients(const std::vector<TensorView>& gradients);
 
-  /// For long work between two steps: serves peers that join, and throws if this peer has ended.
+  /// Call this during long work between two steps. It serves peers that join, and throws if this
+  /// peer has ended.
   void check();
 
-  // Collectives. Every member must call one, but each may take any number of steps before. A
-  // waiting peer keeps gossiping, so its weights may move: do not call one between forward and
-  // backward.
+  // These are collectives. Every member must call one, but each may take any number of steps
+  // before. A waiting peer keeps gossiping, so its weights may move. Do not call one between the
+  // forward and the backward pass.
 
   /// Gives all peers the same mean of the weights and buffers.
   void average();
-  /// Returns that mean, and leaves this peer's tensors its own.
+  /// Returns that mean, and does not write it to this peer's tensors.
   std::vector<Array> averaged();
-  /// The mean over the peers that call this, of a number or of up to 65,536 numbers each.
+  /// Returns the mean over the peers that call this. Each may give one number, or up to 65,536.
   double mean(double value);
   std::vector<double> mean(std::vector<double> values);
-  /// Up to 14 numbers from each peer that calls this, by its name.
+  /// Returns up to 14 numbers from each peer that calls this, by its name.
   std::map<std::string, std::vector<double>> gather(std::vector<double> values);
 
-  /// The weights, the buffers, the codec's state and the round, as versioned and checksummed bytes.
+  /// Returns a checkpoint of the weights, the buffers, the algorithm's state and the round. The
+  /// bytes are versioned and checksummed.
   std::vector<std::byte> state_dict();
-  /// Goes on from there, bit for bit if all peers do. A peer that has just joined a run that is
-  /// under way keeps the run's tensors. Throws InvalidArgument, and changes nothing, if the state
-  /// is damaged or of another model.
+  /// Restores a checkpoint. If all peers do so, the run continues bit for bit. A peer that has just
+  /// joined a run that is under way keeps the run's tensors. Throws InvalidArgument, and changes
+  /// nothing, if the checkpoint is damaged or belongs to another model.
   void load_state_dict(std::span<const std::byte> state);
 
   /// Call after loading new weights. The next round publishes them exactly.
   void resync();
-  /// Follows the same tensors to new memory. Throws InvalidArgument if one has changed otherwise.
+  /// Call this when the tensors have moved to new memory. Throws InvalidArgument if one has changed
+  /// in any other way.
   void rebind(const std::vector<TensorView>& tensors);
   /// Replaces `Options::stream`.
   void use_stream(void* stream);
-  /// The weights that a neighbour published in our last round, as float32. Waits for them.
+  /// Returns the weights that a neighbour published in this peer's last round, as float32. It waits
+  /// until they have arrived.
   std::vector<Array> replica(const std::string& neighbour);
 
-  /// Asks the whole run to stop. A few rounds later, every peer's call throws Stopped after one and
-  /// the same round.
+  /// Asks the whole run to stop. A few rounds later, every peer's call throws Stopped after the
+  /// same round.
   void stop();
   /// Delivers what is still to be sent, and leaves. The others may go on.
   void close();

@@ -14,7 +14,8 @@ namespace rumor {
 class MemoryNetwork;
 
 /// All peers of a run in one thread, on a network in memory. It runs the same protocol and kernels
-/// as Peer, and gives the same bits. Each method is Peer's, on every peer or for the one of `rank`.
+/// as Peer, and gives the same bits. Each method does what Peer's does, on every peer or on the one
+/// with `rank`.
 class Simulation {
  public:
   /// Takes each peer's tensors. `graph` is written as in a topology file, with ranks for names:
@@ -28,7 +29,7 @@ class Simulation {
 
   int size() const;
   std::vector<int> neighbours(int rank) const;
-  /// Its byte counts are of payloads alone.
+  /// The byte counts cover only payloads.
   Stats stats(int rank) const;
 
   void step();

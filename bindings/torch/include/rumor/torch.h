@@ -63,20 +63,22 @@ class Gossip {
   void report_loss(double loss) { peer_->report_loss(loss); }
 
   void step();
-  /// Under `allreduce`, makes the gradients their mean over the peers; else does nothing. That
-  /// happens by itself at the end of each backward pass, until you first call this. So call it if
-  /// you accumulate gradients over several passes.
+  /// Under `allreduce`, replaces the gradients by their mean over the peers. Under other algorithms
+  /// it does nothing. Until you first call this, the reduction happens by itself after each
+  /// backward pass. So call it if you accumulate gradients over several passes.
   void reduce_gradients();
   void check();
   void average();
-  /// New tensors, under the model's names, with the mean of all peers. Frozen ones are shared.
+  /// Returns new tensors with the mean of all peers, under the model's names. Frozen tensors are
+  /// shared with the model.
   NamedTensors averaged_state_dict();
   double mean(double value);
   std::vector<double> mean(std::vector<double> values);
   std::map<std::string, std::vector<double>> gather(std::vector<double> values);
   void resync();
 
-  /// Peer's state, which has the model's trainable parameters and buffers, and the optimizer's.
+  /// Returns Peer's checkpoint, which has the trainable parameters and the buffers, together with
+  /// the optimizer's state.
   std::vector<std::byte> state_dict();
   /// libtorch reads the optimizer's part, so load only what you trust.
   void load_state_dict(std::span<const std::byte> state);
@@ -98,7 +100,7 @@ class Gossip {
   bool weights_replaced_ = false;
   const bool reduces_;
   std::unique_ptr<BackwardHooks> hooks_;
-  int reduced_by_hook_ = 0;  // Since the last step.
+  int reduced_by_hook_ = 0;  // How often the hook has reduced the gradients since the last step.
   bool warned_ = false;
   std::atomic<bool> closed_ = false;
 };
