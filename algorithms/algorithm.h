@@ -2,6 +2,7 @@
 
 #include <rumor/options.h>
 
+#include <deque>
 #include <memory>
 #include <string_view>
 #include <vector>
@@ -44,7 +45,7 @@ struct Algorithm {
 };
 
 /// All registered algorithms, the built-in ones first.
-std::vector<const Algorithm*> algorithms();
+const std::deque<Algorithm>& algorithms();
 
 /// Ignores letter case. Throws InvalidArgument for an unknown name.
 const Algorithm& find_algorithm(std::string_view name);

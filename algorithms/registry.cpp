@@ -1,5 +1,3 @@
-#include <deque>
-
 #include "algorithms/algorithm.h"
 #include "algorithms/allreduce/allreduce.h"
 #include "algorithms/gossip/choco.h"
@@ -21,11 +19,7 @@ std::deque<Algorithm>& registry() {
 
 }  // namespace
 
-std::vector<const Algorithm*> algorithms() {
-  std::vector<const Algorithm*> all;
-  for (const Algorithm& entry : registry()) all.push_back(&entry);
-  return all;
-}
+const std::deque<Algorithm>& algorithms() { return registry(); }
 
 const Algorithm& find_algorithm(std::string_view name) {
   std::vector<std::string_view> names;

@@ -44,7 +44,7 @@ class SyncProtocol {
 
   virtual void on_open(Rank neighbour) = 0;
   /// `left` means that the link was closed on purpose, after all its messages arrived.
-  virtual void on_close(Rank neighbour, bool left) = 0;
+  virtual void on_close(Rank /*neighbour*/, bool /*left*/) {}
   /// The member list has changed.
   virtual void on_new_view() = 0;
   /// This peer now has its starting weights. The protocol must send Subscribe on every link.

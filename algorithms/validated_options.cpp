@@ -48,8 +48,8 @@ void check_algorithm_takes(const OptionInfo& option, const ValidatedOptions& opt
       lists(taken, cat(option.name, "=", value)))
     return;
   std::vector<std::string_view> takers;
-  for (const Algorithm* other : algorithms()) {
-    if (lists(other->options, option.name)) takers.push_back(other->name);
+  for (const Algorithm& other : algorithms()) {
+    if (lists(other.options, option.name)) takers.push_back(other.name);
   }
   throw InvalidArgument(
       cat(option.name, " is set, but only the algorithm ", join(takers, " or "), " takes it."));

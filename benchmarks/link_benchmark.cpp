@@ -37,7 +37,7 @@ double gigabytes_per_second(const std::function<void()>& send_all) {
 }
 
 // The sender sends a diff for each answer, and the receiver answers each diff.
-class End final : public ConnectionManager::Owner {
+class End final : public LinkOwner {
  public:
   End(std::string name, const std::optional<Address>& listen)
       : name_(std::move(name)),

@@ -16,8 +16,8 @@ nlohmann::ordered_json describe_codec(std::string_view name) {
   nlohmann::ordered_json entry = {{"name", name}, {"origin", traits.origin}, {"bits", traits.bits}};
   entry["options"] = nlohmann::ordered_json::object();
   for (const auto& [key, fallback] : codec.options()) entry["options"][key] = fallback;
-  for (const Algorithm* algorithm : algorithms()) {
-    if (codec.suits(algorithm->codec_use)) entry["algorithms"].push_back(algorithm->name);
+  for (const Algorithm& algorithm : algorithms()) {
+    if (codec.suits(algorithm.codec_use)) entry["algorithms"].push_back(algorithm.name);
   }
   entry["gamma"] = traits.gamma > 0 ? nlohmann::ordered_json(traits.gamma) : nullptr;
   constexpr std::array kMemories = {"none", "residual", "momentum", "dgc"};

@@ -83,12 +83,10 @@ __global__ void __launch_bounds__(kThreads, takes_long_blocks(Kind) ? kResidentT
   const Tensor& tensor = round.tensors[tile.tensor];
   const Place place(tile);
   const Coding coding = {round.kernel, place, tile.count};
-  const bool updates = round.published != nullptr;
 
   Floats x = load_live(tensor, place);
-  Floats p;
-  if (updates) p = load(round.published + place.flat, place.count);
-  if (updates && Part != Stage::kEmit) {
+  Floats p = load(round.published + place.flat, place.count);
+  if (Part != Stage::kEmit) {
     const Floats sum = pull<Kind>(round, coding, tile, p);
     RUMOR_FOR_LANES(i) x.at[i] += sum.at[i];
   }
@@ -110,30 +108,14 @@ __global__ void __launch_bounds__(kThreads, takes_long_blocks(Kind) ? kResidentT
     }
     if (Part != Stage::kMeasure) {
       emit<Kind>(round, coding, tile, range, diff, p);
-      if (updates) store(round.published + place.flat, place.count, p);
+      store(round.published + place.flat, place.count, p);
       if (!round.keeps_error || !is_finite(range.most)) x = p;
     } else if (threadIdx.x == 0) {
       atomicMax(&round.ranges[2 * tile.block], key_of(-range.least));
       atomicMax(&round.ranges[2 * tile.block + 1], key_of(range.most));
     }
   }
-  if (updates) store_live(tensor, place, x);
-}
-
-struct Decode {
-  Kernel kernel;
-  const Tile* tiles;
-  const std::byte* diff;
-  float* flat;
-};
-
-template <Kernel::Kind Kind>
-__global__ void __launch_bounds__(kThreads) decode_kernel(const Decode decode) {
-  const Tile tile = decode.tiles[blockIdx.x];
-  const Place place(tile);
-  Floats values;
-  add_diff<Kind>({decode.kernel, place, tile.count}, decode.diff, tile, values);
-  store(decode.flat + place.flat, place.count, values);
+  store_live(tensor, place, x);
 }
 
 __global__ void __launch_bounds__(kThreads) tile_job_kernel(const TileJob job) {
@@ -211,14 +193,6 @@ void with_kind(Kernel::Kind kind, const Body& body) {
 void launch_round(const Round& round, cudaStream_t stream) {
   with_kind(round.kernel.kind,
             [&](auto kind) { launch_stages<decltype(kind)::value>(round, stream); });
-}
-
-void launch_decode(const Kernel& kernel, Tiles tiles, const std::byte* diff, float* flat,
-                   cudaStream_t stream) {
-  with_kind(kernel.kind, [&](auto kind) {
-    launch(decode_kernel<decltype(kind)::value>, tiles.count,
-           Decode{kernel, tiles.data, diff, flat}, stream);
-  });
 }
 
 void launch_tile_job(const TileJob& job, cudaStream_t stream) {

@@ -81,17 +81,13 @@ struct Round {
   std::uint64_t key = 0;
   const Neighbour* neighbours = nullptr;
   std::uint32_t degree = 0;
-  float* published = nullptr;  ///< With null, the tensors are only encoded, and nothing changes.
+  float* published = nullptr;
   std::byte* diff = nullptr;
   /// Two words per block, if any block is longer than a tile. The round then takes two launches.
   std::uint32_t* ranges = nullptr;
 };
 
 void launch_round(const Round& round, cudaStream_t stream);
-
-/// Writes what a diff decodes to into a flat copy.
-void launch_decode(const Kernel& kernel, Tiles tiles, const std::byte* diff, float* flat,
-                   cudaStream_t stream);
 
 struct TileJob {
   enum Job {

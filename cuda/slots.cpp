@@ -37,7 +37,7 @@ Slots::Slots(const Kernel& kernel, std::span<const Segment> segments, std::size_
 }
 
 void Slots::put(Channel& channel, const Segment& segment, Pieces wire) const {
-  DiffReader reader;
+  SegmentReader reader;
   reader.open(*segment.codec, segment.blocks.size(), wire);
   for (const Block& block : segment.blocks) {
     const std::size_t count = block.count;

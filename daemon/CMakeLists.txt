@@ -3,17 +3,8 @@ find_package(nlohmann_json CONFIG REQUIRED)
 find_package(ZLIB REQUIRED)
 
 # The part that needs no libtorch.
-add_library(rumord_files STATIC
-  checkpoints.cpp
-  data/cifar.cpp
-  data/data_file.cpp
-  data/dataset.cpp
-  data/idx.cpp
-  data/npy.cpp
-  data/split.cpp
-  fingerprint.cpp
-  job.cpp
-  results.cpp)
+file(GLOB data_sources CONFIGURE_DEPENDS data/*.cpp)
+add_library(rumord_files STATIC ${data_sources} checkpoints.cpp fingerprint.cpp job.cpp results.cpp)
 target_link_libraries(rumord_files
   PUBLIC rumor::runtime
   PRIVATE nlohmann_json::nlohmann_json ZLIB::ZLIB)

@@ -21,7 +21,7 @@ enum Column {
   kCorrect,
   kLoss,
   kShare,
-  kAggregates,
+  kShares,
   kModel,
   kSteps,
   kDegree,
@@ -62,7 +62,7 @@ void test(Model& model, const Dataset& data, Row& row, const std::function<void(
   row[kCorrect] = row[kLoss] = 0;
   std::vector<std::size_t> batch;
   const std::size_t count = data.test.labels.size();
-  const auto stride = static_cast<std::size_t>(row[kAggregates]);
+  const auto stride = static_cast<std::size_t>(row[kShares]);
   for (auto index = static_cast<std::size_t>(row[kShare]); index < count; index += stride) {
     batch.push_back(index);
     if (batch.size() < kTestBatch && index + stride < count) continue;
@@ -78,10 +78,9 @@ void test(Model& model, const Dataset& data, Row& row, const std::function<void(
 bool is_whole(const std::map<std::string, Row>& rows, const Row& own) {
   std::set<double> shares;
   for (const auto& [name, row] : rows) {
-    if (row[kAggregates] == own[kAggregates] && row[kModel] == own[kModel])
-      shares.insert(row[kShare]);
+    if (row[kShares] == own[kShares] && row[kModel] == own[kModel]) shares.insert(row[kShare]);
   }
-  return shares.size() == rows.size() && static_cast<double>(shares.size()) == own[kAggregates];
+  return shares.size() == rows.size() && static_cast<double>(shares.size()) == own[kShares];
 }
 
 void list_peers(std::map<std::string, Row> rows, const std::vector<std::string>& names,
@@ -122,7 +121,7 @@ double test_share(Model& model, const Dataset& data, std::size_t share, std::siz
   share %= shares;
   Row row(kColumns);
   row[kShare] = static_cast<double>(share);
-  row[kAggregates] = static_cast<double>(shares);
+  row[kShares] = static_cast<double>(shares);
   test(model, data, row, between);
   model.set_training(true);
   const std::size_t tested = (count - share + shares - 1) / shares;
@@ -140,7 +139,7 @@ Report::Report(Model& model, const Dataset& data, Gossip& gossip,
   const std::vector<std::string> members = gossip.members();
   Row own(kColumns);
   own[kShare] = static_cast<double>(std::ranges::find(members, gossip.name()) - members.begin());
-  own[kAggregates] = static_cast<double>(members.size());
+  own[kShares] = static_cast<double>(members.size());
   own[kModel] = model_checksum(state_);
   test(model, data, own, between);
 
@@ -159,7 +158,7 @@ Report::Report(Model& model, const Dataset& data, Gossip& gossip,
     const Gossip::NamedTensors live = model.state();
     for (std::size_t i = 0; i < live.size(); ++i) live[i].second.copy_(state_[i].second);
     own[kShare] = 0;
-    own[kAggregates] = 1;
+    own[kShares] = 1;
     test(model, data, own, [] {});
     rows = {{gossip.name(), own}};
   }

@@ -50,10 +50,8 @@ bool Setting::boolean() const {
 std::string Setting::keyword(const Words& choices) const {
   if (kind != Kind::kText) expected(cat("one of: ", join(choices)));
   std::string word = lowercase(trim(scalar));
-  if (std::ranges::find(choices, word) == choices.end()) {
-    refuse(cat("unknown ", key, " ", quote(scalar), ". ", suggest(word, choices)));
-  }
-  return word;
+  if (std::ranges::count(choices, word) > 0) return word;
+  refuse(cat("unknown ", key, " ", quote(scalar), ". ", suggest(word, choices)));
 }
 
 const std::vector<Setting>& Setting::list() const {

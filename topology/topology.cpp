@@ -3,7 +3,6 @@
 #include <rumor/error.h>
 
 #include <algorithm>
-#include <map>
 
 #include "core/buffer/checksum.h"
 #include "core/util/text.h"

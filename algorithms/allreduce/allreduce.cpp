@@ -41,7 +41,6 @@ class TreeAllreduce final : public SyncProtocol {
   void on_open(Rank neighbour) override {
     if (services_.bootstrap.has_weights()) services_.outbox.push_back({neighbour, Subscribe{}});
   }
-  void on_close(Rank /*neighbour*/, bool /*left*/) override {}
   void on_new_view() override { checksum_due_ = true; }
 
   void start(const Tensors& from) override {
@@ -93,7 +92,7 @@ class TreeAllreduce final : public SyncProtocol {
     const bool takes_checksum =
         std::exchange(checksum_due_, false) || clock_.progress % kCheckEvery == 0;
     const auto enter = [this](GradientExecutor::Input input) {
-      if (input.warning) notify(Notice::Level::kWarning, *input.warning);
+      if (input.warning) services_.actions.warn(*input.warning);
       input.state.progress = clock_.progress;
       input.state.round = clock_.round;
       out_of_sync_ = input.state.out_of_sync = input.state.out_of_sync || out_of_sync_;
@@ -147,18 +146,13 @@ class TreeAllreduce final : public SyncProtocol {
 
   void report_alignment(const CallerState& others) {
     if (gradients_ && others.reduces_changes) {
-      return notify(Notice::Level::kWarning,
-                    "another peer takes steps without reduce_gradients(), so this one's gradient "
-                    "has to wait. "
-                    "All peers must run the same loop.");
+      return services_.actions.warn(
+          "another peer takes steps without reduce_gradients(), so this one's gradient "
+          "has to wait. "
+          "All peers must run the same loop.");
     }
-    notify(Notice::Level::kInfo,
-           cat("the peers' weights or steps differed, and were aligned at step ", others.progress,
-               " (", measures_.alignments, " in all)"));
-  }
-
-  void notify(Notice::Level level, const std::string& text) {
-    services_.actions.notices.push_back({level, text});
+    services_.actions.inform(cat("the peers' weights or steps differed, and were aligned at step ",
+                                 others.progress, " (", measures_.alignments, " in all)"));
   }
 
   Services& services_;

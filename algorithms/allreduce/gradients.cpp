@@ -22,8 +22,9 @@ std::vector<TensorView> with_gradients(const Layout& layout, std::span<const Ten
 
 }  // namespace
 
-void check_gradients(const Layout& layout, std::span<const TensorView> tensors,
-                     std::span<const TensorView> gradients) {
+void check_gradients(const Executor& executor, std::span<const TensorView> gradients) {
+  const Layout& layout = executor.layout();
+  const std::vector<TensorView>& tensors = executor.views();
   if (gradients.size() != layout.weights().size()) {
     throw InvalidArgument(cat("there are ", gradients.size(), " gradients for ",
                               layout.weights().size(), " weights. Give one for each, in order."));

@@ -11,10 +11,8 @@
 // A view with the role kFrozen stands for a gradient that this peer does not have.
 namespace rumor {
 
-/// Throws InvalidArgument, naming the tensor, unless the gradients match `tensors`, which have this
-/// layout.
-void check_gradients(const Layout& layout, std::span<const TensorView> tensors,
-                     std::span<const TensorView> gradients);
+/// Throws InvalidArgument, naming the tensor, unless the gradients match the weights.
+void check_gradients(const Executor& executor, std::span<const TensorView> gradients);
 
 /// While this object lives, the back end is bound to the gradients in place of the weights.
 class BoundGradients {

@@ -21,13 +21,14 @@ void write_header(std::byte* out, std::size_t peers, bool exact, std::size_t byt
   store<std::uint64_t>(out, std::min(peers, kMaxPeers) | (exact ? 0x8000U : 0U) | bytes << 16);
 }
 
-std::optional<PartialAggregate> take_aggregate(std::span<const std::byte>& rest) {
+std::optional<PartialAggregate> take_aggregate(Bytes& rest) {
   if (rest.size() < kAggregateHeader) return std::nullopt;
   const auto word = load<std::uint64_t>(rest.data());
   if (word >> 16 > rest.size() - kAggregateHeader) return std::nullopt;
-  const PartialAggregate aggregate = {word & 0x7fff, (word & 0x8000) != 0,
-                                      rest.subspan(kAggregateHeader, word >> 16)};
-  rest = rest.subspan(kAggregateHeader + aggregate.bytes.size());
+  PartialAggregate aggregate = {word & 0x7fff, (word & 0x8000) != 0,
+                                rest.slice(kAggregateHeader, word >> 16)};
+  const std::size_t taken = kAggregateHeader + aggregate.bytes.size();
+  rest = rest.slice(taken, rest.size() - taken);
   return aggregate;
 }
 
@@ -35,6 +36,12 @@ std::size_t peers_of(std::span<const PartialAggregate> aggregates) {
   std::size_t peers = 0;
   for (const PartialAggregate& aggregate : aggregates) peers += aggregate.peers;
   return peers;
+}
+
+std::size_t packed_size(std::span<const PartialAggregate> aggregates) {
+  std::size_t size = aggregates.size() * kAggregateHeader;
+  for (const PartialAggregate& aggregate : aggregates) size += aggregate.bytes.size();
+  return size;
 }
 
 // Makes a part with one aggregate, whose blocks `fill(writer)` adds. Returns nothing if `fill`
@@ -53,17 +60,15 @@ std::optional<Bytes> write_aggregate(const BlockCodec& codec, const Segment& seg
 // only a faulty peer can cause.
 std::optional<Bytes> average_linear(const Segment& segment,
                                     std::span<const PartialAggregate> aggregates) {
-  std::vector<SegmentReader> readers;
-  readers.reserve(aggregates.size());
-  for (const PartialAggregate& aggregate : aggregates) {
-    readers.emplace_back(*segment.codec, segment.blocks.size(), aggregate.bytes.data());
-  }
+  std::vector<SegmentReader> readers(aggregates.size());
+  for (std::size_t j = 0; j < aggregates.size(); ++j)
+    readers[j].open(*segment.codec, segment.blocks.size(), {&aggregates[j].bytes, 1});
   const std::size_t peers = peers_of(aggregates);
   std::vector<double> sums;
   const auto add_block = [&](const Block& block, SegmentWriter& writer) {
     std::span<const std::byte> first;
     for (std::size_t j = 0; j < aggregates.size(); ++j) {
-      const auto bytes = readers[j].take(block.count, std::to_address(aggregates[j].bytes.end()));
+      const auto bytes = readers[j].take(block.count);
       if (bytes.empty()) continue;
       if (first.empty()) {
         first = bytes;
@@ -126,22 +131,17 @@ std::span<float> Agreed::of(const BlockCodec& codec, const Block& block) const {
 }
 
 Bytes pack_aggregates(std::span<const PartialAggregate> aggregates) {
-  std::size_t size = 0;
-  for (const PartialAggregate& aggregate : aggregates)
-    size += kAggregateHeader + aggregate.bytes.size();
-  Bytes part(size);
+  Bytes part(packed_size(aggregates));
   std::byte* out = part.data();
   for (const PartialAggregate& aggregate : aggregates) {
     write_header(out, aggregate.peers, aggregate.exact, aggregate.bytes.size());
-    out = std::ranges::copy(aggregate.bytes, out + kAggregateHeader).out;
+    out = std::ranges::copy(aggregate.bytes.as(), out + kAggregateHeader).out;
   }
   return part;
 }
 
 void unpack_aggregates(const Bytes& part, std::vector<PartialAggregate>& aggregates) {
-  for (std::span<const std::byte> rest = part.as(); !rest.empty();) {
-    aggregates.push_back(*take_aggregate(rest));
-  }
+  for (Bytes rest = part; !rest.empty();) aggregates.push_back(*take_aggregate(rest));
 }
 
 bool are_valid_aggregates(const Schedule& schedule, const Payload& payload) {
@@ -152,14 +152,13 @@ bool are_valid_aggregates(const Schedule& schedule, const Payload& payload) {
   }
   for (std::size_t i = 0; i < segments.size(); ++i) {
     std::size_t peers = 0;
-    for (std::span<const std::byte> rest = payload[1 + i].as(); !rest.empty();) {
+    for (Bytes rest = payload[1 + i]; !rest.empty();) {
       const std::optional<PartialAggregate> aggregate = take_aggregate(rest);
       if (!aggregate || aggregate->peers == 0) return false;
       peers += aggregate->peers;
       const BlockCodec& codec = aggregate->exact ? schedule.exact() : *segments[i].codec;
-      if (peers > kMaxPeers || !is_valid_segment(codec, segments[i].blocks, aggregate->bytes)) {
+      if (peers > kMaxPeers || !is_valid_segment(codec, segments[i].blocks, {&aggregate->bytes, 1}))
         return false;
-      }
     }
   }
   return true;
@@ -173,10 +172,9 @@ bool are_valid_proposals(const Schedule& schedule, const Payload& payload) {
 MeanReader::MeanReader(const Schedule& schedule, const Segment& segment,
                        std::span<const PartialAggregate> aggregates, const Agreed& agreed)
     : segment_(segment), aggregates_(aggregates), agreed_(agreed), peers_(peers_of(aggregates)) {
-  readers_.reserve(aggregates.size());
   for (const PartialAggregate& aggregate : aggregates) {
-    readers_.emplace_back(aggregate.exact ? schedule.exact() : *segment.codec,
-                          segment.blocks.size(), aggregate.bytes.data());
+    readers_.emplace_back().open(aggregate.exact ? schedule.exact() : *segment.codec,
+                                 segment.blocks.size(), {&aggregate.bytes, 1});
   }
 }
 
@@ -217,10 +215,7 @@ Bytes merge_aggregates(const Schedule& schedule, const Segment& segment,
   if (coded && combine == Combine::kLinear) {
     if (std::optional<Bytes> mean = average_linear(segment, aggregates)) return *mean;
   } else if (coded && combine != Combine::kRecode) {
-    std::size_t size = 0;
-    for (const PartialAggregate& aggregate : aggregates)
-      size += kAggregateHeader + aggregate.bytes.size();
-    if (size <= max_segment_bytes(schedule.exact(), segment.blocks))
+    if (packed_size(aggregates) <= max_segment_bytes(schedule.exact(), segment.blocks))
       return pack_aggregates(aggregates);
   }
   const bool exact = !coded || combine != Combine::kRecode;

@@ -13,7 +13,7 @@ namespace rumor {
 struct PartialAggregate {
   std::size_t peers = 1;
   bool exact = false;  ///< It is in float32, and not in the segment's codec.
-  std::span<const std::byte> bytes{};
+  Bytes bytes{};
 };
 
 /// The floats that the peers have agreed on for each block, such as a shared scale.

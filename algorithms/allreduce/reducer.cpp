@@ -76,7 +76,7 @@ Payload Reducer::combine(const Subtree& subtree) {
     std::vector<PartialAggregate> aggregates;
     if (gives) {
       own_[index] = encode(segments[index]);
-      aggregates.push_back({1, exact_, own_[index].as()});
+      aggregates.push_back({1, exact_, own_[index]});
     }
     for (const PartialMean& child : subtree.children)
       unpack_aggregates(child.payload[1 + index], aggregates);
@@ -203,9 +203,8 @@ void Reducer::apply(const Segment& segment, const Bytes& own, const Bytes& resul
   const BlockCodec& codec = *segment.codec;
   MeanReader reader(schedule_, segment, aggregates, agreed_);
   std::optional<SegmentReader> own_reader;
-  if (!own.empty() && !exact_ && codec.traits().memory != Memory::kNone) {
-    own_reader.emplace(codec, segment.blocks.size(), own.data());
-  }
+  if (!own.empty() && !exact_ && codec.traits().memory != Memory::kNone)
+    own_reader.emplace().open(codec, segment.blocks.size(), {&own, 1});
   std::vector<float> sent;
   for (const Block& block : segment.blocks) {
     if (own_reader) {

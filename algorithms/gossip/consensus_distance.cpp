@@ -55,7 +55,7 @@ ConsensusDistance distance_to_sent_weights(const Schedule& schedule, Backend& ba
                                            const RoundPlan& plan) {
   const auto segments = schedule.segments(*plan.mix);
   ConsensusDistance sample{0, std::vector<double>(plan.inputs.size())};
-  DiffReader reader;
+  SegmentReader reader;
   for (std::size_t at = 0; at < segments.size(); at += 1 + segments.size() / kSampleWindows) {
     const Block& block = segments[at].blocks[0];
     std::vector<float> own(block.count);

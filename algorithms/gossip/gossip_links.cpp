@@ -9,6 +9,14 @@ GossipLink* GossipLinks::find(Rank neighbour) {
   return link == links_.end() ? nullptr : &*link;
 }
 
+std::vector<Rank> GossipLinks::ids_where(const Predicate& predicate) const {
+  std::vector<Rank> ids;
+  for (const GossipLink& link : links_) {
+    if (predicate(link)) ids.push_back(link.neighbour);
+  }
+  return ids;
+}
+
 GossipLink& GossipLinks::open(Rank neighbour) {
   close(neighbour, false);
   const auto order = [this](Rank id) { return context_.topology.graph.neighbour_order(self_, id); };

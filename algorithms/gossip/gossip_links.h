@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "algorithms/gossip/gossip_link.h"
@@ -10,6 +11,8 @@ namespace rumor {
 /// and sends publications on them.
 class GossipLinks {
  public:
+  using Predicate = std::function<bool(const GossipLink&)>;
+
   /// The references must outlive this.
   GossipLinks(const EngineContext& context, Rank self, const Mixing& mixing, Outbox& outbox)
       : context_(context), self_(self), mixing_(mixing), outbox_(outbox) {}
@@ -20,15 +23,13 @@ class GossipLinks {
   auto end() const { return links_.end(); }
   /// Returns null if there is no link to that peer.
   GossipLink* find(Rank neighbour);
+  std::vector<Rank> ids_where(const Predicate& predicate) const;
 
   /// Adds a link, in place of any earlier link to that peer.
   GossipLink& open(Rank neighbour);
   /// If the neighbour has `left` on purpose, the link stays until its last rounds are mixed.
   void close(Rank neighbour, bool left);
-  template <typename Predicate>
-  void drop_if(const Predicate& predicate) {
-    std::erase_if(links_, predicate);
-  }
+  void drop_if(const Predicate& predicate) { std::erase_if(links_, predicate); }
 
   /// Fills in what a publication says about the sender's links.
   void describe_in(Publication& publication) const;

@@ -31,20 +31,8 @@ GossipRounds::GossipRounds(Services& services)
   vote_ = adaptive_interval_.emplace((staleness_ + 1) * hops + 3).vote();
 }
 
-std::vector<Rank> GossipRounds::neighbours() const {
-  std::vector<Rank> ids;
-  for (const GossipLink& link : links_) {
-    if (link.is_in_rounds()) ids.push_back(link.neighbour);
-  }
-  return ids;
-}
-
 std::vector<Rank> GossipRounds::awaited() const {
-  std::vector<Rank> ids;
-  for (const GossipLink& link : links_) {
-    if (awaits(link)) ids.push_back(link.neighbour);
-  }
-  return ids;
+  return links_.ids_where([this](const GossipLink& link) { return awaits(link); });
 }
 
 std::uint64_t GossipRounds::max_lead() const {
@@ -343,8 +331,7 @@ void GossipRounds::report(const RoundOutput& output) {
       services_.violations.push_back({id, "has other weights than our replica of it"});
     }
   }
-  if (output.warning)
-    services_.actions.notices.push_back({Notice::Level::kWarning, *output.warning});
+  if (output.warning) services_.actions.warn(*output.warning);
   if (output.distances.empty()) return;
   // On a time-varying graph, one sample covers only one neighbour, so the others' values stay.
   std::erase_if(measures_.distances, [this](const auto& it) {

@@ -28,7 +28,9 @@ class GossipRounds final : public SyncProtocol {
   const GossipLinks& links() const { return links_; }
 
   bool running() const override { return stage_ != Stage::kIdle; }
-  std::vector<Rank> neighbours() const override;
+  std::vector<Rank> neighbours() const override {
+    return links_.ids_where(&GossipLink::is_in_rounds);
+  }
   std::vector<Rank> awaited() const override;
   std::uint64_t max_lead() const override;
 

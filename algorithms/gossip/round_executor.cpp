@@ -147,7 +147,8 @@ void RoundExecutor::measure_distances(const RoundWork& work, const RoundPlan& pl
   const bool has_replicas = context_.rule.keeps_replicas();
   // On a time-varying graph, a fixed stride could meet the same neighbour every time.
   const std::uint64_t due = has_replicas ? 0 : mixes_ / kMixesPerSample % kMixesPerSample;
-  if (++mixes_ > 1 && mixes_ % kMixesPerSample != due) return;
+  ++mixes_;
+  if (mixes_ > 1 && mixes_ % kMixesPerSample != due) return;
   const ConsensusDistance sample = has_replicas
                                        ? distance_to_replicas(schedule, backend_, plan.inputs)
                                        : distance_to_sent_weights(schedule, backend_, plan);

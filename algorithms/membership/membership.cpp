@@ -93,7 +93,7 @@ void Membership::on_unopened(Rank id, const LinkEnd& end, Actions& actions) {
   barrier_.on_unopened(id, end);
   if (refused && std::exchange(last_refusal_, end.text) != end.text && !explains_itself &&
       !has_left()) {
-    actions.notices.push_back({Level::kWarning, cat("refused a link: ", end.text)});
+    actions.warn(cat("refused a link: ", end.text));
   }
 }
 
@@ -123,10 +123,9 @@ void Membership::receive(Rank from, const Members& members) {
 bool Membership::record_violation(const Violation& violation, Actions& actions) {
   ++violations_;
   const bool banned = repair_.record_violation(violation.neighbour);
-  actions.notices.push_back(
-      {Level::kWarning, cat(member_list_.describe(violation.neighbour), " ", violation.what,
-                            banned ? ". It keeps doing so, and is banned for a while."
-                                   : ". The link restarts from a snapshot.")});
+  actions.warn(cat(member_list_.describe(violation.neighbour), " ", violation.what,
+                   banned ? ". It keeps doing so, and is banned for a while."
+                          : ". The link restarts from a snapshot."));
   return banned;
 }
 
@@ -267,12 +266,11 @@ void Membership::report_changes(Actions& actions) {
     if (!std::ranges::binary_search(before, id)) come.push_back(quote(member_list_.name(id)));
   }
   if (!gone.empty()) {
-    actions.notices.push_back({Level::kWarning, cat("going on without ", some_of(gone),
-                                                    " (peers: ", reported_.size(), ")", reason)});
+    actions.warn(
+        cat("going on without ", some_of(gone), " (peers: ", reported_.size(), ")", reason));
   }
   if (!come.empty()) {
-    actions.notices.push_back(
-        {Level::kInfo, cat("joined by ", some_of(come), " (peers: ", reported_.size(), ")")});
+    actions.inform(cat("joined by ", some_of(come), " (peers: ", reported_.size(), ")"));
   }
 }
 

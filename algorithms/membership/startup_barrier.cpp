@@ -63,8 +63,7 @@ std::optional<std::string> StartupBarrier::watch(Actions& actions) {
                  "start_timeout.");
     }
     if (report) {
-      actions.notices.push_back(
-          {Notice::Level::kInfo, cat("waiting for ", member_list_.describe(id), ": ", it.cause)});
+      actions.inform(cat("waiting for ", member_list_.describe(id), ": ", it.cause));
     }
   }
   // If this peer is restarting, the neighbours that should dial it may be dead, or may not know

@@ -9,6 +9,9 @@
 // What passes between a Node and the network, apart from messages.
 namespace rumor {
 
+/// Identifies one stream. An id is never reused.
+using LinkId = std::uint64_t;
+
 /// What each end says about itself before a link opens.
 struct Hello {
   std::string name{};
@@ -45,6 +48,9 @@ struct Notice {
 
 /// What the runtime must do for a Node, in the order of these fields.
 struct Actions {
+  void inform(std::string text) { notices.push_back({Notice::Level::kInfo, std::move(text)}); }
+  void warn(std::string text) { notices.push_back({Notice::Level::kWarning, std::move(text)}); }
+
   Outbox messages{};  ///< A Leave closes its link.
   std::vector<Rank> hangups{};
   std::vector<Rank> dials{};  ///< Each must end in `on_open` or `on_unopened`.

@@ -111,10 +111,9 @@ void RequestRunner::on_started(const Bootstrap::Start& start) {
   protocol_.start(start.tensors);
   if (start.tensors.founding) return;
   just_joined_ = true;
-  services_.actions.notices.push_back(
-      {Notice::Level::kInfo,
-       cat("joined the run at step ", start.tensors.progress, ", with the weights of ",
-           services_.member_list().describe(*start.donor))});
+  services_.actions.inform(cat("joined the run at step ", start.tensors.progress,
+                               ", with the weights of ",
+                               services_.member_list().describe(*start.donor)));
 }
 
 void RequestRunner::end_request_if_done() {

@@ -17,7 +17,7 @@ using Task = std::function<Completion()>;
 /// Makes a task that runs `work`, and whose completion passes the result to `then`.
 template <typename Work, typename Then>
 Task make_task(Work work, Then then) {
-  return [work = std::move(work), then]() -> Completion {
+  return [work = std::move(work), then = std::move(then)]() -> Completion {
     if constexpr (std::is_void_v<decltype(work())>) {
       work();
       return then;

@@ -97,6 +97,10 @@ struct Validator {
     return moves_tensors(it.purpose) ? is_valid_mean(layout, it.payload, true) : it.payload.empty();
   }
 
+  static bool is_valid(const ResultOffer& it) { return it.count <= kMaxCount; }
+  // Any value of the other messages is valid.
+  static bool is_valid(const auto& /*message*/) { return true; }
+
   const EngineContext& context;
   const Schedule& schedule = context.schedule;
   const Layout& layout = context.layout();
@@ -106,34 +110,25 @@ struct Validator {
 }  // namespace
 
 std::optional<std::string> validate(const EngineContext& context, const Message& message) {
-  using MaybeError = std::optional<std::string>;
-  const Validator check{context};
-  const auto unless = [](bool valid, const auto&... what) {
-    return valid ? MaybeError() : cat("sent ", what...);
-  };
-  return std::visit(
-      Overloaded{
-          [&](const Members& it) {
-            return unless(Validator::is_valid(it), "a malformed member list");
-          },
-          [&](const TensorsRequest& it) {
-            return unless(check.is_valid(it), "malformed checksums");
-          },
-          [&](const Tensors& it) {
-            return unless(check.is_valid(it), "malformed starting weights");
-          },
-          [&](const Publication& it) {
-            return unless(check.is_valid(it), "a malformed round ", it.round);
-          },
-          [&](const Ready& it) { return unless(check.is_valid(it), "a malformed contribution"); },
-          [&](const Decision& it) { return unless(check.is_valid(it), "a malformed decision"); },
-          [&](const PartialMean& it) {
-            return unless(check.is_valid(it), "a malformed partial mean");
-          },
-          [&](const Result& it) { return unless(check.is_valid(it), "a malformed result"); },
-          [&](const ResultOffer& it) { return unless(it.count <= kMaxCount, "a malformed offer"); },
-          [](const auto& /*plain*/) { return MaybeError(); }},
-      message);
+  // In the order of Message.
+  constexpr std::array<std::string_view, std::variant_size_v<Message>> kNames = {
+      "member list",
+      "halt",
+      "leave",
+      "list of checksums",
+      "set of starting weights",
+      "subscription",
+      "round",
+      "contribution",
+      "decision",
+      "partial mean",
+      "result",
+      "offer",
+      "fetch",
+      "ack"};
+  if (std::visit([&](const auto& it) { return Validator{context}.is_valid(it); }, message))
+    return std::nullopt;
+  return cat("sent a malformed ", kNames[message.index()]);
 }
 
 bool is_finite(const TensorInfo& tensor, const Bytes& values) {

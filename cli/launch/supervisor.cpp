@@ -25,7 +25,7 @@ constexpr auto kQuickLife = 60s;
 constexpr int kMaxQuickFailures = 5;
 constexpr std::string_view kDaemonError = "rumord: error: ";
 
-bool is_up(const std::optional<Status>& status) { return status && status->started; }
+bool is_up(const std::optional<Status>& status) { return status && status->started(); }
 
 }  // namespace
 

@@ -27,14 +27,13 @@ void judge(AddressCheck& check, const Answer& answer, const Topology& ours) {
     return;
   }
   const Status& status = *answer.status;
-  if (!status.topology || status.topology->names != ours.names ||
-      status.topology->run != ours.run) {
+  if (topology_in(status).names != ours.names || status.run() != ours.run) {
     check = {check.peer, "differs", "it has other peers, or another run, in its topology"};
     return;
   }
   check = {check.peer, "ok",
-           status.is_preflight ? "rumor check listens"
-                               : cat("a peer is ", PeerReport{check.peer, answer}.state())};
+           status.is_preflight() ? "rumor check listens"
+                                 : cat("a peer is ", PeerReport{check.peer, answer}.state())};
 }
 
 // Returns whether asking again could change anything.

@@ -31,9 +31,9 @@ void find_slow_links(const Statuses& peers, double step, std::vector<Trouble>& f
   std::map<std::pair<std::string, std::string>, double> trips;
   double longest = 0;
   for (const Status* peer : peers) {
-    for (const Status::Link& link : peer->links) {
-      double& trip = trips[std::minmax(peer->name, link.name)];
-      trip = std::max(trip, link.round_trip.value_or(0));
+    for (const Status::Link& link : peer->links()) {
+      double& trip = trips[std::minmax(peer->name(), link.name())];
+      trip = std::max(trip, link.round_trip());
       longest = std::max(longest, trip);
     }
   }
@@ -56,17 +56,17 @@ void find_slow_links(const Statuses& peers, double step, std::vector<Trouble>& f
 }
 
 void find_slow_parts(const Statuses& peers, std::vector<Trouble>& found) {
-  const double usual = lower_median(peers, [](const Status& it) { return it.work_per_step; });
+  const double usual = lower_median(peers, [](const Status& it) { return it.work_per_step(); });
   const double step =
-      lower_median(peers, [](const Status& it) { return it.work_per_step + it.wait_per_step; });
+      lower_median(peers, [](const Status& it) { return it.work_per_step() + it.wait_per_step(); });
   bool paced = false;
   for (const Status* peer : peers) {
-    const double work = peer->work_per_step;
+    const double work = peer->work_per_step();
     paced = paced || work >= kPaceShare * step;
     if (work < std::max({kPaceShare * step, kSlowFactor * usual, usual + kLeastSeconds})) continue;
     found.push_back({"slow_peer",
-                     {peer->name},
-                     cat(peer->name, " is slow: it works ", time_text(work),
+                     {peer->name()},
+                     cat(peer->name(), " is slow: it works ", time_text(work),
                          " per step, where others take ", time_text(usual), ".")});
   }
   if (!paced) find_slow_links(peers, step, found);
@@ -86,10 +86,10 @@ std::vector<Trouble> diagnose(const std::vector<PeerReport>& reports) {
           {"silent", {name}, name + " does not answer, though the others count it in."});
     }
     if (!status) continue;
-    if (status->loss && !std::isfinite(*status->loss)) {
+    if (!std::isfinite(status->loss())) {
       found.push_back({"diverged", {name}, name + " has a loss that is not finite."});
     }
-    if (status->work_per_step > 0) stepping.push_back(&*status);
+    if (status->work_per_step() > 0) stepping.push_back(&*status);
   }
   if (stepping.size() > 1) find_slow_parts(stepping, found);
   return found;

@@ -16,12 +16,12 @@ namespace {
 
 using Record = nlohmann::ordered_json;
 
-Record or_null(const std::optional<double>& value) { return value ? Record(*value) : Record(); }
+Record or_null(bool is_set, double value) { return is_set ? Record(value) : Record(); }
 
 std::vector<std::string> link_names(const Status& status, bool only_awaited) {
   std::vector<std::string> names;
-  for (const Status::Link& link : status.links) {
-    if (link.awaited || !only_awaited) names.push_back(link.name);
+  for (const Status::Link& link : status.links()) {
+    if (link.awaited() || !only_awaited) names.push_back(link.name());
   }
   return names;
 }
@@ -31,16 +31,16 @@ Record record_of(const PeerReport& it) {
                  {"address", it.peer.address.empty() ? Record() : Record(it.peer.address.text())},
                  {"state", it.state()}};
   if (const auto& status = it.answer.status) {
-    peer.update({{"step", status->progress},
-                 {"round", status->round},
-                 {"loss", or_null(status->loss)},
-                 {"step_seconds", status->work_per_step + status->wait_per_step},
-                 {"step_seconds_waiting", status->wait_per_step},
-                 {"seconds_waiting", status->seconds_waiting},
-                 {"bytes_sent", status->bytes_sent},
-                 {"bytes_received", status->bytes_received},
-                 {"disagreement", or_null(status->disagreement)},
-                 {"rollbacks", status->rollbacks},
+    peer.update({{"step", status->progress()},
+                 {"round", status->round()},
+                 {"loss", or_null(status->has_loss(), status->loss())},
+                 {"step_seconds", status->work_per_step() + status->wait_per_step()},
+                 {"step_seconds_waiting", status->wait_per_step()},
+                 {"seconds_waiting", status->seconds_waiting()},
+                 {"bytes_sent", status->bytes_sent()},
+                 {"bytes_received", status->bytes_received()},
+                 {"disagreement", or_null(status->has_disagreement(), status->disagreement())},
+                 {"rollbacks", status->rollbacks()},
                  {"links", link_names(*status, false)},
                  {"waits_for", link_names(*status, true)}});
   } else if (it.asked) {
@@ -55,15 +55,16 @@ std::string status_as_json(const std::vector<PeerReport>& reports) {
   for (const PeerReport& it : reports) {
     all["peers"].push_back(record_of(it));
     if (!it.answer.status) continue;
-    for (const Status::Link& link : it.answer.status->links) {
-      all["links"].push_back({{"from", it.peer.name},
-                              {"to", link.name},
-                              {"bytes_sent", link.bytes_sent},
-                              {"bytes_received", link.bytes_received},
-                              {"round_trip_seconds", or_null(link.round_trip)},
-                              {"step_seconds_waiting", link.wait_per_step},
-                              {"seconds_waiting", link.seconds_waiting},
-                              {"disagreement", or_null(link.disagreement)}});
+    for (const Status::Link& link : it.answer.status->links()) {
+      all["links"].push_back(
+          {{"from", it.peer.name},
+           {"to", link.name()},
+           {"bytes_sent", link.bytes_sent()},
+           {"bytes_received", link.bytes_received()},
+           {"round_trip_seconds", or_null(link.has_round_trip(), link.round_trip())},
+           {"step_seconds_waiting", link.wait_per_step()},
+           {"seconds_waiting", link.seconds_waiting()},
+           {"disagreement", or_null(link.has_disagreement(), link.disagreement())}});
     }
   }
   for (const Trouble& it : diagnose(reports)) {
@@ -72,13 +73,14 @@ std::string status_as_json(const std::vector<PeerReport>& reports) {
   return all.dump(-1, ' ', false, Record::error_handler_t::replace) + "\n";
 }
 
-std::string share_text(const std::optional<double>& share) {
-  return share ? rounded(100 * *share, *share < 1 ? 2 : 4) + "%" : "-";
+std::string disagreement_text(const auto& report) {
+  const double share = report.disagreement();
+  return report.has_disagreement() ? rounded(100 * share, share < 1 ? 2 : 4) + "%" : "-";
 }
 
 std::string waiting_text(double wait, const Status& status) {
-  const double step = status.work_per_step + status.wait_per_step;
-  return status.work_per_step > 0 ? fixed(std::min(100.0, 100 * wait / step), 0) + "%" : "-";
+  const double step = status.work_per_step() + status.wait_per_step();
+  return status.work_per_step() > 0 ? fixed(std::min(100.0, 100 * wait / step), 0) + "%" : "-";
 }
 
 TableRow row_of(const PeerReport& it) {
@@ -87,17 +89,19 @@ TableRow row_of(const PeerReport& it) {
             it.asked ? cat(it.peer.address.text(), ": ", explain(it.answer)) : "only dials"};
   }
   const Status& status = *it.answer.status;
-  const auto most = std::ranges::max_element(status.links, {}, &Status::Link::wait_per_step);
-  const bool waits = most != status.links.end() && most->wait_per_step > status.work_per_step / 20;
-  return {it.peer.name,
-          it.state(),
-          cat(status.progress),
-          status.loss ? rounded(*status.loss, 4) : "-",
-          status.work_per_step > 0 ? time_text(status.work_per_step + status.wait_per_step) : "-",
-          waiting_text(status.wait_per_step, status),
-          waits ? most->name : "-",
-          size_text(static_cast<double>(status.bytes_sent)),
-          share_text(status.disagreement)};
+  const auto most = std::ranges::max_element(status.links(), {}, &Status::Link::wait_per_step);
+  const bool waits =
+      most != status.links().end() && most->wait_per_step() > status.work_per_step() / 20;
+  return {
+      it.peer.name,
+      it.state(),
+      cat(status.progress()),
+      status.has_loss() ? rounded(status.loss(), 4) : "-",
+      status.work_per_step() > 0 ? time_text(status.work_per_step() + status.wait_per_step()) : "-",
+      waiting_text(status.wait_per_step(), status),
+      waits ? most->name() : "-",
+      size_text(static_cast<double>(status.bytes_sent())),
+      disagreement_text(status)};
 }
 
 std::string status_as_text(const std::vector<PeerReport>& reports) {
@@ -107,11 +111,11 @@ std::string status_as_text(const std::vector<PeerReport>& reports) {
   for (const PeerReport& it : reports) {
     peers.push_back(row_of(it));
     if (!it.answer.status) continue;
-    for (const Status::Link& link : it.answer.status->links) {
-      links.push_back({it.peer.name, link.name, size_text(static_cast<double>(link.bytes_sent)),
-                       link.round_trip ? time_text(*link.round_trip) : "-",
-                       waiting_text(link.wait_per_step, *it.answer.status),
-                       share_text(link.disagreement)});
+    for (const Status::Link& link : it.answer.status->links()) {
+      links.push_back({it.peer.name, link.name(), size_text(static_cast<double>(link.bytes_sent())),
+                       link.has_round_trip() ? time_text(link.round_trip()) : "-",
+                       waiting_text(link.wait_per_step(), *it.answer.status),
+                       disagreement_text(link)});
     }
   }
   // The most useful lines come last, because those stay on the screen.

@@ -7,13 +7,16 @@
 
 #include "cli/launch/run_folder.h"
 #include "core/util/text.h"
+#include "runtime/grpc/wire.h"
 #include "runtime/util/command.h"
 
 namespace rumor::cli {
 
 std::string PeerReport::state() const {
   if (!answer.status) return present ? "present" : finished ? "finished" : "absent";
-  return !answer.status->started ? "starting" : answer.status->stopping ? "stopping" : "training";
+  return !answer.status->started()   ? "starting"
+         : answer.status->stopping() ? "stopping"
+                                     : "training";
 }
 
 Survey::Survey(const RemoteArguments& arguments) {
@@ -55,8 +58,8 @@ const std::vector<PeerReport>& Survey::take(const AdminRequest& request) {
         cat("no peer has answered. At ", it.peer.address.text(), ": ", explain(it.answer)));
   }
   std::map<std::string, std::size_t> places;
-  for (const Status::Peer& peer : answered->answer.status->peers) {
-    places.emplace(peer.name, places.size());
+  for (const Status::Peer& peer : answered->answer.status->peers()) {
+    places.emplace(peer.name(), places.size());
   }
   std::ranges::stable_sort(reports_, {}, [&](const PeerReport& it) {
     return places.contains(it.peer.name) ? places[it.peer.name] : SIZE_MAX;
@@ -77,7 +80,7 @@ void Survey::ask_unasked(const AdminRequest& request) {
     PeerReport& it = reports_[places[i]];
     it.answer = answers[i];
     if (!it.answer.status) continue;
-    it.peer.name = it.answer.status->name;
+    it.peer.name = it.answer.status->name();
     learn_from(PeerReport(it));
   }
 }
@@ -86,20 +89,20 @@ void Survey::learn_from(const PeerReport& source) {
   const auto find = [this](const std::string& name) {
     return std::ranges::find(reports_, name, [](const PeerReport& it) { return it.peer.name; });
   };
-  for (const Status::Peer& peer : source.answer.status->peers) {
-    auto it = find(peer.name);
+  for (const Status::Peer& peer : source.answer.status->peers()) {
+    auto it = find(peer.name());
     if (it == reports_.end()) {
-      it = reports_.insert(it, {{peer.name, peer.address}});
+      it = reports_.insert(it, {{peer.name(), read_address(peer.address())}});
       // A loopback address refers to the machine that reported it.
-      if (peer.address.is_loopback() && !source.peer.address.is_loopback()) {
+      if (it->peer.address.is_loopback() && !source.peer.address.is_loopback()) {
         it->peer.address.host = source.peer.address.host;
       }
     }
-    it->present = it->present || (peer.present && source.answer.status->started);
-    it->finished = it->finished || peer.finished;
+    it->present = it->present || (peer.present() && source.answer.status->started());
+    it->finished = it->finished || peer.finished();
   }
-  for (const Status& proxied_status : source.answer.status->proxied) {
-    const auto it = find(proxied_status.name);
+  for (const Status& proxied_status : source.answer.proxied) {
+    const auto it = find(proxied_status.name());
     if (it != reports_.end() && it->peer.address.empty()) it->answer.status = proxied_status;
   }
 }

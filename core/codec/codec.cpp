@@ -85,7 +85,7 @@ std::size_t Codec::encode(std::span<const float> values, std::size_t rows,
 }
 
 void Codec::check(std::span<const std::byte> payload, std::size_t count) const {
-  if (!is_valid_segment(*blocks_, cut_blocks(*this, 0, count, 0), payload)) {
+  if (!is_valid_segment(*blocks_, cut_blocks(*this, 0, count, 0), Payload{borrow(payload)})) {
     throw InvalidArgument(cat("these ", payload.size(), " bytes are not ", count,
                               " values in the codec ", spec_, "."));
   }

@@ -41,15 +41,9 @@ std::size_t max_segment_bytes(const BlockCodec& codec, std::span<const Block> bl
 
 bool is_valid_segment(const BlockCodec& codec, std::span<const Block> blocks, Pieces segment) {
   if (PieceReader(segment).left() < presence_bytes(blocks.size())) return false;
-  DiffReader reader;
+  SegmentReader reader;
   reader.open(codec, blocks.size(), segment);
   return reader.check(blocks);
-}
-
-bool is_valid_segment(const BlockCodec& codec, std::span<const Block> blocks,
-                      std::span<const std::byte> segment) {
-  const Bytes whole = borrow(segment);
-  return is_valid_segment(codec, blocks, Pieces(&whole, 1));
 }
 
 SegmentWriter::SegmentWriter(const BlockCodec& codec, std::size_t blocks, std::byte* out)
@@ -77,7 +71,7 @@ std::byte* SegmentWriter::reserve(std::size_t bytes) {
   return out_ + std::exchange(size_, size_ + bytes);
 }
 
-void DiffReader::open(const BlockCodec& codec, std::size_t blocks, Pieces segment) {
+void SegmentReader::open(const BlockCodec& codec, std::size_t blocks, Pieces segment) {
   codec_ = &codec;
   reader_ = PieceReader(segment);
   presence_.resize(presence_bytes(blocks));
@@ -85,11 +79,24 @@ void DiffReader::open(const BlockCodec& codec, std::size_t blocks, Pieces segmen
   index_ = 0;
 }
 
-void DiffReader::add_to(std::span<float> target, std::size_t ahead) {
+void SegmentReader::add_to(std::span<float> target, std::size_t ahead) {
   if (const std::byte* block = next(target.size())) pass(codec_->decode_add(block, target, ahead));
 }
 
-bool DiffReader::check(std::span<const Block> blocks) {
+const std::byte* SegmentReader::add_agreed(std::span<const float> agreed, std::span<float> target) {
+  const std::byte* block = next(target.size());
+  if (block != nullptr) pass(codec_->decode_agreed(block, agreed, target));
+  return block;
+}
+
+std::span<const std::byte> SegmentReader::take(std::size_t count) {
+  const Run run = view(count).value_or(Run());
+  const std::size_t size = run.empty() ? 0 : codec_->measure(run, count).value_or(0);
+  pass(size);
+  return run.first(size);
+}
+
+bool SegmentReader::check(std::span<const Block> blocks) {
   for (const Block& block : blocks) {
     const std::optional<Run> run = view(block.count);
     if (!run) continue;
@@ -103,7 +110,7 @@ bool DiffReader::check(std::span<const Block> blocks) {
   return reader_.left() == 0;
 }
 
-std::optional<DiffReader::Run> DiffReader::view(std::size_t count) {
+std::optional<SegmentReader::Run> SegmentReader::view(std::size_t count) {
   if (!is_present(presence_.data(), index_++)) return std::nullopt;
   const Run here = reader_.here();
   const std::size_t most = std::min(codec_->max_bytes(count), reader_.left());
@@ -111,18 +118,6 @@ std::optional<DiffReader::Run> DiffReader::view(std::size_t count) {
   seam_.resize(most);
   PieceReader(reader_).copy(seam_.data(), most);
   return seam_;
-}
-
-const std::byte* SegmentReader::add_agreed(std::span<const float> agreed, std::span<float> target) {
-  if (!is_present(presence_, index_++)) return nullptr;
-  return std::exchange(next_, next_ + codec_->decode_agreed(next_, agreed, target));
-}
-
-std::span<const std::byte> SegmentReader::take(std::size_t count, const std::byte* end) {
-  if (!is_present(presence_, index_++)) return {};
-  const std::span block(next_, codec_->measure({next_, end}, count).value_or(0));
-  next_ += block.size();
-  return block;
 }
 
 }  // namespace rumor

@@ -52,8 +52,6 @@ std::size_t max_segment_bytes(const BlockCodec& codec, std::span<const Block> bl
 
 [[nodiscard]] bool is_valid_segment(const BlockCodec& codec, std::span<const Block> blocks,
                                     Pieces segment);
-[[nodiscard]] bool is_valid_segment(const BlockCodec& codec, std::span<const Block> blocks,
-                                    std::span<const std::byte> segment);
 
 class SegmentWriter {
  public:
@@ -80,8 +78,8 @@ class SegmentWriter {
   std::size_t index_ = 0;
 };
 
-/// Reads a segment of a diff in place. It copies a block only if that block spans two pieces.
-class DiffReader {
+/// Reads a segment in place. It copies a block only if that block spans two pieces.
+class SegmentReader {
  public:
   /// The segment must be long enough for its presence bits, and must outlive the reading.
   void open(const BlockCodec& codec, std::size_t blocks, Pieces segment);
@@ -92,6 +90,11 @@ class DiffReader {
   void pass(std::size_t bytes) { reader_.skip(bytes); }
   /// Adds the next block to `target`. `ahead` is as for `BlockCodec::decode_add`.
   void add_to(std::span<float> target, std::size_t ahead);
+  /// Like `add_to`, for a block that was encoded with values that the peers agreed on. Returns the
+  /// block as `next` does.
+  const std::byte* add_agreed(std::span<const float> agreed, std::span<float> target);
+  /// Returns the bytes of the next block, and passes them. They are empty if the block is absent.
+  std::span<const std::byte> take(std::size_t count);
   /// Reads all blocks. Returns whether they are well-formed, and no bytes are left over.
   bool check(std::span<const Block> blocks);
 
@@ -103,25 +106,6 @@ class DiffReader {
   PieceReader reader_{{}};
   std::vector<std::byte> presence_;
   std::vector<std::byte> seam_;
-  std::size_t index_ = 0;
-};
-
-/// Reads a segment of a partial aggregate, which lies in one piece of memory.
-class SegmentReader {
- public:
-  /// The segment must be valid.
-  SegmentReader(const BlockCodec& codec, std::size_t blocks, const std::byte* segment)
-      : codec_(&codec), presence_(segment), next_(segment + presence_bytes(blocks)) {}
-
-  /// Adds the next block to `target`. Returns its bytes, or null if it is absent.
-  const std::byte* add_agreed(std::span<const float> agreed, std::span<float> target);
-  /// Returns the bytes of the next block, which has `count` values. They are empty if it is absent.
-  std::span<const std::byte> take(std::size_t count, const std::byte* end);
-
- private:
-  const BlockCodec* codec_;
-  const std::byte* presence_;
-  const std::byte* next_;
   std::size_t index_ = 0;
 };
 

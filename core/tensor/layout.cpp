@@ -3,7 +3,6 @@
 #include <rumor/error.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <set>
 #include <utility>
 

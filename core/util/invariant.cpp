@@ -1,4 +1,3 @@
-#include "core/util/invariant.h"
 
 #include <rumor/error.h>
 

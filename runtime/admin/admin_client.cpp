@@ -2,7 +2,6 @@
 
 #include <map>
 
-#include "runtime/admin/status_wire.h"
 #include "runtime/grpc/request_reply.h"
 
 namespace rumor {
@@ -29,10 +28,14 @@ std::vector<Answer> ask(const std::vector<Contact>& peers, const AdminRequest& r
   RequestReply client(
       {{credentials.token}, credentials.tls, kListLimits, timeout}, {}, std::nullopt, 0,
       {.make_request = [&](LinkId /*link*/) { return packet; },
-       .on_reply = [&](LinkId link, const Packet& reply) { record(link, {read_status(reply)}); },
+       .on_reply =
+           [&](LinkId link, const Packet& reply) {
+             const std::vector<Status> all = read_statuses(reply);
+             record(link, {all[0], {all.begin() + 1, all.end()}});
+           },
        .on_end =
            [&](LinkId link, const std::string& /*name*/, const LinkEnd& end) {
-             record(link, {std::nullopt, end.text, end.kind == LinkEnd::Kind::kRefused});
+             record(link, {std::nullopt, {}, end.text, end.kind == LinkEnd::Kind::kRefused});
            }});
   for (std::size_t next = 0; next < peers.size(); ++next) {
     client.wait([&] { return calls.size() < kMaxCallsAtOnce; }, interrupted);

@@ -6,6 +6,7 @@
 #include <rumor/error.h>
 
 #include "core/util/text.h"
+#include "runtime/admin/status.h"
 
 namespace rumor {
 namespace {
@@ -14,15 +15,20 @@ class Scrape {
  public:
   explicit Scrape(const Status& status) : status_(status) {}
 
-  void add(const std::string& name, const std::string& help, std::optional<double> value) {
+  void add(const std::string& name, const std::string& help, auto value, bool is_set = true) {
     open(name, help);
-    put(value, {});
+    if (is_set) put(static_cast<double>(value), {});
   }
 
-  template <typename Field>
-  void add_links(const std::string& name, const std::string& help, Field Status::Link::* field) {
+  // With `is_set`, a link that lacks the field is left out.
+  template <typename Getter>
+  void add_links(const std::string& name, const std::string& help, Getter get,
+                 bool (Status::Link::*is_set)() const = nullptr) {
     open("link_" + name, help);
-    for (const Status::Link& link : status_.links) put(link.*field, {{"neighbour", link.name}});
+    for (const Status::Link& link : status_.links()) {
+      if (is_set == nullptr || (link.*is_set)())
+        put(static_cast<double>((link.*get)()), {{"neighbour", link.name()}});
+    }
   }
 
   std::vector<prometheus::MetricFamily> take() { return std::move(families_); }
@@ -36,12 +42,11 @@ class Scrape {
                          {}});
   }
 
-  void put(std::optional<double> value, std::vector<prometheus::ClientMetric::Label> labels) {
-    if (!value) return;
+  void put(double value, std::vector<prometheus::ClientMetric::Label> labels) {
     prometheus::ClientMetric& metric = families_.back().metric.emplace_back();
-    labels.insert(labels.begin(), {"peer", status_.name});
+    labels.insert(labels.begin(), {"peer", status_.name()});
     metric.label = std::move(labels);
-    metric.counter.value = metric.gauge.value = *value;
+    metric.counter.value = metric.gauge.value = value;
   }
 
   const Status& status_;
@@ -56,28 +61,28 @@ class StatusCollector final : public prometheus::Collectable {
     using Link = Status::Link;
     const Status it = read_();
     Scrape scrape(it);
-    scrape.add("started", "1 once this peer has the run's weights.", it.started ? 1 : 0);
-    scrape.add("step", "The step that training has reached.", it.progress);
+    scrape.add("started", "1 once this peer has the run's weights.", it.started() ? 1 : 0);
+    scrape.add("step", "The step that training has reached.", it.progress());
     scrape.add("members", "The peers in the run, as this one sees it.",
-               std::ranges::count(it.peers, true, &Status::Peer::present));
-    scrape.add("loss", "The last loss that was reported.", it.loss);
+               std::ranges::count(it.peers(), true, &Status::Peer::present));
+    scrape.add("loss", "The last loss that was reported.", it.loss(), it.has_loss());
     scrape.add("step_seconds", "A recent step, with its waits.",
-               it.work_per_step + it.wait_per_step);
-    scrape.add("step_waiting_seconds", "The waits of a recent step.", it.wait_per_step);
-    scrape.add("waiting_seconds_total", "Time spent waiting for others.", it.seconds_waiting);
-    scrape.add("sent_bytes_total", "Payloads and framing, on all links.", it.bytes_sent);
-    scrape.add("received_bytes_total", "Payloads and framing, on all links.", it.bytes_received);
-    scrape.add("rollbacks_total", "Times that NaN or Inf sent the weights back.", it.rollbacks);
+               it.work_per_step() + it.wait_per_step());
+    scrape.add("step_waiting_seconds", "The waits of a recent step.", it.wait_per_step());
+    scrape.add("waiting_seconds_total", "Time spent waiting for others.", it.seconds_waiting());
+    scrape.add("sent_bytes_total", "Payloads and framing, on all links.", it.bytes_sent());
+    scrape.add("received_bytes_total", "Payloads and framing, on all links.", it.bytes_received());
+    scrape.add("rollbacks_total", "Times that NaN or Inf sent the weights back.", it.rollbacks());
     scrape.add("disagreement_ratio", "The mean distance from a neighbour, over the weights' size.",
-               it.disagreement);
+               it.disagreement(), it.has_disagreement());
     scrape.add_links("waiting_seconds_total", "Time spent waiting for it.", &Link::seconds_waiting);
     scrape.add_links("sent_bytes_total", "Payloads since the link opened.", &Link::bytes_sent);
     scrape.add_links("received_bytes_total", "Payloads since the link opened.",
                      &Link::bytes_received);
-    scrape.add_links("round_trip_seconds", "Of recent frames, with their queues.",
-                     &Link::round_trip);
+    scrape.add_links("round_trip_seconds", "The round trip of recent frames.", &Link::round_trip,
+                     &Link::has_round_trip);
     scrape.add_links("disagreement_ratio", "The distance from it, over the weights' size.",
-                     &Link::disagreement);
+                     &Link::disagreement, &Link::has_disagreement);
     return scrape.take();
   }
 

@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "runtime/admin/admin_client.h"
+#include "topology/address.h"
 
 namespace prometheus {
 class Collectable;
@@ -14,6 +14,10 @@ class Exposer;
 
 namespace rumor {
 
+namespace wire {
+class Reply;
+}
+
 /// Reads the option `metrics`. Throws InvalidArgument.
 std::optional<Address> parse_metrics_address(const std::string& text);
 
@@ -21,7 +25,7 @@ std::optional<Address> parse_metrics_address(const std::string& text);
 class MetricsEndpoint {
  public:
   /// `read` runs on one of the endpoint's threads. Throws InvalidArgument if it cannot listen.
-  MetricsEndpoint(const Address& address, std::function<Status()> read);
+  MetricsEndpoint(const Address& address, std::function<wire::Reply()> read);
   /// Waits for a scrape that is under way.
   ~MetricsEndpoint();
 

@@ -1,49 +1,37 @@
 #include "runtime/admin/preflight_responder.h"
 
-#include "runtime/admin/status_wire.h"
-#include "runtime/grpc/request_reply.h"
+#include "runtime/admin/status.h"
+#include "runtime/grpc/wire.h"
 
 namespace rumor {
-namespace {
 
-Status preflight_status(const ClusterSpec& cluster) {
+PreflightResponder::PreflightResponder(const ClusterSpec& cluster) {
   const Topology& topology = cluster.topology;
-  Status status{.name = cluster.name, .is_preflight = true, .topology = topology};
+  Status status;
+  status.set_name(cluster.name);
+  status.set_is_preflight(true);
+  set_topology(status, topology);
   for (Rank rank = 0; rank < topology.names.size(); ++rank) {
-    status.peers.push_back({topology.names[rank], topology.addresses[rank]});
+    Status::Peer& peer = *status.add_peers();
+    peer.set_name(topology.names[rank]);
+    peer.set_address(write_address(topology.addresses[rank]));
   }
-  return status;
-}
-
-}  // namespace
-
-PreflightResponder::PreflightResponder(const ClusterSpec& cluster)
-    : status_(preflight_status(cluster)) {
-  const RunFingerprint fingerprint(cluster.topology, ValidatedOptions({}), Layout({}));
-  const auto answer = [this](LinkId /*link*/, const std::string& /*caller*/,
-                             const Packet& request) {
+  const RunFingerprint fingerprint(topology, ValidatedOptions({}), Layout({}));
+  const auto answer = [this, status, names = topology.names](
+                          LinkId /*link*/, const std::string& /*caller*/, const Packet& request) {
     const std::string& asker = request.header.request().asker();
-    if (asker != status_.name && std::ranges::count(status_.topology->names, asker) > 0)
-      askers_.insert(asker);
-    return write_status(status_);
+    if (asker != status.name() && std::ranges::count(names, asker) > 0) askers_.insert(asker);
+    return write_statuses({status});
   };
-  server_ = std::make_unique<RequestReply>(
+  server_.emplace(
       LinkSettings{{cluster.credentials.token, fingerprint},
                    cluster.credentials.tls,
                    kListLimits,
                    Seconds(10)},
-      Hello{cluster.name, 1}, cluster.listen, cluster.topology.names.size(),
+      Hello{cluster.name, 1}, cluster.listen, topology.names.size(),
       RequestReply::Handlers{
           .objection = [](const Hello& /*peer*/) { return "only `rumor check` runs there yet"; },
           .on_request = answer});
-}
-
-PreflightResponder::~PreflightResponder() {
-  server_->drain(kLingerAtStart, [] { return true; }, {});
-}
-
-std::size_t PreflightResponder::askers() const {
-  return server_->locked([this] { return askers_.size(); });
 }
 
 }  // namespace rumor

@@ -1,14 +1,13 @@
 #pragma once
 
 #include <cstddef>
-#include <memory>
+#include <optional>
 #include <set>
 
-#include "runtime/admin/admin_client.h"
+#include "runtime/discovery/discovery.h"
+#include "runtime/grpc/request_reply.h"
 
 namespace rumor {
-
-class RequestReply;
 
 /// Listens in a peer's place, with its credentials, so that `rumor check` can test addresses before
 /// a run. It answers status requests, and tells real peers to try again later.
@@ -17,15 +16,18 @@ class PreflightResponder {
   /// Throws InvalidArgument if it cannot listen.
   explicit PreflightResponder(const ClusterSpec& cluster);
   /// Waits briefly for the last reply to arrive.
-  ~PreflightResponder();
+  ~PreflightResponder() {
+    server_->drain(kLingerAtStart, [] { return true; }, {});
+  }
 
   /// How many other peers of the topology have asked it.
-  std::size_t askers() const;
+  std::size_t askers() {
+    return server_->locked([this] { return askers_.size(); });
+  }
 
  private:
-  const Status status_;
   std::set<std::string> askers_;
-  std::unique_ptr<RequestReply> server_;
+  std::optional<RequestReply> server_;
 };
 
 }  // namespace rumor

@@ -1,14 +1,11 @@
 #include "runtime/admin/status_reporter.h"
 
+#include "runtime/grpc/wire.h"
+
 namespace rumor {
 namespace {
 
 constexpr Seconds kProxyPeriod{1};
-
-std::optional<double> find_in(const std::map<Rank, double>& values, Rank id) {
-  const auto found = values.find(id);
-  return found == values.end() ? std::nullopt : std::optional(found->second);
-}
 
 }  // namespace
 
@@ -25,42 +22,48 @@ Status StatusReporter::status(const Engine& engine) const {
   const MemberList& members = node.member_list();
   const Stats totals = stats(engine);
   const std::map<Rank, double>& distances = node.protocol().measures().distances;
-  Status status = {
-      .name = members.self().name,
-      .started = node.membership().hello().run != 0,
-      .stopping = node.last_round().has_value(),
-      .progress = totals.progress,
-      .round = totals.rounds,
-      .loss = timings_.loss,
-      .work_per_step = timings_.work_per_step(),
-      .wait_per_step = timings_.wait_per_step(),
-      .seconds_waiting = totals.seconds_waiting,
-      .bytes_sent = totals.bytes_sent,
-      .bytes_received = totals.bytes_received,
-      .rollbacks = totals.rollbacks,
-      .disagreement = distances.empty() ? std::nullopt : std::optional(totals.disagreement)};
+  Status status;
+  status.set_name(members.self().name);
+  status.set_started(node.membership().hello().run != 0);
+  status.set_stopping(node.last_round().has_value());
+  status.set_progress(totals.progress);
+  status.set_round(totals.rounds);
+  if (timings_.loss) status.set_loss(*timings_.loss);
+  status.set_work_per_step(timings_.work_per_step());
+  status.set_wait_per_step(timings_.wait_per_step());
+  status.set_seconds_waiting(totals.seconds_waiting);
+  status.set_bytes_sent(totals.bytes_sent);
+  status.set_bytes_received(totals.bytes_received);
+  status.set_rollbacks(totals.rollbacks);
+  if (!distances.empty()) status.set_disagreement(totals.disagreement);
   const std::vector<Rank> awaited = node.awaited();
   for (const auto& [id, connection] : engine.connections().open()) {
-    status.links.push_back({connection.name, std::ranges::count(awaited, id) > 0,
-                            connection.bytes_sent, connection.bytes_received,
-                            timings_.seconds_waiting_for(id), timings_.wait_per_step_for(id),
-                            find_in(timings_.round_trips, id), find_in(distances, id)});
+    Status::Link& link = *status.add_links();
+    link.set_name(connection.name);
+    link.set_awaited(std::ranges::count(awaited, id) > 0);
+    link.set_bytes_sent(connection.bytes_sent);
+    link.set_bytes_received(connection.bytes_received);
+    link.set_seconds_waiting(timings_.seconds_waiting_for(id));
+    link.set_wait_per_step(timings_.wait_per_step_for(id));
+    if (timings_.round_trips.contains(id)) link.set_round_trip(timings_.round_trips.at(id));
+    if (distances.contains(id)) link.set_disagreement(distances.at(id));
   }
   for (const Rank id : members.ids()) {
-    status.peers.push_back(
-        {members.name(id), members.address(id), members.is_present(id), members.has_finished(id)});
+    Status::Peer& peer = *status.add_peers();
+    peer.set_name(members.name(id));
+    peer.set_address(write_address(members.address(id)));
+    peer.set_present(members.is_present(id));
+    peer.set_finished(members.has_finished(id));
   }
   return status;
 }
 
 Packet StatusReporter::answer(Engine& engine, const wire::Request& request) const {
   if (request.stop()) engine.halt();
-  Status reply = status(engine);
-  if (request.topology()) reply.topology = engine.node().member_list().topology();
-  for (const auto& [link, proxied] : proxied_) {
-    if (engine.connections().is_open(link)) reply.proxied.push_back(proxied);
-  }
-  return write_status(reply);
+  std::vector<Status> reply = {status(engine)};
+  if (request.topology()) set_topology(reply[0], engine.node().member_list().topology());
+  for (const auto& [link, proxied] : proxied_) reply.push_back(proxied);
+  return write_statuses(reply);
 }
 
 std::optional<Packet> StatusReporter::tick(const Engine& engine, Seconds elapsed) {
@@ -70,14 +73,14 @@ std::optional<Packet> StatusReporter::tick(const Engine& engine, Seconds elapsed
     return std::nullopt;
   since_sent_ = {};
   Status own = status(engine);
-  own.peers.clear();  // The neighbours have their own member lists.
-  return write_status(own);
+  own.clear_peers();  // The neighbours have their own member lists.
+  return write_statuses({own});
 }
 
 void StatusReporter::keep_proxied(const Engine& engine, LinkId link, const Packet& packet) {
-  Status status = read_status(packet);
+  Status status = read_statuses(packet)[0];
   for (const auto& [id, connection] : engine.connections().open()) {
-    if (connection.link == link && connection.name != status.name)
+    if (connection.link == link && connection.name != status.name())
       throw BadFrame("another peer's status");
   }
   proxied_[link] = std::move(status);

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "runtime/admin/status_wire.h"
+#include "runtime/admin/status.h"
 #include "runtime/peer/engine.h"
 #include "runtime/peer/step_timings.h"
 
@@ -20,7 +20,7 @@ class StatusReporter {
   StepTimings& timings() { return timings_; }
   /// The engine's stats, plus the bytes of framing and the time spent waiting.
   Stats stats(const Engine& engine) const;
-  /// The status without its topology and its proxied statuses.
+  /// The status without its topology.
   Status status(const Engine& engine) const;
 
   /// Carries out a command's request, and returns the reply.

@@ -1,7 +1,5 @@
 #include "runtime/checkpoint/archive.h"
 
-#include <rumor/error.h>
-
 #include <algorithm>
 #include <utility>
 

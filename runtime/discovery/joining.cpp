@@ -23,7 +23,8 @@ Status await_run(const ClusterSpec& cluster, const ValidatedOptions& options) {
                         Seconds(std::min(options.failure_timeout, options.start_timeout)),
                         options.interrupted)[0];
     if (answer.refused) throw PeerFailure(cat("cannot join ", place, ": ", answer.error));
-    if (answer.status && answer.status->started && answer.status->topology) return *answer.status;
+    if (answer.status && answer.status->started() && answer.status->size() > 0)
+      return *answer.status;
 
     const std::string cause = answer.status ? "its run has not started" : answer.error;
     const Seconds waited = std::chrono::steady_clock::now() - start;
@@ -45,16 +46,16 @@ Status await_run(const ClusterSpec& cluster, const ValidatedOptions& options) {
 ClusterSpec fetch_topology(ClusterSpec cluster, const ValidatedOptions& options) {
   if (!cluster.join) return cluster;
   const Status status = await_run(cluster, options);
-  if (status.name == cluster.name) {
+  if (status.name() == cluster.name) {
     throw InvalidArgument(cat("the peer at ", cluster.join->text(), " is named ",
-                              quote(status.name), " too. Give this one another name."));
+                              quote(status.name()), " too. Give this one another name."));
   }
-  if (status.peers.size() >= kMaxPeers &&
-      std::ranges::count(status.peers, cluster.name, &Status::Peer::name) == 0) {
+  if (std::cmp_greater_equal(status.peers_size(), kMaxPeers) &&
+      std::ranges::count(status.peers(), cluster.name, &Status::Peer::name) == 0) {
     throw PeerFailure(cat("the run has had ", kMaxPeers, " peers, which is the limit."));
   }
-  Topology& topology = cluster.topology = *status.topology;
-  topology.contact = {status.name, *cluster.join};
+  Topology& topology = cluster.topology = topology_in(status);
+  topology.contact = {status.name(), *cluster.join};
   // The address that has just answered is the one known to work from here.
   for (const auto& [name, address] : {*topology.contact, Contact{cluster.name, cluster.address}}) {
     if (const Rank id = topology.id_of(name); id < topology.names.size())

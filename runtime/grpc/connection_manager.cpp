@@ -14,7 +14,7 @@ constexpr std::size_t kMaxStrangers = 64;
 }  // namespace
 
 ConnectionManager::ConnectionManager(LinkSettings settings, const std::optional<Address>& listen,
-                                     std::size_t callers, Overhead& overhead, Owner& owner)
+                                     std::size_t callers, Overhead& overhead, LinkOwner& owner)
     : settings_(std::move(settings)),
       most_unproven_(callers + kMaxStrangers),
       overhead_(overhead),
@@ -85,33 +85,15 @@ void ConnectionManager::wait_until_parted(std::optional<Seconds> patience,
   }
 }
 
-std::optional<std::string> ConnectionManager::objection(const Link& link) {
-  return owner_.objection(link.id(), link.remote());
-}
-
-void ConnectionManager::on_open(Link& link) {
-  if (link.dialed() || !link.has_admin_client())
-    owner_.on_open(link.id(), link.remote(), link.dialed());
-}
-
-void ConnectionManager::on_packet(Link& link, Packet packet) {
-  owner_.on_packet(link.id(), std::move(packet), link.has_admin_client());
-}
-
-void ConnectionManager::on_end(Link& link, const LinkEnd& end) {
-  owner_.on_end(link.id(), link.remote().name, end);
-}
-
-void ConnectionManager::on_closed(Link& link) {
-  links_.erase(link.id());
-  if (emptied_ && links_.empty()) std::exchange(emptied_, std::nullopt)->set_value();
-}
-
 Link& ConnectionManager::add(LinkId id, const std::shared_ptr<Stream>& stream,
                              const std::optional<std::string>& dialed) {
+  const auto on_closed = [this, id] {
+    links_.erase(id);
+    if (emptied_ && links_.empty()) std::exchange(emptied_, std::nullopt)->set_value();
+  };
   return links_
       .try_emplace(id, id, stream, stopping_ ? Hello() : owner_.hello(), dialed, settings_,
-                   overhead_, static_cast<Link::Owner&>(*this))
+                   overhead_, owner_, on_closed)
       .first->second;
 }
 

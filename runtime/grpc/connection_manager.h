@@ -22,31 +22,14 @@ inline constexpr Seconds kLingerAtStart{2};
 /// Dials, accepts and runs links, on its own event loop. Its owner decides which links there should
 /// be. Any thread may call the public methods, but `wait_until_parted` and the destructor must not
 /// run on the loop.
-class ConnectionManager : private Link::Owner {
+class ConnectionManager {
  public:
-  /// These run on the loop. Each link has at most one `on_end`, and none after `cancel` or `abort`.
-  class Owner {
-   public:
-    virtual ~Owner() = default;
-    virtual Hello hello() = 0;
-    /// Returns the reason why a link to that peer must not open now, if there is one.
-    virtual std::optional<std::string> objection(LinkId link, const Hello& hello) = 0;
-    virtual void on_open(LinkId link, const Hello& hello, bool dialed) = 0;
-    /// May throw BadFrame. For a link from an admin client, this is called without an earlier
-    /// `on_open`.
-    virtual void on_packet(LinkId link, Packet packet, bool admin_client) = 0;
-    virtual void on_end(LinkId link, const std::string& name, const LinkEnd& end) = 0;
-    virtual void on_tick(Seconds elapsed) = 0;
-    /// One of the other callbacks has thrown an exception.
-    virtual void on_error(const std::string& error) = 0;
-  };
-
   /// `callers` is how many peers are expected to dial in at once. `overhead` and `owner` must
   /// outlive this.
   ConnectionManager(LinkSettings settings, const std::optional<Address>& listen,
-                    std::size_t callers, Overhead& overhead, Owner& owner);
+                    std::size_t callers, Overhead& overhead, LinkOwner& owner);
   /// Cancels the links that remain.
-  ~ConnectionManager() override;
+  ~ConnectionManager();
 
   /// An empty `name` stands for whoever answers.
   LinkId dial(const std::string& name, const Address& address);
@@ -66,12 +49,6 @@ class ConnectionManager : private Link::Owner {
                          const std::function<bool()>& interrupted);
 
  private:
-  std::optional<std::string> objection(const Link& link) override;
-  void on_open(Link& link) override;
-  void on_packet(Link& link, Packet packet) override;
-  void on_end(Link& link, const LinkEnd& end) override;
-  void on_closed(Link& link) override;
-
   Link& add(LinkId id, const std::shared_ptr<Stream>& stream,
             const std::optional<std::string>& dialed);
   void accept(const std::shared_ptr<Stream>& stream);
@@ -82,7 +59,7 @@ class ConnectionManager : private Link::Owner {
   const LinkSettings settings_;
   const std::size_t most_unproven_;
   Overhead& overhead_;
-  Owner& owner_;
+  LinkOwner& owner_;
   std::atomic<LinkId> last_id_ = 0;
 
   // Only the loop touches these.

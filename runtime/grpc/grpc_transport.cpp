@@ -18,9 +18,9 @@ void GrpcTransport::connect(const ClusterSpec& cluster, Engine& engine) {
                         payload_limits(context_),
                         Seconds(context_.options.failure_timeout),
                         std::ranges::all_of(cluster.topology.addresses, &Address::is_loopback)};
-  manager_ = std::make_unique<ConnectionManager>(
-      std::move(settings), cluster.listen, engine.node().member_list().self().links.size(),
-      overhead_, static_cast<ConnectionManager::Owner&>(*this));
+  manager_ = std::make_unique<ConnectionManager>(std::move(settings), cluster.listen,
+                                                 engine.node().member_list().self().links.size(),
+                                                 overhead_, static_cast<LinkOwner&>(*this));
   engine.connections().flush();
 }
 

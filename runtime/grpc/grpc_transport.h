@@ -14,7 +14,7 @@ namespace rumor {
 /// An engine's real network. It sends the engine's messages over a ConnectionManager, and feeds the
 /// engine what arrives. It takes `mutex` for every input to the engine, and then notifies
 /// `changed`. Call its methods with the mutex held.
-class GrpcTransport : public Transport, private ConnectionManager::Owner {
+class GrpcTransport : public Transport, private LinkOwner {
  public:
   /// The arguments must outlive this.
   GrpcTransport(const EngineContext& context, std::mutex& mutex, std::condition_variable& changed)

@@ -15,7 +15,8 @@ constexpr double kHeartbeatShare = 0.1;
 }  // namespace
 
 Link::Link(LinkId id, std::shared_ptr<Stream> stream, Hello self, std::optional<std::string> dialed,
-           const LinkSettings& settings, Overhead& overhead, Owner& owner)
+           const LinkSettings& settings, Overhead& overhead, LinkOwner& owner,
+           const std::function<void()>& on_closed)
     : id_(id),
       stream_(std::move(stream)),
       dialed_(dialed.has_value()),
@@ -30,7 +31,11 @@ Link::Link(LinkId id, std::shared_ptr<Stream> stream, Hello self, std::optional<
                         writing_ = false;
                         write_next_frame();
                       },
-                  .on_closed = [this](const std::string& cause) { on_closed(cause); }});
+                  .on_closed =
+                      [this, on_closed](const std::string& cause) {
+                        on_stream_closed(cause);
+                        on_closed();
+                      }});
   for (Packet& packet : handshake_.take_outgoing()) push(std::move(packet));
 }
 
@@ -93,7 +98,7 @@ void Link::on_frame(Pieces frame) {
     cancel();
   } catch (const Refusal& refusal) {
     abort(refusal.reason, false);
-    owner_.on_end(*this,
+    owner_.on_end(id_, handshake_.remote().name,
                   {dialed_ || refusal.member ? Kind::kRefused : Kind::kStranger, refusal.reason});
   }
 }
@@ -104,21 +109,22 @@ void Link::on_packet(Packet packet) {
   if (has_ended() || header.has_heartbeat()) return;
   if (!handshake_.done()) return continue_handshake(packet);
   const bool last = header.has_leave();
-  owner_.on_packet(*this, std::move(packet));
+  owner_.on_packet(id_, std::move(packet), handshake_.has_admin_client());
   if (last) cancel();
 }
 
 void Link::continue_handshake(const Packet& packet) {
   const bool is_hello = packet.header.has_hello();
   handshake_.receive(packet, is_hello ? stream_->certified_name() : std::nullopt);
-  if (const auto reason =
-          is_hello && !has_admin_client() ? owner_.objection(*this) : std::nullopt) {
+  const bool is_peer = !handshake_.has_admin_client();
+  const Hello& remote = handshake_.remote();
+  if (const auto reason = is_hello && is_peer ? owner_.objection(id_, remote) : std::nullopt) {
     abort(*reason, true);
-    return owner_.on_end(*this, {Kind::kDeclined, *reason});
+    return owner_.on_end(id_, remote.name, {Kind::kDeclined, *reason});
   }
   for (Packet& reply : handshake_.take_outgoing()) push(std::move(reply));
   if (is_proven()) reader_.allow(handshake_.done() ? settings_.limits : kListLimits);
-  if (handshake_.done()) owner_.on_open(*this);
+  if (handshake_.done() && (dialed_ || is_peer)) owner_.on_open(id_, remote, dialed_);
 }
 
 void Link::on_abort(const wire::Abort& abort) {
@@ -128,20 +134,19 @@ void Link::on_abort(const wire::Abort& abort) {
   cancel();
 }
 
-void Link::on_closed(const std::string& cause) {
+void Link::on_stream_closed(const std::string& cause) {
   if (settings_.tls && is_tls_mismatch(cause)) {
     end({Kind::kRefused, cat("TLS failed: ", cause,
                              ". All peers must use TLS, with certificates from one ca.crt.")});
   } else {
     end({Kind::kLost, cause});
   }
-  owner_.on_closed(*this);
 }
 
 void Link::end(const LinkEnd& end) {
   if (has_ended()) return;
   state_ = State::kEnded;
-  owner_.on_end(*this, end);
+  owner_.on_end(id_, handshake_.remote().name, end);
 }
 
 void Link::push(Packet packet) {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -8,7 +7,6 @@
 #include "runtime/grpc/frame_sizing.h"
 #include "runtime/grpc/handshake.h"
 #include "runtime/grpc/stream.h"
-#include "runtime/peer/link_id.h"
 
 namespace rumor {
 
@@ -21,6 +19,27 @@ struct LinkSettings {
   bool local = false;  ///< All peers are on this machine, so no link will suddenly slow down.
 };
 
+/// Decides which links there should be, and receives their events. All its methods run on the
+/// event loop.
+class LinkOwner {
+ public:
+  virtual ~LinkOwner() = default;
+  virtual Hello hello() = 0;
+  /// Returns the reason why the link must not open now, if there is one. The other end has sent its
+  /// hello, but has not proved anything yet.
+  virtual std::optional<std::string> objection(LinkId link, const Hello& hello) = 0;
+  /// This is not called for a link from an admin client.
+  virtual void on_open(LinkId link, const Hello& hello, bool dialed) = 0;
+  /// May throw BadFrame.
+  virtual void on_packet(LinkId link, Packet packet, bool admin_client) = 0;
+  /// Called at most once per link, and never after `abort`, `cancel` or a `leave` from the other
+  /// end.
+  virtual void on_end(LinkId link, const std::string& name, const LinkEnd& end) = 0;
+  virtual void on_tick(Seconds elapsed) = 0;
+  /// One of the other methods has thrown an exception.
+  virtual void on_error(const std::string& error) = 0;
+};
+
 /// One stream to another peer, with its handshake, frames and heartbeats. It lives on the event
 /// loop.
 ///
@@ -28,28 +47,12 @@ struct LinkSettings {
 /// that receives it cancels.
 class Link {
  public:
-  class Owner {
-   public:
-    virtual ~Owner() = default;
-    /// Called once the other end's hello has arrived, and before that end has proved anything.
-    virtual std::optional<std::string> objection(const Link& link) = 0;
-    virtual void on_open(Link& link) = 0;
-    /// May throw BadFrame.
-    virtual void on_packet(Link& link, Packet packet) = 0;
-    /// Called at most once, and never after `abort`, `cancel` or a `leave` from the other end.
-    virtual void on_end(Link& link, const LinkEnd& end) = 0;
-    /// The link may now be destroyed, and not before.
-    virtual void on_closed(Link& link) = 0;
-  };
-
-  /// A dialer gives the name that it expects to reach.
+  /// A dialer gives the name that it expects to reach. Only `on_closed` may destroy the link.
   Link(LinkId id, std::shared_ptr<Stream> stream, Hello self, std::optional<std::string> dialed,
-       const LinkSettings& settings, Overhead& overhead, Owner& owner);
+       const LinkSettings& settings, Overhead& overhead, LinkOwner& owner,
+       const std::function<void()>& on_closed);
 
-  LinkId id() const { return id_; }
   bool dialed() const { return dialed_; }
-  const Hello& remote() const { return handshake_.remote(); }
-  bool has_admin_client() const { return handshake_.has_admin_client(); }
   bool is_proven() const { return handshake_.authenticated(); }
   /// Whether this end has sent its last message, and waits for the other end to receive it.
   bool is_parting() const { return state_ == State::kLeaving || state_ == State::kRefusing; }
@@ -75,7 +78,7 @@ class Link {
   void on_packet(Packet packet);
   void continue_handshake(const Packet& packet);
   void on_abort(const wire::Abort& abort);
-  void on_closed(const std::string& cause);
+  void on_stream_closed(const std::string& cause);
   void end(const LinkEnd& end);
   void heartbeat();
   void push(Packet packet);
@@ -86,7 +89,7 @@ class Link {
   bool dialed_;
   const LinkSettings& settings_;
   Overhead& overhead_;
-  Owner& owner_;
+  LinkOwner& owner_;
   Handshake handshake_;
   FrameWriter writer_;
   FrameReader reader_;

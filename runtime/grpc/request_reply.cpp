@@ -11,8 +11,7 @@ RequestReply::RequestReply(LinkSettings settings, Hello self, const std::optiona
     : self_(std::move(self)), handlers_(std::move(handlers)) {
   // The lock holds the handlers back until `manager_` is set.
   const std::scoped_lock lock(mutex_);
-  manager_.emplace(std::move(settings), listen, callers, overhead_,
-                   static_cast<ConnectionManager::Owner&>(*this));
+  manager_.emplace(std::move(settings), listen, callers, overhead_, static_cast<LinkOwner&>(*this));
 }
 
 void RequestReply::wait(const std::function<bool()>& done,

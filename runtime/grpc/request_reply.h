@@ -14,7 +14,7 @@ namespace rumor {
 ///
 /// The handlers run on the event loop, with the object's lock held. So state that only handlers and
 /// `wait`'s condition touch needs no other lock. Declare the object after that state.
-class RequestReply : private ConnectionManager::Owner {
+class RequestReply : private LinkOwner {
  public:
   struct Handlers {
     /// Why the link from that peer must not open now, if there is a reason.
@@ -29,7 +29,8 @@ class RequestReply : private ConnectionManager::Owner {
         on_request{};
     std::function<void(LinkId, const Packet&)> on_reply{};
     /// A link has failed to open, or has ended before this end got or refused its reply.
-    std::function<void(LinkId, const std::string& name, const LinkEnd&)> on_end = [](auto...) {};
+    std::function<void(LinkId, const std::string& name, const LinkEnd&)> on_end =
+        [](const auto&...) {};
     std::function<void(Seconds elapsed)> on_tick = [](Seconds) {};
   };
 

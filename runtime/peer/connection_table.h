@@ -6,7 +6,6 @@
 #include <string>
 
 #include "algorithms/node/node.h"
-#include "runtime/peer/link_id.h"
 #include "runtime/util/log.h"
 
 namespace rumor {

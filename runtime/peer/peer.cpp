@@ -2,6 +2,7 @@
 
 #include <tuple>
 
+#include "algorithms/allreduce/gradients.h"
 #include "algorithms/collectives/tree_mean.h"
 #include "core/util/text.h"
 #include "runtime/peer/session.h"
@@ -41,7 +42,7 @@ std::vector<std::string> Peer::members() const {
 
 void Peer::step() { session_->call(StepRequest{}); }
 std::vector<bool> Peer::reduce_gradients(const std::vector<TensorView>& gradients) {
-  session_->check_gradients(gradients);
+  session_->use_executor([&](Executor& it) { check_gradients(it, gradients); });
   const Payload flags =
       session_->reduces() ? session_->call(ReduceRequest{gradients}).payload : Payload();
   std::vector<bool> held(gradients.size());
@@ -90,9 +91,14 @@ std::map<std::string, std::vector<double>> Peer::gather(std::vector<double> valu
 
 std::vector<std::byte> Peer::state_dict() { return session_->save(); }
 void Peer::load_state_dict(std::span<const std::byte> state) { session_->restore(state); }
-void Peer::use_stream(void* stream) { session_->use_stream(stream); }
+void Peer::use_stream(void* stream) {
+  session_->use_executor([&](Executor& it) { it.backend().use_stream(stream); });
+}
 void Peer::resync() { session_->call(ResyncRequest{}); }
-void Peer::rebind(const std::vector<TensorView>& tensors) { session_->rebind(tensors); }
+void Peer::rebind(const std::vector<TensorView>& tensors) {
+  session_->layout().check_same(tensors);
+  session_->use_executor([&](Executor& it) { it.bind(tensors); });
+}
 
 std::vector<Array> Peer::replica(const std::string& neighbour) {
   const std::vector<std::string> choices = neighbours();

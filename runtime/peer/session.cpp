@@ -5,7 +5,6 @@
 #include <fstream>
 #include <utility>
 
-#include "algorithms/allreduce/gradients.h"
 #include "core/buffer/checksum.h"
 #include "core/util/float_mode.h"
 #include "core/util/text.h"
@@ -180,23 +179,10 @@ void Peer::Session::restore(std::span<const std::byte> bytes) {
   drive(lock, RestoreRequest{state.clock});
 }
 
-void Peer::Session::rebind(const std::vector<TensorView>& tensors) {
-  layout().check_same(tensors);
+void Peer::Session::use_executor(const std::function<void(Executor&)>& use) {
   const Lock lock = enter();
   const CallGuard guard(*this);
-  engine_.executor().bind(tensors);
-}
-
-void Peer::Session::check_gradients(const std::vector<TensorView>& gradients) {
-  const Lock lock = enter();
-  const CallGuard guard(*this);
-  rumor::check_gradients(layout(), engine_.executor().views(), gradients);
-}
-
-void Peer::Session::use_stream(void* stream) {
-  const Lock lock = enter();
-  const CallGuard guard(*this);
-  engine_.executor().backend().use_stream(stream);
+  use(engine_.executor());
 }
 
 void Peer::Session::end(const std::optional<std::string>& reason) {

@@ -45,9 +45,8 @@ class Peer::Session {
   void report_loss(double loss);
   std::vector<std::byte> save();
   void restore(std::span<const std::byte> bytes);
-  void rebind(const std::vector<TensorView>& tensors);
-  void check_gradients(const std::vector<TensorView>& gradients);
-  void use_stream(void* stream);
+  /// Runs `use` as one of the user's calls.
+  void use_executor(const std::function<void(Executor&)>& use);
   /// Leaves the run: as finished, or as failed if there is a reason.
   void end(const std::optional<std::string>& reason);
 

@@ -75,8 +75,7 @@ void Simulation::reduce_gradients(const std::vector<std::vector<TensorView>>& gr
         cat("there are gradients of ", gradients.size(), " peers, but ", size(), " peers."));
   }
   for (Rank rank = 0; rank < gradients.size(); ++rank) {
-    check_gradients(network_->context().layout(), network_->engine(rank).executor().views(),
-                    gradients[rank]);
+    check_gradients(network_->engine(rank).executor(), gradients[rank]);
   }
   if (!network_->context().options.registry_entry.reduces_gradients) return;
   for (Rank rank = 0; rank < gradients.size(); ++rank) {

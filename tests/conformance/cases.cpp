@@ -228,8 +228,9 @@ void stand_alone_codecs(Target& target) {
       for (const std::size_t count : {0, 1, 17, codec.block_size(9) == 7 ? 99 : 6151}) {
         Flat values = noise(count, random, count == 17 ? FLT_MAX : 1);
         if (count > 4096) {
-          // Ties, then a block of zeros.
-          for (float& value : std::span(values).first(2048)) value = std::rint(value * 1.5F);
+          // Ties, then a block of zeros. A round turns -0 into 0 before it encodes, so this does
+          // too.
+          for (float& value : std::span(values).first(2048)) value = std::rint(value * 1.5F) + 0.0F;
           std::fill_n(&values[2048], 2048, 0.0F);
         }
         std::byte* memory = it.allocate(4 * count + 4) + 4;

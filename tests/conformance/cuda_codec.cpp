@@ -19,13 +19,21 @@ struct Whole {
       : stream(static_cast<cudaStream_t>(handle)),
         segment{.codec = &codec.blocks(), .blocks = cut_blocks(codec, 0, count, 0)},
         slots(require_kernel(codec, segment, 0), {&segment, 1}, 0, channel, stream),
-        diff(slots.end()) {}
+        diff(slots.end()),
+        padded_bytes((count / kTileValues + 1) * kTileValues * sizeof(float)) {}
+
+  Memory zeros() const {
+    Memory memory(padded_bytes);
+    check(cudaMemsetAsync(memory.get(), 0, padded_bytes, stream), "clear memory");
+    return memory;
+  }
 
   cudaStream_t stream;
   Segment segment;
   Channel channel;
   Slots slots;
   Memory diff;
+  std::size_t padded_bytes;
 };
 
 }  // namespace
@@ -34,9 +42,14 @@ std::vector<std::byte> encode(const Codec& codec, std::span<const float> values,
                               const EncodeContext& context, int device, void* stream) {
   const OnDevice on_device(device);
   Whole whole(codec, values.size(), stream);
-  const Tensor tensor = {.data = reinterpret_cast<std::byte*>(const_cast<float*>(values.data())),
-                         .item = sizeof(float),
-                         .dtype = DType::kFloat32};
+  // A round with p = 0 and no neighbours encodes x itself. It changes x, so it gets a copy.
+  std::vector<float> copy(values.size());
+  whole.channel.download(copy.data(), values.data(), values.size_bytes(), whole.stream);
+  const Memory live = whole.zeros();
+  const Memory published = whole.zeros();
+  whole.channel.follow(whole.stream);
+  whole.channel.upload(live.get(), copy.data(), values.size_bytes(), whole.stream);
+  const Tensor tensor = {.data = live.get(), .item = sizeof(float), .dtype = DType::kFloat32};
   const Memory tensors(sizeof tensor);
   const Memory ranges(whole.slots.range_bytes());
   whole.channel.upload(tensors.get(), &tensor, sizeof tensor, whole.stream);
@@ -44,6 +57,7 @@ std::vector<std::byte> encode(const Codec& codec, std::span<const float> values,
                 .tensors = tensors.get<Tensor>(),
                 .tiles = whole.slots.tiles(),
                 .key = context.key,
+                .published = published.get<float>(),
                 .diff = whole.diff.get(),
                 .ranges = ranges.get<std::uint32_t>()},
                whole.stream);
@@ -68,8 +82,27 @@ void decode(const Codec& codec, std::span<const std::byte> payload, std::span<fl
   whole.channel.begin_upload(whole.diff.get());
   whole.slots.put(whole.channel, whole.segment, Payload{borrow(payload)});
   whole.channel.end_upload(whole.stream);
-  launch_decode(require_kernel(codec, whole.segment, 0), whole.slots.tiles(), whole.diff.get(),
-                values.data(), whole.stream);
+  // A round that only mixes adds the diff to a replica of zeros. With weight 0, that is all it
+  // does.
+  const Memory replica = whole.zeros();
+  const Memory zeros = whole.zeros();
+  const Tensor tensor = {.data = zeros.get(), .item = sizeof(float), .dtype = DType::kFloat32};
+  const Neighbour neighbour = {replica.get<float>(), whole.diff.get(), 0};
+  const Memory tensors(sizeof tensor);
+  const Memory neighbours(sizeof neighbour);
+  whole.channel.upload(tensors.get(), &tensor, sizeof tensor, whole.stream);
+  whole.channel.upload(neighbours.get(), &neighbour, sizeof neighbour, whole.stream);
+  launch_round({.kernel = require_kernel(codec, whole.segment, 0),
+                .tensors = tensors.get<Tensor>(),
+                .tiles = whole.slots.tiles(),
+                .sends = false,
+                .neighbours = neighbours.get<Neighbour>(),
+                .degree = 1,
+                .published = zeros.get<float>()},
+               whole.stream);
+  std::vector<float> decoded(values.size());
+  whole.channel.download(decoded.data(), replica.get(), values.size_bytes(), whole.stream);
+  whole.channel.upload(values.data(), decoded.data(), values.size_bytes(), whole.stream);
   whole.channel.follow(whole.stream);
   whole.channel.wait();
 }

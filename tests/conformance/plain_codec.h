@@ -23,7 +23,7 @@ inline std::vector<std::byte> encode_tensor(const Codec& codec, std::span<const 
 inline void add_diff(const Schedule& schedule, Slice slice, const Payload& diff,
                      std::span<float> flat) {
   const IeeeMode ieee;
-  DiffReader reader;
+  SegmentReader reader;
   for (std::size_t i = 0; i < diff.size(); ++i) {
     const Segment& segment = schedule.segments(slice)[i];
     reader.open(*segment.codec, segment.blocks.size(), {&diff[i], 1});

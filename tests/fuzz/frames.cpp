@@ -128,7 +128,7 @@ void run_frame(std::span<const std::byte> input) {
       if (mode == kHandshake) {
         handshake.receive(*packet);
       } else if (mode == kStatus) {
-        read_status(*packet);
+        topology_in(read_statuses(*packet)[0]);
       } else {
         peers.act(record.action);
         // The first link is between peers 1 and 0.
@@ -172,9 +172,8 @@ std::vector<std::string> frame_seeds() {
   found.push_back(char{kHandshake} + write_record(0, hello));
   const Overhead overhead;
   Status status = StatusReporter(overhead).status(peers.network.engine(0));
-  status.proxied = {status};
-  status.topology = peers.network.topology();
-  found.push_back(char{kStatus} + write_record(0, write_status(status)));
+  set_topology(status, peers.network.topology());
+  found.push_back(char{kStatus} + write_record(0, write_statuses({status, status})));
   const std::string frame = seal({0, hello.header.SerializeAsString(), ""}, 0);
   found.push_back(std::string{kRaw, 5, static_cast<char>(frame.size()), 0} + frame);
   return found;

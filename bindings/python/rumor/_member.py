@@ -114,7 +114,8 @@ class Member:
 
     def resync(self) -> None:
         """Call it after writing new weights. The next round publishes them exactly."""
-        self._native.resync()
+        with self._following():
+            self._native.resync()
 
     def close(self) -> None:
         """Delivers what is still to be sent, and leaves. The others may go on stepping."""

@@ -148,11 +148,6 @@ class Gossip(Member):
         self._model.after_call(self._native.stats())
         self._model.mark_written(_core.Role.WEIGHT, _core.Role.BUFFER)
 
-    def resync(self) -> None:
-        """Call it after writing new weights. The model's `load_state_dict` does so for you."""
-        with self._following():
-            super().resync()
-
     @_never_compiled
     def _mean(self, values: list[float]) -> list[float]:
         with self._following():

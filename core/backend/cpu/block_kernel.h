@@ -69,7 +69,7 @@ class BlockKernel {
   const BlockCodec* codec_ = nullptr;
   unsigned minmax_bits_ = 0;
   std::span<const MixInput> inputs_;
-  std::vector<DiffReader> readers_;
+  std::vector<SegmentReader> readers_;
   std::vector<Pull> pulls_;
   std::vector<MinMaxPull> minmax_pulls_;
 };

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <cfloat>
 
 #include "core/backend/cpu/loops.h"
 #include "core/buffer/bytes.h"

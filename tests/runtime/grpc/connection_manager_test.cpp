@@ -22,7 +22,7 @@ LinkSettings loopback_settings() {
 }
 
 // A manager whose events become lines of text.
-class LoggingManager final : private ConnectionManager::Owner {
+class LoggingManager final : private LinkOwner {
  public:
   LoggingManager(std::string name, const std::optional<Address>& listen)
       : name_(std::move(name)), manager_(loopback_settings(), listen, 1, overhead_, *this) {}

@@ -26,7 +26,7 @@ struct MemoryStream final : Stream {
 };
 
 // One end of a link, which records what the link tells its owner.
-struct RecordingEnd final : Link::Owner {
+struct RecordingEnd final : LinkOwner {
   RecordingEnd(const std::string& name, const std::string& token,
                const std::optional<std::string>& dialed)
       : settings{
@@ -34,13 +34,23 @@ struct RecordingEnd final : Link::Owner {
             std::nullopt,
             kListLimits,
             Seconds(10)},
-        link(1, stream, {name}, dialed, settings, overhead, *this) {}
+        link(1, stream, {name}, dialed, settings, overhead, *this, [this] { is_closed = true; }) {}
 
-  std::optional<std::string> objection(const Link& /*link*/) override { return objects; }
-  void on_open(Link& /*link*/) override { is_open = true; }
-  void on_packet(Link& /*link*/, Packet packet) override { packets.push_back(std::move(packet)); }
-  void on_end(Link& /*link*/, const LinkEnd& end) override { ends.push_back(end); }
-  void on_closed(Link& /*link*/) override { is_closed = true; }
+  Hello hello() override { return {}; }
+  std::optional<std::string> objection(LinkId /*link*/, const Hello& /*hello*/) override {
+    return objects;
+  }
+  void on_open(LinkId /*link*/, const Hello& /*hello*/, bool /*dialed*/) override {
+    is_open = true;
+  }
+  void on_packet(LinkId /*link*/, Packet packet, bool /*admin_client*/) override {
+    packets.push_back(std::move(packet));
+  }
+  void on_end(LinkId /*link*/, const std::string& /*name*/, const LinkEnd& end) override {
+    ends.push_back(end);
+  }
+  void on_tick(Seconds /*elapsed*/) override {}
+  void on_error(const std::string& /*error*/) override {}
 
   // Delivers this end's next frame, and returns its size. Returns 0 if there is none.
   std::size_t deliver_to(RecordingEnd& other) const {

@@ -149,9 +149,9 @@ TEST(Recovery, StatusAndStopNeedTheToken) {
     const Answer refusal = ask(contact, {.stop = true}, {"guess"}, 60s)[0];
     EXPECT_THAT(refusal.error, HasSubstr("wrong token"));
     const Status status = ask(contact, {}, {run.options(0).token}, 60s)[0].status.value();
-    EXPECT_FALSE(status.stopping);
-    EXPECT_EQ(status.links.at(0).name, "peer0");
-    EXPECT_EQ(status.links.at(1).name, "peer2");
+    EXPECT_FALSE(status.stopping());
+    EXPECT_EQ(status.links().at(0).name(), "peer0");
+    EXPECT_EQ(status.links().at(1).name(), "peer2");
     ask(contact, {.stop = true}, {run.options(0).token}, 60s);
   });
   std::vector<std::uint64_t> rounds(3);
