@@ -84,7 +84,7 @@ std::vector<Portion> wait_with_only_heads(SpeculatingRing& ring) {
   ring.sent.clear();
   ring.step({0});
   std::vector<Portion> while_waiting;
-  for (const Publication& it : ring.sent) while_waiting.push_back(it.portion);
+  std::ranges::transform(ring.sent, std::back_inserter(while_waiting), &Publication::portion);
   links.set_holder(nullptr);
   ring.network.tick(0.01);
   ring.network.settle();
