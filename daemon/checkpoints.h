@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "daemon/fingerprint.h"
+#include "daemon/job_fingerprint.h"
 #include "runtime/util/log.h"
 
 namespace rumor::daemon {

@@ -40,6 +40,8 @@ void unpack_aggregates(const Bytes& part, std::vector<PartialAggregate>& aggrega
 /// A valid payload starts with one bit per weight tensor, which is set if any peer has a gradient
 /// for it. One part per segment follows.
 [[nodiscard]] bool are_valid_aggregates(const Schedule& schedule, const Payload& payload);
+/// A peer proposes values for `Agreed`. A valid payload is one part of `Agreed::size` finite
+/// floats.
 [[nodiscard]] bool are_valid_proposals(const Schedule& schedule, const Payload& payload);
 
 /// Decodes the mean of some aggregates, block by block.

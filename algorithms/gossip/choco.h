@@ -9,7 +9,7 @@ namespace rumor {
 ///     x += gamma * pull;  q = encode(x - p);  p += decode(q)
 ///
 /// What the codec loses stays in x - p, and goes out in later rounds. So a coarse codec works, if
-/// gamma is small enough for it.
+/// gamma is small enough for it. Each codec gives its default in `CodecTraits::gamma`.
 Algorithm choco_algorithm();
 
 }  // namespace rumor

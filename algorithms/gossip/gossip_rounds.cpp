@@ -88,7 +88,8 @@ void GossipRounds::begin_step(const StepRequest& request) {
 void GossipRounds::restore(const Clock& clock) {
   if (origin_ == Origin::kFreshStart) origin_ = Origin::kOther;
   clock_.progress = clock.progress;
-  // The round cannot go back, so an older checkpoint counts as new weights.
+  // The round must never fall. With a checkpoint from an earlier round, this peer keeps its round,
+  // and treats the weights as if the user had written them.
   if (clock.round < clock_.round) return resync();
   clock_ = clock;
   origin_ = Origin::kCheckpoint;

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "algorithms/node/starting_weights.h"
+#include "algorithms/node/bootstrap_tensors.h"
 
 namespace rumor {
 

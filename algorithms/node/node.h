@@ -32,7 +32,7 @@ class Node {
   /// Whether this peer has just joined a run that is under way, and so must not restore a
   /// checkpoint. Even a checkpoint that is further on must not take over, since it may be from an
   /// earlier run.
-  bool keeps_weights() const { return requests_.has_just_joined(); }
+  bool ignores_checkpoints() const { return requests_.has_just_joined(); }
 
   /// Needs a node that is not busy and has not left.
   void begin(Request request);

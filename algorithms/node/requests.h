@@ -28,7 +28,7 @@ struct PollRequest {};
 /// The user has written new weights.
 struct ResyncRequest {};
 
-/// The tensors now come from a checkpoint.
+/// The user has loaded a checkpoint into the tensors. `clock` is the checkpoint's.
 struct RestoreRequest {
   Clock clock;
 };

@@ -7,7 +7,7 @@
 #include "algorithms/allreduce/partial_aggregate.h"
 #include "algorithms/collectives/tree_mean.h"
 #include "algorithms/gossip/adaptive_interval.h"
-#include "algorithms/node/starting_weights.h"
+#include "algorithms/node/bootstrap_tensors.h"
 #include "core/backend/cpu/loops.h"
 #include "core/util/text.h"
 

@@ -30,13 +30,13 @@ class LinkOwner {
   virtual std::optional<std::string> objection(LinkId link, const Hello& hello) = 0;
   /// This is not called for a link from an admin client.
   virtual void on_open(LinkId link, const Hello& hello, bool dialed) = 0;
-  /// May throw BadFrame.
+  /// May throw BadFrame, which ends the link as lost.
   virtual void on_packet(LinkId link, Packet packet, bool admin_client) = 0;
   /// Called at most once per link, and never after `abort`, `cancel` or a `leave` from the other
   /// end.
   virtual void on_end(LinkId link, const std::string& name, const LinkEnd& end) = 0;
   virtual void on_tick(Seconds elapsed) = 0;
-  /// One of the other methods has thrown an exception.
+  /// One of the other methods has thrown an exception that is not BadFrame.
   virtual void on_error(const std::string& error) = 0;
 };
 

@@ -163,7 +163,7 @@ void Peer::Session::restore(std::span<const std::byte> bytes) {
   Lock lock = enter();
   const CallGuard guard(*this);
   throw_if_ended();
-  if (engine_.node().keeps_weights()) {
+  if (engine_.node().ignores_checkpoints()) {
     const Unlocked unlocked(lock);
     // Undo any change to the weights: the caller may have loaded the model's own checkpoint
     // already.

@@ -204,7 +204,7 @@ void World::begin_any(std::size_t host) {
     return begin(host, CollectiveRequest{Purpose::kAverage});
   }
   if (lot == 21) save(host);
-  if (lot == 22 && !users_[host].checkpoint.empty() && !node(host).keeps_weights())
+  if (lot == 22 && !users_[host].checkpoint.empty() && !node(host).ignores_checkpoints())
     return restore(host);
   reduces() && lot >= 30 ? begin_reduce(host) : begin(host, StepRequest{});
 }

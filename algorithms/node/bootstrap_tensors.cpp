@@ -1,4 +1,4 @@
-#include "algorithms/node/starting_weights.h"
+#include "algorithms/node/bootstrap_tensors.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "daemon/fingerprint.h"
+#include "daemon/job_fingerprint.h"
 
 #include <fmt/format.h>
 
