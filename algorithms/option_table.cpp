@@ -23,6 +23,8 @@ std::span<const OptionInfo> option_table() {
       {"staleness", &Options::staleness, kDecidesResult | kPerAlgorithm, 0, 1000},
       {"init", &Options::init, kDecidesResult},
       {"failure_timeout", &Options::failure_timeout, kShared | kJobKey, 0.1, kDay},
+      {"check_jumps", &Options::check_jumps, kShared | kJobKey},
+      {"step_timeout", &Options::step_timeout, kJobKey, 0, 7 * kDay},
       {"graph", &Options::graph, kJobKey},
       {"start_timeout", &Options::start_timeout, kJobKey, 0.1, 7 * kDay},
       {"threads", &Options::threads, kJobKey, 0, 1024},

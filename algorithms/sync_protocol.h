@@ -39,6 +39,8 @@ class SyncProtocol {
   virtual std::uint64_t max_lead() const { return 0; }
   /// Whether this peer may leave now without keeping others from reaching the same last round.
   virtual bool can_stop() const { return true; }
+  /// Whether a neighbour's messages show that it trains from another checkpoint.
+  virtual bool sees_other_lineage() const { return false; }
 
   // Links and messages. `receive` throws Violation.
 
@@ -49,6 +51,8 @@ class SyncProtocol {
   virtual void on_new_view() = 0;
   /// This peer now has its starting weights. The protocol must send Subscribe on every link.
   virtual void start(const Tensors& from) = 0;
+  /// This peer has given up its weights for a neighbour's, in the middle of a request.
+  virtual void adopt(const Tensors& from) = 0;
   virtual void receive(Rank /*from*/, const Subscribe& /*subscribe*/) {}
   virtual void receive(Rank /*from*/, Publication&& /*publication*/) {}
 
@@ -62,7 +66,7 @@ class SyncProtocol {
   /// The tensors now come from a checkpoint that was saved at `clock`.
   virtual void restore(const Clock& clock) = 0;
   /// The tensors are now this result of `average()`.
-  virtual void adopt(const Result& average) = 0;
+  virtual void take_average(const Result& average) = 0;
   /// Called until it, or the task that it returns, has put a payload or an error in the outcome.
   virtual Task read_replica(Rank neighbour) = 0;
 

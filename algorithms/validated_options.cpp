@@ -72,7 +72,9 @@ ValidatedOptions::ValidatedOptions(const Options& options)
     if (option.has(OptionInfo::kPerAlgorithm)) check_algorithm_takes(option, *this);
   }
   std::size_t bytes = 0;
-  for (const auto& [key, value] : terms) bytes += 1 + key.size() + value.size();
+  for (const auto* all : {&terms, &soft_terms}) {
+    for (const auto& [key, value] : *all) bytes += 1 + key.size() + value.size();
+  }
   within<std::size_t>("the size of terms", bytes, 0, kMaxTermsBytes);
   if (registry_entry.resolve_options != nullptr) registry_entry.resolve_options(*this);
   compression.float_steps = float_steps;

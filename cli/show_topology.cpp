@@ -82,8 +82,6 @@ int show_topology(const ViewArguments& arguments) {
     if (arguments.svg->empty()) return std::cout << svg, 0;
     return replace_file(*arguments.svg, svg), 0;
   }
-  if (topology.names.size() > 1500)
-    std::cerr << "rumor: computing the spectral gap takes a while.\n";
   (arguments.json ? print_json : print_text)(topology, spectral_gap(topology.graph));
   return 0;
 }

@@ -112,6 +112,14 @@ class CudaBackend final : public DeviceBackend {
     upload(replica(index), weights);
   }
 
+  void copy_published_to(std::size_t index) override {
+    if (flat_bytes() == 0) return;
+    const OnDevice on_device(device_);
+    check(cudaMemcpyAsync(replica(index), published(), flat_bytes(), cudaMemcpyDeviceToDevice,
+                          stream_),
+          "copy the published weights");
+  }
+
  private:
   std::size_t flat_bytes() const { return layout_.flat_size() * sizeof(float); }
   float* published() const { return published_.get<float>(); }
@@ -158,6 +166,7 @@ class CudaBackend final : public DeviceBackend {
          .sends = sends,
          .keeps_error = !rule_.drops_codec_error(),
          .pull_scale = rule_.pull_scale(first),
+         .jump_limit = plan.jump_limit,
          .key = plan.encoding.key,
          .neighbours = incoming_.get<Neighbour>(),
          .degree = degree,
@@ -219,15 +228,12 @@ class CudaBackend final : public DeviceBackend {
     channel_.take(&result.checksum, sizeof result.checksum);
     channel_.take(result.replica_checksums.data(), plan.inputs.size() * sizeof(std::uint64_t));
     channel_.take(nullptr, sum_bytes_ - (1 + plan.inputs.size()) * sizeof(std::uint64_t));
-    std::optional<Block> non_finite;
     for (const Slots& slots : sent) {
       for (const Segment& segment : slots.segments()) {
         const Bytes part = pool_.take(segment.max_bytes);
-        result.diff.push_back(
-            part.slice(0, slots.take(channel_, segment, part.data(), non_finite)));
+        result.diff.push_back(part.slice(0, slots.take(channel_, segment, part.data(), result)));
       }
     }
-    if (non_finite) result.non_finite = non_finite->tensor;
     return result;
   }
 

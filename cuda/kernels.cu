@@ -64,6 +64,7 @@ template <Kernel::Kind Kind>
 __device__ __forceinline__ void emit(const Round& round, const Coding& coding, const Tile& tile,
                                      Range range, const Floats& diff, Floats& p) {
   Slot slot = {0, 0, range.is_zero() ? Slot::kAbsent : Slot::kPresent};
+  if (range.passes(round.jump_limit)) slot.state = Slot::kWithheld;
   if (!is_finite(range.most)) slot.state = Slot::kNonFinite;
   if (slot.state == Slot::kPresent) {
     const Floats sent = Coder<Kind>::write(
@@ -109,7 +110,11 @@ __global__ void __launch_bounds__(kThreads, takes_long_blocks(Kind) ? kResidentT
     if (Part != Stage::kMeasure) {
       emit<Kind>(round, coding, tile, range, diff, p);
       store(round.published + place.flat, place.count, p);
-      if (!round.keeps_error || !is_finite(range.most)) x = p;
+      if (is_finite(range.most) && range.passes(round.jump_limit)) {
+        RUMOR_FOR_LANES(i) x.at[i] = p.at[i] + diff.at[i];
+      } else if (!round.keeps_error || !is_finite(range.most)) {
+        x = p;
+      }
     } else if (threadIdx.x == 0) {
       atomicMax(&round.ranges[2 * tile.block], key_of(-range.least));
       atomicMax(&round.ranges[2 * tile.block + 1], key_of(range.most));

@@ -3,6 +3,7 @@
 #include <cuda_runtime.h>
 #include <rumor/tensor.h>
 
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 
@@ -31,7 +32,7 @@ struct Tensor {
 
 /// On the device, each block of a diff has an aligned slot: this header, then its codes.
 struct alignas(32) Slot {
-  enum State : std::uint32_t { kAbsent, kPresent, kNonFinite };
+  enum State : std::uint32_t { kAbsent, kPresent, kNonFinite, kWithheld };
   /// `first` and `second` are the block's header on the wire. For topk, `first` counts the kept
   /// values.
   std::uint32_t first;
@@ -78,6 +79,7 @@ struct Round {
   bool sends = true;         ///< If false, the tiles are only mixed.
   bool keeps_error = false;  ///< Whether x keeps what the codec loses.
   float pull_scale = 1;
+  float jump_limit = INFINITY;  ///< As in RoundPlan.
   std::uint64_t key = 0;
   const Neighbour* neighbours = nullptr;
   std::uint32_t degree = 0;

@@ -57,7 +57,7 @@ void Slots::put(Channel& channel, const Segment& segment, Pieces wire) const {
 }
 
 std::size_t Slots::take(Channel& channel, const Segment& segment, std::byte* wire,
-                        std::optional<Block>& non_finite) const {
+                        RoundResult& result) const {
   std::byte* next = std::fill_n(wire, presence_bytes(segment.blocks.size()), std::byte{0});
   for (std::size_t index = 0; index < segment.blocks.size(); ++index) {
     const Block& block = segment.blocks[index];
@@ -74,9 +74,9 @@ std::size_t Slots::take(Channel& channel, const Segment& segment, std::byte* wir
     }
     channel.take(nullptr, padding(block.count));
     if (slot.state == Slot::kPresent) mark_present(wire, index);
-    if (slot.state == Slot::kNonFinite && (!non_finite || block.tensor < non_finite->tensor)) {
-      non_finite = block;
-    }
+    if (slot.state == Slot::kWithheld) result.has_withheld = true;
+    if (slot.state == Slot::kNonFinite)
+      result.non_finite = std::min(block.tensor, result.non_finite.value_or(SIZE_MAX));
   }
   return next - wire;
 }

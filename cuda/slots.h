@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "core/backend/schedule.h"
+#include "core/backend/backend.h"
 #include "cuda/channel.h"
 #include "cuda/kernels.h"
 
@@ -36,10 +36,9 @@ class Slots {
   /// Adds the slots of one of the segments, which must be valid, to an upload.
   void put(Channel& channel, const Segment& segment, Pieces wire) const;
   /// Takes a segment's slots from a download, packs them into `wire`, and returns the packed size.
-  /// Sets `non_finite` to the first block that was not finite, unless it already names an earlier
-  /// tensor.
+  /// It notes in `result` the blocks that were withheld or were not finite.
   std::size_t take(Channel& channel, const Segment& segment, std::byte* wire,
-                   std::optional<Block>& non_finite) const;
+                   RoundResult& result) const;
 
  private:
   std::size_t code_bytes(std::size_t count) const;

@@ -54,6 +54,7 @@ class StagedBackend final : public DeviceBackend {
   void write_replica(std::size_t replica, std::span<const float> weights) override {
     host_->write_replica(replica, weights);
   }
+  void copy_published_to(std::size_t replica) override { host_->copy_published_to(replica); }
 
  private:
   Backend& fetched() {

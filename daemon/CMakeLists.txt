@@ -4,7 +4,8 @@ find_package(ZLIB REQUIRED)
 
 # The part that needs no libtorch.
 file(GLOB data_sources CONFIGURE_DEPENDS data/*.cpp)
-add_library(rumord_files STATIC ${data_sources} checkpoints.cpp job_fingerprint.cpp job.cpp results.cpp)
+add_library(rumord_files STATIC ${data_sources} checkpoints.cpp job_fingerprint.cpp job.cpp
+  peer_count.cpp results.cpp)
 target_link_libraries(rumord_files
   PUBLIC rumor::runtime
   PRIVATE nlohmann_json::nlohmann_json ZLIB::ZLIB)

@@ -86,7 +86,8 @@ Checkpoints::Checkpoints(const fs::path& folder, const std::string& peer, std::s
       most_bytes_(kCopies * state_bytes + kSlackBytes),
       log_(peer) {}
 
-std::optional<Checkpoint> Checkpoints::find(const Facts& facts, std::int64_t steps) {
+std::optional<Checkpoint> Checkpoints::find(const Facts& facts, std::int64_t steps,
+                                            const std::function<void(Checkpoint&)>& adapt) {
   std::vector<std::string> damage;
   for (const auto& [step, file] : list()) {
     const auto refuse = [&](const std::string& problem) {
@@ -97,6 +98,7 @@ std::optional<Checkpoint> Checkpoints::find(const Facts& facts, std::int64_t ste
     try {
       const std::string text = read_file(file, most_bytes_);
       checkpoint = unpack_checkpoint(std::as_bytes(std::span(text)));
+      adapt(checkpoint);
     } catch (const Damaged& error) {
       damage.push_back(cat(file.string(), ": ", error.what()));
       continue;
@@ -129,8 +131,10 @@ void Checkpoints::save(const Checkpoint& checkpoint) {
   replace_file(file_of(checkpoint.step), text_of(bytes));
   if (last_ == checkpoint.step) return;
   std::error_code ignored;
+  // A checkpoint of a later step has weights that this peer has given up since.
   for (const auto& [step, file] : list()) {
-    if (step != checkpoint.step && step != last_) fs::remove(file, ignored);
+    if (step > checkpoint.step || (step < checkpoint.step && step != last_))
+      fs::remove(file, ignored);
   }
   last_ = checkpoint.step;
 }

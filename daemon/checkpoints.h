@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <optional>
 #include <span>
@@ -37,8 +38,9 @@ class Checkpoints {
 
   /// Returns the last intact checkpoint, if a job with these facts and steps should resume from it.
   /// Warns about damaged ones. Throws InvalidArgument if all are damaged, or if they belong to
-  /// another job that has not finished.
-  std::optional<Checkpoint> find(const Facts& facts, std::int64_t steps);
+  /// another job that has not finished. `adapt` may change a checkpoint before it is compared.
+  std::optional<Checkpoint> find(const Facts& facts, std::int64_t steps,
+                                 const std::function<void(Checkpoint&)>& adapt);
   void remove_all();
 
   /// Throws Error if it cannot write. The earlier checkpoints then stay.

@@ -5,6 +5,7 @@
 #include "algorithms/option_table.h"
 #include "algorithms/validated_options.h"
 #include "core/buffer/checksum.h"
+#include "core/util/overloaded.h"
 #include "core/util/text.h"
 #include "runtime/util/files.h"
 
@@ -17,8 +18,13 @@ std::uint64_t checksum_of(const Values& values) {
 }
 
 std::string fingerprint(const Samples& samples) {
+  // Checkpoints of format 1 record the checksum of float64 values as rounded to float32.
+  const auto of_rounded = [](const std::vector<double>& it) {
+    return checksum_of(std::vector<float>(it.begin(), it.end()));
+  };
   const auto inputs =
-      std::visit([](const auto& it) { return checksum_of(it); }, samples.inputs.values);
+      std::visit(Overloaded{of_rounded, [](const auto& it) { return checksum_of(it); }},
+                 samples.inputs.values);
   return fmt::format("checksum {:x}", inputs + checksum_of(samples.labels));
 }
 
@@ -46,13 +52,20 @@ Facts shared_facts(const Job& job, const Dataset& data) {
           {"data.normalise", job.data.normalise ? "true" : "false"}};
 }
 
+Facts soft_facts(const Job& job) {
+  return {{"optimizer", cat(describe(job.optimizer), job.optimizer.cosine ? ", cosine" : "")}};
+}
+
+std::string describe_schedule(const Job& job, std::int64_t steps) {
+  return job.optimizer.cosine ? cat("cosine over ", steps, " steps") : "constant";
+}
+
 Facts resumable_facts(const Job& job, Facts shared, const Topology& topology, std::int64_t steps) {
   const ValidatedOptions options(job.gossip);
   shared.insert(
       {{"model", describe(job.model)},
        {"optimizer", describe(job.optimizer)},
-       {"optimizer.schedule",
-        job.optimizer.cosine ? cat("cosine over ", steps, " steps") : "constant"},
+       {"optimizer.schedule", describe_schedule(job, steps)},
        {"data.split", job.data.dirichlet ? cat("dirichlet ", *job.data.dirichlet) : "iid"},
        {"seed", cat(job.seed)},
        {"batch_size", cat(job.batch_size)},

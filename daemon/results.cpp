@@ -112,13 +112,16 @@ void RunLog::write(const std::string& line) {
       cat("cannot write ", path_.string(), ": ", std::strerror(cause), ". Training goes on."));
 }
 
-bool has_better_results(const std::filesystem::path& folder, std::filesystem::file_time_type start,
-                        std::size_t peers) {
+bool has_other_sides_results(const std::filesystem::path& folder,
+                             std::filesystem::file_time_type start, const std::string& peer,
+                             const Summary& own) {
   const std::filesystem::path file = folder / "summary.json";
   std::error_code missing;
   if (std::filesystem::last_write_time(file, missing) < start || missing) return false;
   const Json summary = Json::parse(std::ifstream(file), nullptr, false);
-  return summary.contains("peers") && summary["peers"].size() > peers;
+  if (!summary.contains("left_out")) return false;
+  const Json& left_out = summary["left_out"];
+  return left_out.size() <= own.left_out.size() && std::ranges::count(left_out, Json(peer)) > 0;
 }
 
 void write_summary(const std::filesystem::path& folder, const Summary& summary) {
@@ -130,15 +133,11 @@ void write_summary(const std::filesystem::path& folder, const Summary& summary) 
                      {"bytes_sent", peer.bytes_sent},
                      {"rollbacks", peer.rollbacks}});
   }
-  const Json json = {{"format", kResultsFormat},
-                     {"test_accuracy", summary.test_accuracy},
-                     {"test_loss", summary.test_loss},
-                     {"parameters", summary.parameters},
-                     {"kernel", summary.kernel},
-                     {"codec", summary.codec},
-                     {"seconds", summary.seconds},
-                     {"peers", peers},
-                     {"lost", summary.lost}};
+  const Json json = {{"format", kResultsFormat},       {"test_accuracy", summary.test_accuracy},
+                     {"test_loss", summary.test_loss}, {"parameters", summary.parameters},
+                     {"kernel", summary.kernel},       {"codec", summary.codec},
+                     {"seconds", summary.seconds},     {"peers", peers},
+                     {"lost", summary.lost},           {"left_out", summary.left_out}};
   replace_file(folder / "summary.json", dump(json, 2) + "\n");
 }
 

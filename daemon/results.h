@@ -34,7 +34,8 @@ struct Summary {
   std::string codec;
   double seconds = 0;
   std::vector<PeerTotals> peers;
-  std::vector<std::string> lost;  ///< The peers of the topology that did not reach the end.
+  std::vector<std::string> lost;      ///< The peers of the topology that did not reach the end.
+  std::vector<std::string> left_out;  ///< The peers that did not get the averaged model.
 };
 
 /// The results of the steps since the last line of the log. Accuracies are in percent.
@@ -80,10 +81,11 @@ class RunLog {
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
 };
 
-/// Whether more than that many peers have written their results there since `start`. A peer that
-/// was cut off from the others must not replace those results.
-bool has_better_results(const std::filesystem::path& folder, std::filesystem::file_time_type start,
-                        std::size_t peers);
+/// Whether the folder has results, written since `start`, of peers that were cut off from this one
+/// and are no fewer than those of its `own` summary. This peer must not replace those.
+bool has_other_sides_results(const std::filesystem::path& folder,
+                             std::filesystem::file_time_type start, const std::string& peer,
+                             const Summary& own);
 
 /// Each replaces its file in one step, so several peers may write to one folder.
 void write_summary(const std::filesystem::path& folder, const Summary& summary);

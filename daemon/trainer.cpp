@@ -10,9 +10,11 @@
 #include "daemon/checkpoints.h"
 #include "daemon/data/split.h"
 #include "daemon/optimizers.h"
+#include "daemon/peer_count.h"
 #include "daemon/report.h"
 #include "runtime/checkpoint/archive.h"
 #include "runtime/discovery/joining.h"
+#include "runtime/util/files.h"
 
 namespace rumor::daemon {
 namespace {
@@ -72,13 +74,9 @@ class Trainer {
   std::string run(bool fresh) {
     Options options = job_.gossip;
     options.terms = shared_facts(job_, data_);
+    options.soft_terms = soft_facts(job_);
     facts_ = resumable_facts(job_, options.terms, topology_, steps_);
-    std::optional<Checkpoint> checkpoint = fresh ? std::nullopt : checkpoints_.find(facts_, steps_);
-    if (checkpoint && !sampler_.seek(checkpoint->data_position)) {
-      throw InvalidArgument(
-          "the checkpoint is of another share of the data. Keep the peers in their order in the "
-          "topology, or add --fresh to start anew.");
-    }
+    std::optional<Checkpoint> checkpoint = fresh ? std::nullopt : find_checkpoint();
     try {
       gossip_ = model_->gossip(*optimizer_, options);
     } catch (const Stopped&) {
@@ -94,6 +92,18 @@ class Trainer {
   }
 
  private:
+  std::optional<Checkpoint> find_checkpoint() {
+    std::optional<Checkpoint> found = checkpoints_.find(facts_, steps_, [this](Checkpoint& it) {
+      fit_to_peer_count(it, job_, data_.train.labels.size(), topology_.names.size());
+    });
+    if (found && !found->data_position.empty() && !sampler_.seek(found->data_position)) {
+      throw InvalidArgument(
+          "the checkpoint is of another share of the data. Keep the peers in their order in the "
+          "topology, or add --fresh to start anew.");
+    }
+    return found;
+  }
+
   void resume(Checkpoint checkpoint) {
     load_generator(checkpoint.generator);
     gossip_->load_state_dict(checkpoint.gossip);
@@ -169,9 +179,12 @@ class Trainer {
     gossip_->reduce_gradients();
   }
 
-  // A peer that was away skips the steps that the others have taken meanwhile.
+  // A peer that was away skips the steps that the others have taken meanwhile. One that has
+  // adopted their weights takes their step, even if it is an earlier one.
   void catch_up() {
-    step_ = std::clamp(static_cast<std::int64_t>(gossip_->stats().progress), step_, steps_);
+    const Stats stats = gossip_->stats();
+    if (std::exchange(adoptions_, stats.adoptions) != stats.adoptions) step_ = saved_step_ = 0;
+    step_ = std::clamp(static_cast<std::int64_t>(stats.progress), step_, steps_);
   }
 
   void check_interrupted() const {
@@ -209,18 +222,18 @@ class Trainer {
       last = snapshot();
       last->finished = true;
     }
-    gossip_->average();
-    std::string ending = report();
+    std::string ending = report(gossip_->average());
     last ? if_possible([&] { checkpoints_.save(*last); }) : checkpoints_.remove_all();
     return ending;
   }
 
-  std::string report() {
+  std::string report(std::vector<std::string> left_out) {
     Report report(*model_, data_, *gossip_, topology_.names, [this] {
       check_interrupted();
       gossip_->check();
     });
     Summary& summary = report.summary;
+    summary.left_out = std::move(left_out);
     summary.codec = job_.gossip.codec;
     summary.seconds = log_.seconds();
     if (topology_.graph.is_time_varying() &&
@@ -228,15 +241,19 @@ class Trainer {
       for (PeerTotals& peer : summary.peers)
         peer.neighbours = std::min<std::uint64_t>(peer.neighbours, 1);
     }
-    if (has_better_results(folder_, start_, summary.peers.size())) {
+    fs::path folder = folder_;
+    if (has_other_sides_results(folder_, start_, gossip_->name(), summary)) {
+      folder /= "apart-" + gossip_->name();
+      make_folder(folder);
       messages_.warn(
-          "this peer ended apart from most others, and leaves their results as they are");
-    } else {
-      report.write(folder_, job_, data_);
+          cat("this peer ended apart from the others, with another model. It leaves their results "
+              "as they are, and writes its own to ",
+              folder.string()));
     }
+    report.write(folder, job_, data_);
     log_.end(step_, summary, gossip_->stats());
     return fmt::format("test accuracy {:.2f}%; results in {}", summary.test_accuracy,
-                       folder_.string());
+                       folder.string());
   }
 
   const Job& job_;
@@ -255,6 +272,7 @@ class Trainer {
   Facts facts_;
   Checkpoints checkpoints_;
   std::int64_t saved_step_ = 0;
+  std::uint64_t adoptions_ = 0;
   bool saves_fail_ = false;
   std::unique_ptr<Gossip> gossip_;
 };

@@ -12,11 +12,12 @@ function(rumor_tests name)
 endfunction()
 
 add_library(test_support STATIC conformance/cases.cpp conformance/scalar_target.cpp
-  support/codecs.cpp support/fleet.cpp support/local_run.cpp support/reference.cpp support/script.cpp
-  support/sim_links.cpp support/sim_network.cpp)
+  support/codecs.cpp support/fleet.cpp support/local_run.cpp support/reference.cpp support/rig.cpp
+  support/script.cpp support/sim_links.cpp support/sim_network.cpp)
 target_link_libraries(test_support PUBLIC rumor::runtime hwy::hwy)
 
-add_library(chaos_support STATIC chaos/chaos.cpp chaos/faults.cpp chaos/world.cpp)
+add_library(chaos_support STATIC chaos/chaos.cpp chaos/faults.cpp chaos/training.cpp
+  chaos/world.cpp)
 target_link_libraries(chaos_support PUBLIC test_support rumor::proto)
 add_executable(chaos EXCLUDE_FROM_ALL chaos/main.cpp)
 target_link_libraries(chaos PRIVATE chaos_support)

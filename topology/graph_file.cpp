@@ -6,6 +6,7 @@
 #include <span>
 
 #include "core/util/text.h"
+#include "topology/edge_table.h"
 #include "topology/text_file.h"
 #include "topology/yaml.h"
 
@@ -183,6 +184,19 @@ void read_edge_list(std::span<const GraphLine> lines, GraphDraft& draft) {
   }
 }
 
+void read_table(const EdgeTable& table, const std::string& file, GraphDraft& draft) {
+  if (table.is_matrix) draft.set_directed();
+  for (const EdgeTable::Entry& entry : table.entries) {
+    const GraphLine line = {&file, entry.line, {}};
+    const std::size_t from = draft.node(unquoted(entry.from), line.place());
+    const std::size_t to = draft.node(unquoted(entry.to), line.place());
+    const auto weight =
+        entry.weight.empty() ? std::nullopt : std::optional(read_weight(entry.weight, line));
+    if (!table.is_matrix || weight.value_or(0) != 0 || from == to)
+      draft.add_edge(from, to, weight, line.place());
+  }
+}
+
 bool is_json(std::string_view text) {
   for (const std::string_view line : split(text, '\n')) {
     if (!trim(line).empty() && !trim(line).starts_with('#')) return trim(line).starts_with('{');
@@ -199,9 +213,13 @@ GraphDraft read_graph_file(const std::filesystem::path& file, std::size_t peers)
     throw InvalidArgument(cat(name, ": this is UTF-16, or not text. Save it as UTF-8."));
   }
   if (is_json(text)) return read_node_link(parse_yaml_file(text, name));
+  GraphDraft draft(name);
+  if (const std::optional<EdgeTable> table = read_edge_table(text, name)) {
+    read_table(*table, name, draft);
+    return draft;
+  }
   const std::vector<GraphLine> lines = read_lines(text, name);
   if (lines.empty()) throw InvalidArgument(cat(name, ": there is no edge in it."));
-  GraphDraft draft(name);
   is_matrix(lines, peers) ? read_matrix(lines, draft) : read_edge_list(lines, draft);
   return draft;
 }

@@ -4,7 +4,6 @@
 #include <bit>
 
 #include "algorithms/allreduce/gradient_executor.h"
-#include "algorithms/collectives/tree_mean.h"
 #include "algorithms/node/services.h"
 #include "algorithms/sync_protocol.h"
 #include "core/util/text.h"
@@ -17,8 +16,7 @@ constexpr std::uint64_t kCheckEvery = 64;
 
 class TreeAllreduce final : public SyncProtocol {
  public:
-  explicit TreeAllreduce(Services& services)
-      : services_(services), executor_(services.context, services.executor, services.self()) {
+  explicit TreeAllreduce(Services& services) : services_(services), executor_(services) {
     services.collectives.set_reducer(
         [this](const Subtree& subtree) { return executor_.combine(subtree); });
   }
@@ -49,6 +47,12 @@ class TreeAllreduce final : public SyncProtocol {
     services_.outbox.push_back({kEveryone, Subscribe{}});
   }
 
+  void adopt(const Tensors& from) override {
+    clock_.progress = from.progress;
+    out_of_sync_ = true;
+    has_old_gradients_ = gradients_.has_value();
+  }
+
   void begin_reduce(const ReduceRequest& request) override {
     gradients_ = request.gradients;
     stage_ = Stage::kReadInput;
@@ -66,7 +70,7 @@ class TreeAllreduce final : public SyncProtocol {
     checksum_due_ = true;
   }
 
-  void adopt(const Result& average) override {
+  void take_average(const Result& average) override {
     skip_to(average.caller_state);
     clock_.unmixed = false;
   }
@@ -91,17 +95,17 @@ class TreeAllreduce final : public SyncProtocol {
   Task read_input() {
     const bool takes_checksum =
         std::exchange(checksum_due_, false) || clock_.progress % kCheckEvery == 0;
-    const auto enter = [this](GradientExecutor::Input input) {
-      if (input.warning) services_.actions.warn(*input.warning);
-      input.state.progress = clock_.progress;
-      input.state.round = clock_.round;
-      out_of_sync_ = input.state.out_of_sync = input.state.out_of_sync || out_of_sync_;
+    const auto enter = [this](CallerState state) {
+      state.progress = clock_.progress;
+      state.round = clock_.round;
+      out_of_sync_ = state.out_of_sync = state.out_of_sync || out_of_sync_;
       stage_ = Stage::kCollective;
-      services_.collectives.begin(Purpose::kReduce, {}, input.state);
+      services_.collectives.begin(Purpose::kReduce, {}, state);
     };
     return make_task(
-        [this, takes_checksum, gradients = gradients_, round = clock_.round + 1] {
-          return executor_.read_input(gradients, round, takes_checksum);
+        [this, takes_checksum, gradients = gradients_, round = clock_.round + 1,
+         are_old = has_old_gradients_] {
+          return executor_.read_input(gradients, {round, takes_checksum, are_old});
         },
         enter);
   }
@@ -110,6 +114,7 @@ class TreeAllreduce final : public SyncProtocol {
     checksum_due_ = checksum_due_ || result.caller_state.checksums_missing;
     const auto finish = [this](Payload has_mean) {
       services_.outcome.payload = std::move(has_mean);
+      has_old_gradients_ = false;
       has_reduced_ = std::exchange(gradients_, std::nullopt).has_value();
       stage_ = has_reduced_ ? Stage::kIdle : Stage::kEndStep;
     };
@@ -119,7 +124,8 @@ class TreeAllreduce final : public SyncProtocol {
   }
 
   Task align(const Result& result) {
-    const auto finish = [this, others = result.caller_state] {
+    const auto finish = [this, others = result.caller_state](bool has_jumped) {
+      has_old_gradients_ = gradients_ && (has_old_gradients_ || has_jumped);
       skip_to(others);
       out_of_sync_ = false;
       // The notices get rarer, since the alignments may never stop.
@@ -127,8 +133,7 @@ class TreeAllreduce final : public SyncProtocol {
       // Gradients must be reduced again. Changes of the weights are already part of the mean.
       stage_ = gradients_ ? Stage::kReadInput : Stage::kEndStep;
     };
-    return make_task([this, mean = result.payload] { adopt_mean(services_.executor, mean); },
-                     finish);
+    return make_task([this, result] { return executor_.align(result); }, finish);
   }
 
   Task end_step() {
@@ -159,9 +164,10 @@ class TreeAllreduce final : public SyncProtocol {
   GradientExecutor executor_;
   Stage stage_ = Stage::kIdle;
   Gradients gradients_;
-  bool has_reduced_ = false;  // The gradients have been reduced since the last step.
-  bool checksum_due_ = true;  // This peer's weights may differ from the others'.
-  bool out_of_sync_ = false;  // They are known to differ.
+  bool has_reduced_ = false;        // The gradients have been reduced since the last step.
+  bool has_old_gradients_ = false;  // They belong to weights that this peer has given up.
+  bool checksum_due_ = true;        // This peer's weights may differ from the others'.
+  bool out_of_sync_ = false;        // They are known to differ.
 };
 
 UpdateRule make_allreduce_rule(const RuleContext& run) {

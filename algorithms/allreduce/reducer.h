@@ -26,6 +26,8 @@ class Reducer {
   /// Takes part with the weight tensors that are `used`, or with none if the list is empty. Returns
   /// whether the peers must first agree on proposals in that round.
   bool offer(std::vector<bool> used, std::uint64_t round);
+  /// Takes part with no tensors after all.
+  void withdraw() { used_.clear(); }
 
   /// Returns the payload for the parent. At the root, it is the result for all peers.
   Payload combine(const Subtree& subtree);

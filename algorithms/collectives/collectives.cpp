@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "algorithms/jumps/jump_guard.h"
 #include "core/util/invariant.h"
 
 namespace rumor {
@@ -11,7 +12,16 @@ namespace {
 // If a result arrives at all, it comes from one of the last few attempts.
 constexpr std::size_t kRememberedAttempts = 4096;
 
+void merge(TopTwo& total, const TopTwo& part) {
+  total.second = std::max({total.second, part.second, std::min(total.first, part.first)});
+  total.first = std::max(total.first, part.first);
+}
+
 void merge(CallerState& total, const CallerState& part) {
+  merge(total.changes, part.changes);
+  merge(total.gradients, part.gradients);
+  total.has_jump = total.has_jump || part.has_jump;
+  total.merges = total.merges || part.merges;
   total.out_of_sync = total.out_of_sync || part.out_of_sync || total.progress != part.progress ||
                       total.round != part.round || total.reduces_changes != part.reduces_changes ||
                       (total.checksum && part.checksum && total.checksum != part.checksum);
@@ -56,6 +66,20 @@ std::vector<Rank> Collectives::awaited() const {
   return ids;
 }
 
+bool Collectives::sees_other_lineage(std::uint64_t own) const {
+  return gathering() && std::ranges::any_of(children_, [&](const auto& child) {
+           const std::optional<Ready>& ready = child.second.ready;
+           return ready && ready->attempt == attempt_ && ready->lineage != own;
+         });
+}
+
+void Collectives::on_adoption(const CallerState& caller_state) {
+  if (!active()) return;
+  caller_state_ = caller_state;
+  joined_.clear();
+  encoded_in_.reset();
+}
+
 void Collectives::begin(Purpose purpose, std::vector<double> values, CallerState caller_state) {
   RUMOR_ASSERT(!active());
   stage_ = Stage::kGather;
@@ -76,31 +100,34 @@ void Collectives::follow_view() {
   if (active()) stage_ = Stage::kGather;
 }
 
-void Collectives::report(std::uint64_t round) {
+void Collectives::report(std::uint64_t round, std::uint64_t lineage) {
   const TreeNode& tree = view_.tree;
   const auto waits = [&](Rank child) {
     const auto& ready = children_[child].ready;
-    return ready && ready->attempt == attempt_ && ready->round == round;
+    return ready && ready->attempt == attempt_ && ready->round == round &&
+           ready->lineage == lineage;
   };
   if (!gathering() || reported_round_ == round || !std::ranges::all_of(tree.children, waits))
     return;
 
-  Ready total{attempt_, round, wanted_, 1, false, values_, caller_state_};
+  Ready total{attempt_, round, wanted_, 1, false, values_, caller_state_, lineage};
+  total.caller_state.merges = merges_;
   for (const Rank child : tree.children) merge(total, *children_[child].ready);
-  if (!std::exchange(reported_round_, round)) joined_.push_back(attempt_);
+  if (!std::exchange(reported_round_, round)) joined_.push_back({attempt_, view_.absent});
   if (joined_.size() > kRememberedAttempts) joined_.pop_front();
-  if (tree.parent) {
-    outbox_.push_back({*tree.parent, std::move(total)});
-  } else if (moves_tensors(total.purpose)) {
-    const bool aligns = total.purpose == Purpose::kReduce && total.caller_state.out_of_sync;
-    total.caller_state.proposes = total.caller_state.proposes && !aligns;
-    decide({attempt_, aligns ? Purpose::kAlign : total.purpose, total.caller_state});
-  } else {
-    if (total.purpose == Purpose::kMean) {
-      for (double& sum : total.values) sum /= static_cast<double>(total.callers);
-    }
-    receive(Result{attempt_, total.purpose, total.size_mismatch, std::move(total.values)});
-  }
+  if (!tree.parent) return decide_at_root(std::move(total));
+  outbox_.push_back({*tree.parent, std::move(total)});
+}
+
+void Collectives::decide_at_root(Ready total) {
+  if (!moves_tensors(total.purpose))
+    return receive(Result{attempt_, total.purpose, total.size_mismatch, std::move(total.values)});
+  CallerState& all = total.caller_state;
+  all.has_jump = all.has_jump && total.callers > 1 &&
+                 all.changes.first > JumpGuard::kTolerance * all.changes.second;
+  const bool aligns = total.purpose == Purpose::kReduce && (all.out_of_sync || all.has_jump);
+  all.proposes = all.proposes && !aligns;
+  decide({attempt_, aligns ? Purpose::kAlign : total.purpose, all});
 }
 
 Task Collectives::next_task() {
@@ -169,10 +196,11 @@ void Collectives::receive(Result result) {
   if (!results_.hold(result)) return;
   const Purpose purpose = result.purpose == Purpose::kAlign ? Purpose::kReduce : result.purpose;
   // The reducer remembers only what it encoded last, so it can apply only that attempt's result.
-  const bool joined = result.purpose == Purpose::kReduce
-                          ? encoded_in_ == result.attempt
-                          : std::ranges::count(joined_, result.attempt) > 0;
-  if (active() && purpose == wanted_ && joined) {
+  const auto joined = std::ranges::find(joined_, result.attempt, &Joined::attempt);
+  const bool can_apply = result.purpose != Purpose::kReduce || encoded_in_ == result.attempt;
+  if (active() && purpose == wanted_ && joined != joined_.end() && can_apply) {
+    left_out_ = joined->absent;
+    if (moves_tensors(result.purpose) && result.purpose != Purpose::kPreview) merges_ = false;
     result.size_mismatch = result.size_mismatch ||
                            (wanted_ == Purpose::kMean && result.values.size() != values_.size());
     result_ = std::move(result);
@@ -181,10 +209,13 @@ void Collectives::receive(Result result) {
   follow_view();
 }
 
-// Under `allreduce`, a peer that is behind has only old weights, and so does not contribute.
+// A peer does not contribute if it has jumped. Nor does it under `allreduce` if it is behind, and
+// so has only old weights.
 bool Collectives::takes_part() const {
   if (decision_.purpose <= Purpose::kReduce && wanted_ != Purpose::kReduce) return false;
-  return caller_state_.progress >= decision_.caller_state.progress;
+  const CallerState& all = decision_.caller_state;
+  if (all.leaves_out(caller_state_.changes.first)) return false;
+  return all.merges || caller_state_.progress >= all.progress;
 }
 
 void Collectives::decide(Decision decision) {

@@ -33,6 +33,14 @@ class Collectives {
   bool active() const { return stage_ != Stage::kIdle; }
   /// Whether it waits for the others to enter, and so must keep up with their rounds.
   bool gathering() const { return stage_ == Stage::kGather; }
+  /// Whether the user waits in it, as opposed to a reduction inside a step.
+  bool is_users() const { return active() && wanted_ != Purpose::kReduce; }
+  /// Whether the tensors of `average()` or `averaged()` are travelling.
+  bool is_averaging() const {
+    return active() && !gathering() && decision_.purpose >= Purpose::kPreview;
+  }
+  /// Whether a child waits in this collective with weights of another lineage.
+  bool sees_other_lineage(std::uint64_t own) const;
   /// The children that have yet to do their part, or else the parent.
   std::vector<Rank> awaited() const;
 
@@ -40,12 +48,18 @@ class Collectives {
   /// Starts a new attempt if the view, or the count of completed collectives, has changed.
   void follow_view();
   /// Tells the parent that this peer waits at `round`, once its whole subtree does.
-  void report(std::uint64_t round);
+  void report(std::uint64_t round, std::uint64_t lineage);
+  /// This peer has taken another side's weights, so no result of an earlier attempt is for it.
+  void on_adoption(const CallerState& caller_state);
+  /// This peer's side is merging with an equal one.
+  void on_merge() { merges_ = true; }
   void on_close(Rank neighbour) { children_.erase(neighbour); }
 
   Task next_task();
   /// The result that has ended this peer's collective, if there is one.
   std::optional<Result> take_result() { return std::exchange(result_, std::nullopt); }
+  /// The peers that did not get that result, because they were absent.
+  const std::vector<Rank>& left_out() const { return left_out_; }
 
   // These drop a message that belongs to another attempt, and throw Violation for one out of turn.
   void receive(Rank from, Ready ready) { children_[from].ready = std::move(ready); }
@@ -61,6 +75,13 @@ class Collectives {
     std::optional<PartialMean> partial{};
   };
 
+  // An attempt to which this call has reported.
+  struct Joined {
+    Attempt attempt;
+    std::vector<Rank> absent;
+  };
+
+  void decide_at_root(Ready total);
   bool takes_part() const;
   void decide(Decision decision);
   void pass_on(Payload mean, std::size_t peers);
@@ -71,15 +92,17 @@ class Collectives {
   Outbox& outbox_;
   Reduce reduce_;
   std::map<Rank, Child> children_;
+  bool merges_ = false;  // The next mean of the tensors must include peers that are behind.
 
   // The state of this peer's call.
   Stage stage_ = Stage::kIdle;
   Purpose wanted_ = Purpose::kMean;
   std::vector<double> values_;
   CallerState caller_state_;
-  std::deque<Attempt> joined_;         // The attempts to which this call has reported.
+  std::deque<Joined> joined_;
   std::optional<Attempt> encoded_in_;  // The attempt for which the gradients were last encoded.
   std::optional<Result> result_;
+  std::vector<Rank> left_out_;
 
   // The state of the current attempt.
   Attempt attempt_;

@@ -11,6 +11,7 @@ namespace rumor {
 struct View {
   std::uint64_t id = 0;
   TreeNode tree{};
+  std::vector<Rank> absent{};  ///< The peers of the run that are not present.
 };
 
 /// Counts collectives, and gets the last result to every peer even if others die meanwhile.

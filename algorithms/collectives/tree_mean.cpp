@@ -1,32 +1,57 @@
 #include "algorithms/collectives/tree_mean.h"
 
+#include <cfloat>
 #include <cmath>
 
+#include "algorithms/node/received_tensor.h"
 #include "algorithms/node/validation.h"
 #include "core/backend/cpu/kernels.h"
+#include "core/util/text.h"
 
 namespace rumor {
 namespace {
 
+// A buffer's value has diverged if it is this many times 1, and this many times another peer's.
+constexpr double kOutlierFactor = 1e4;
+
 // Subtrees send means and not sums, and the weighting is done in float64. So nothing overflows, and
-// equal values give exactly that value. NaN or Inf in one peer's buffer is left out of the mean.
-template <typename Real>
-void blend(std::span<Real> own, std::size_t part, const Subtree& subtree) {
-  if (subtree.children.empty()) return;
+// equal values give exactly that value. Values beyond `limit_at` their index, and NaN, are left out
+// of the mean. Returns whether that happened to any.
+template <typename Real, typename Limit>
+bool blend(std::span<Real> own, std::size_t part, const Subtree& subtree, const Limit& limit_at) {
+  if (subtree.children.empty()) return false;
+  bool has_left_out = false;
   for (std::size_t i = 0; i < own.size(); ++i) {
-    const bool counts = subtree.includes_self && std::isfinite(own[i]);
+    const double limit = limit_at(i);
+    const bool counts = subtree.includes_self && std::abs(own[i]) <= limit;
     double sum = counts ? own[i] : 0;
     double peers = counts ? 1 : 0;
     bool equal = true;
+    bool are_all_in = counts == subtree.includes_self;
     for (const auto& child : subtree.children) {
       const Real value = child.payload[part].as<Real>()[i];
-      if (!std::isfinite(value)) continue;
-      equal = equal && value == own[i];
-      sum += static_cast<double>(child.peers) * value;
-      peers += static_cast<double>(child.peers);
+      if (std::abs(value) <= limit) {
+        equal = equal && value == own[i];
+        sum += static_cast<double>(child.peers) * value;
+        peers += static_cast<double>(child.peers);
+      } else {
+        are_all_in = false;
+      }
     }
     if (!equal) own[i] = static_cast<Real>(sum / peers);
+    has_left_out = has_left_out || (peers > 0 && !are_all_in);
   }
+  return has_left_out;
+}
+
+bool blend_buffer(std::span<double> own, std::size_t part, const Subtree& subtree,
+                  bool checks_jumps) {
+  return blend(own, part, subtree, [&](std::size_t i) {
+    double least = subtree.includes_self ? std::fmin(std::abs(own[i]), DBL_MAX) : DBL_MAX;
+    for (const auto& child : subtree.children)
+      least = std::fmin(least, std::abs(child.payload[part].as<double>()[i]));
+    return checks_jumps ? std::min(kOutlierFactor * std::max(least, 1.0), DBL_MAX) : DBL_MAX;
+  });
 }
 
 std::size_t buffer_bytes(const TensorInfo& buffer, bool final) {
@@ -65,13 +90,16 @@ Payload mean_of_subtree(Executor& executor, const Subtree& subtree) {
   Backend& backend = executor.backend();
   Payload mean = {zeroed_floats(layout.flat_size())};
   backend.read_live(mean[0].as<float>());
-  blend(mean[0].as<float>(), 0, subtree);
+  blend(mean[0].as<float>(), 0, subtree, [](std::size_t /*index*/) { return DBL_MAX; });
   for (const std::size_t tensor : layout.buffers()) {
     const TensorInfo& buffer = layout[tensor];
     const Bytes part(buffer_bytes(buffer, subtree.is_root));
     if (is_float(buffer.dtype)) {
       to_doubles(buffer.dtype, executor.read_tensor(tensor).data(), part.as<double>());
-      blend(part.as<double>(), mean.size(), subtree);
+      if (blend_buffer(part.as<double>(), mean.size(), subtree, executor.options().check_jumps)) {
+        executor.warn(cat("some peer's values of buffer ", quote(buffer.name),
+                          " are not finite, or dwarf the other peers'. The mean leaves them out."));
+      }
     } else if (subtree.is_root) {
       backend.read_tensor(tensor, part.data());
     }
@@ -94,8 +122,7 @@ void adopt_mean(Executor& executor, const Payload& mean) {
   executor.set_weights(mean[0].as<float>());
   std::size_t part = 1;
   for (const std::size_t tensor : layout.buffers()) {
-    executor.backend().write_tensor(tensor,
-                                    unpack_buffer(layout[tensor], mean[part++]).bytes.data());
+    write_received_tensor(executor, tensor, unpack_buffer(layout[tensor], mean[part++]).bytes);
   }
 }
 

@@ -38,4 +38,13 @@ void GossipLink::resync_replica(Outbox& outbox) {
   if (!std::exchange(awaits_snapshot, true)) outbox.push_back({neighbour, Subscribe{}});
 }
 
+void GossipLink::forget_sent() {
+  sent = {};
+  offers.withdraw();
+}
+
+void GossipLink::bar_received() {
+  if (queue.last_received()) barred_before = queue.last_received()->round + 1;
+}
+
 }  // namespace rumor

@@ -4,6 +4,7 @@
 
 #include "algorithms/gossip/receive_queue.h"
 #include "algorithms/gossip/speculative_send.h"
+#include "algorithms/staleness/offers.h"
 
 namespace rumor {
 
@@ -42,6 +43,12 @@ struct GossipLink {
   /// Marks our replica of the neighbour as wrong, and asks it for a snapshot.
   void resync_replica(Outbox& outbox);
 
+  /// Nothing that this peer has sent so far may be mixed.
+  void forget_sent();
+  /// Nothing that has arrived so far may be mixed.
+  void bar_received();
+  bool is_barred(const Publication& theirs) const { return theirs.round < barred_before; }
+
   Rank neighbour = 0;
   bool opened_before_faults = false;
   PendingSnapshot pending_snapshot = PendingSnapshot::kNone;
@@ -49,7 +56,10 @@ struct GossipLink {
   bool awaits_snapshot = true;
   bool awaits_average = false;  ///< The neighbour is about to say that it took our last average.
   Publication sent{};           ///< The `degree` and `has_extra_links` of our last round.
+  std::uint64_t barred_before = 0;
   std::optional<std::size_t> replica{};
+  std::optional<std::size_t> offer_copy{};  ///< The replica that holds the weights of our offer.
+  Offers offers{};
   ReceiveQueue queue{};
   DiffHeads heads{};
 };

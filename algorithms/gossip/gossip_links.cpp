@@ -41,9 +41,20 @@ void GossipLinks::describe_in(Publication& publication) const {
 
 std::size_t GossipLinks::replicas() const {
   std::size_t count = 0;
-  for (const GossipLink& link : links_)
-    count = std::max(count, link.replica ? *link.replica + 1 : 0);
+  for (const GossipLink& link : links_) {
+    for (const auto& used : {link.replica, link.offer_copy})
+      count = std::max(count, used ? *used + 1 : 0);
+  }
   return context_.rule.keeps_replicas() ? count : 0;
+}
+
+std::size_t GossipLinks::unused_replica() const {
+  std::size_t replica = 0;
+  const auto uses = [&](const GossipLink& it) {
+    return it.replica == replica || it.offer_copy == replica;
+  };
+  while (std::ranges::any_of(links_, uses)) ++replica;
+  return replica;
 }
 
 std::optional<RoundInput> GossipLinks::take_input(GossipLink& link, std::uint64_t round,
@@ -55,20 +66,15 @@ std::optional<RoundInput> GossipLinks::take_input(GossipLink& link, std::uint64_
     if (dropped_some) link.resync_replica(outbox_);
     return std::nullopt;
   }
-  for (std::size_t replica = 0; !link.replica; ++replica) {
-    if (std::ranges::count(links_, std::optional(replica), &GossipLink::replica) == 0)
-      link.replica = replica;
-  }
+  if (!link.replica) link.replica = unused_replica();
   return RoundInput{link.neighbour, *link.replica, 0, std::move(backlog)};
 }
 
-// Without replicas, a neighbour that will not mix this round needs our weights only if they come
-// from a checkpoint.
+// Without replicas, a neighbour that will not mix this round does not need our weights.
 void GossipLinks::send(GossipLink& link, Publication publication) {
   using Kind = Publication::Kind;
   if (!mixing_.sends_to(link.neighbour, publication.slice())) publication.degree = 0;
-  if (!context_.rule.keeps_replicas() && publication.degree == 0 &&
-      publication.kind != Kind::kResumed) {
+  if (!context_.rule.keeps_replicas() && publication.degree == 0) {
     publication.kind = Kind::kWhole;
     publication.payload.clear();
   }

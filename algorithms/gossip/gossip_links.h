@@ -35,6 +35,7 @@ class GossipLinks {
   void describe_in(Publication& publication) const;
   /// How many replicas the back end must hold.
   std::size_t replicas() const;
+  std::size_t unused_replica() const;
 
   /// Removes what has arrived up to `round`, as input for the link's replica. Returns nothing while
   /// that replica is not valid.

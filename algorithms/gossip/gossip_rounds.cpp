@@ -8,6 +8,13 @@
 
 namespace rumor {
 
+namespace {
+
+// Pulls that arrive late can oscillate if their gain exceeds pi / 2, and a graph's gain is below 2.
+constexpr float kStaleDamping = 0.75F;
+
+}  // namespace
+
 using Kind = Publication::Kind;
 using LinkState = GossipLink::State;
 using PendingSnapshot = GossipLink::PendingSnapshot;
@@ -22,7 +29,7 @@ GossipRounds::GossipRounds(Services& services)
       staleness_(options_.staleness),
       keeps_replicas_(services.context.rule.keeps_replicas()),
       mixing_(services.context, services.self()),
-      executor_(services.context, services.executor, services.self()),
+      executor_(services.context, services.executor, services.jump_guard, services.self()),
       links_(services.context, services.self(), mixing_, services.outbox) {
   if (options_.fixed_interval > 0) return;
   // No two peers are further apart than their path through the first peer.
@@ -39,6 +46,17 @@ std::uint64_t GossipRounds::max_lead() const {
   return (staleness_ + 1) * services_.member_list().reach();
 }
 
+// Peers load their checkpoints at different moments. So only the rounds count that both ends have
+// published since this peer's own load.
+bool GossipRounds::sees_other_lineage() const {
+  const Lineage& own = services_.sides.lineage();
+  return std::ranges::any_of(links_, [&](const GossipLink& link) {
+    const auto& last = link.queue.last_received();
+    return link.is_active() && last && last->lineage != own.id && last->round > own.round &&
+           last->round <= clock_.round;
+  });
+}
+
 void GossipRounds::on_open(Rank neighbour) {
   GossipLink& link = links_.open(neighbour);
   link.opened_before_faults = !services_.membership.is_disturbed();
@@ -51,12 +69,17 @@ void GossipRounds::on_new_view() {
 }
 
 void GossipRounds::start(const Tensors& from) {
-  if (from.round == 0) origin_ = Origin::kFreshStart;
   clock_ = {from.round, from.progress, from.founding && !options_.broadcasts()};
   for (GossipLink& link : links_) {
     link.start(from.founding && link.opened_before_faults, options_.broadcasts(), services_.outbox);
     if (link.is_in_rounds() && keeps_replicas_) link.replica = replicas_to_start_++;
   }
+}
+
+void GossipRounds::adopt(const Tensors& from) {
+  clock_.progress = from.progress;
+  resync_ = true;
+  for (GossipLink& link : links_) link.bar_received();
 }
 
 void GossipRounds::receive(Rank from, Publication&& publication) {
@@ -71,11 +94,13 @@ void GossipRounds::receive(Rank from, Publication&& publication) {
   }
   if (adaptive_interval_ && publication.is_encoded())
     adaptive_interval_->on_diff(from, publication);
-  // A neighbour may be `staleness` rounds ahead both before and after it skips rounds. The other 6
+  // A neighbour may be `staleness` rounds ahead, both before and after it skips rounds. The other 6
   // places are for the rounds in flight, with their snapshots and averages.
-  if (!link.queue.push(std::move(publication), 2 * staleness_ + 6)) {
+  if (!link.offers.on_receive(publication) ||
+      !link.queue.push(std::move(publication), 2 * staleness_ + 6)) {
     throw Violation{from, cat("sent round ", round, " out of turn")};
   }
+  if (!services_.sides.is_released(from)) link.bar_received();
 }
 
 void GossipRounds::begin_step(const StepRequest& request) {
@@ -86,30 +111,33 @@ void GossipRounds::begin_step(const StepRequest& request) {
 }
 
 void GossipRounds::restore(const Clock& clock) {
-  if (origin_ == Origin::kFreshStart) origin_ = Origin::kOther;
   clock_.progress = clock.progress;
   // The round must never fall. With a checkpoint from an earlier round, this peer keeps its round,
   // and treats the weights as if the user had written them.
   if (clock.round < clock_.round) return resync();
   clock_ = clock;
-  origin_ = Origin::kCheckpoint;
   resync_ = false;
   for (GossipLink& link : links_) {
+    link.forget_sent();
     link.pending_snapshot = clock.unmixed ? PendingSnapshot::kMixable : PendingSnapshot::kPlain;
   }
 }
 
-// Drops the unmixed round. The neighbours have the same average, so the message only names it.
-void GossipRounds::adopt(const Result& average) {
+// Drops the unmixed rounds. The neighbours have the same average, so the message only names it.
+void GossipRounds::take_average(const Result& average) {
   clock_.unmixed = resync_ = false;
   average_ = {average.attempt.id(), average.payload[0]};
   for (GossipLink& link : links_) {
-    link.sent = {};
+    link.forget_sent();
     if (link.state != LinkState::kPublishing) continue;
     link.awaits_average = average.attempt.view == services_.view.id;
     services_.outbox.push_back(
-        {link.neighbour, Publication{clock_.round, services_.results.count(), clock_.progress, 0,
-                                     Kind::kAverage, average_->id}});
+        {link.neighbour, Publication{.round = clock_.round,
+                                     .collectives = services_.results.count(),
+                                     .progress = clock_.progress,
+                                     .kind = Kind::kAverage,
+                                     .checksum = average_->id,
+                                     .lineage = services_.sides.lineage().id}});
   }
 }
 
@@ -121,8 +149,9 @@ Task GossipRounds::read_replica(Rank neighbour) {
   }
   GossipLink* link = links_.find(neighbour);
   if (link != nullptr && awaits(*link)) return {};
-  if (const auto input =
-          link != nullptr ? links_.take_input(*link, clock_.round, average_) : std::nullopt) {
+  if (const auto input = link != nullptr
+                             ? links_.take_input(*link, last_round_to_apply(*link), average_)
+                             : std::nullopt) {
     return make_task(
         [this, input, count = links_.replicas()] { return executor_.read_replica(count, *input); },
         [this](RoundOutput output) {
@@ -158,15 +187,7 @@ Task GossipRounds::next_task(bool paused) {
   }
   if (services_.bootstrap.has_weights() && std::ranges::any_of(links_, &GossipLink::needs_snapshot))
     return send_snapshots();
-  if (!running() || paused) return {};
-  // The others have resumed from checkpoints, and this peer's untrained weights must not reach
-  // them.
-  if (const Publication* resumed = find_resumed_neighbour()) {
-    restore({resumed->round, resumed->progress, false});
-    return make_task(
-        [this, flat = resumed->payload[0]] { services_.executor.set_weights(flat.as<float>()); },
-        [] {});
-  }
+  if (!running() || paused || (services_.sides.pauses() && !services_.last_round)) return {};
   return awaited().empty() ? run_round() : send_speculatively();
 }
 
@@ -180,25 +201,47 @@ bool GossipRounds::awaits(const GossipLink& link) const {
          (!is_current(link) || (link.awaits_average && !link.queue.has_average(average_->id)));
 }
 
-// Mix only if both peers used the same interval, or the mixing is not symmetric.
-bool GossipRounds::is_mixable(const GossipLink& link, const RoundInput& input) const {
-  const Publication& theirs = *link.queue.applied();
-  if (theirs.degree == 0 || theirs.vote.interval != vote_.interval ||
-      theirs.round + staleness_ < clock_.round) {
-    return false;
-  }
-  if (keeps_replicas_) return link.sent.degree > 0;
-  return !input.backlog.empty() && !input.backlog[0].payload.empty();
+std::uint64_t GossipRounds::last_round_to_apply(const GossipLink& link) const {
+  return staleness_ > 0 ? link.offers.last_round_to_apply() : clock_.round;
 }
 
-const Publication* GossipRounds::find_resumed_neighbour() const {
-  if (origin_ != Origin::kFreshStart) return nullptr;
-  for (const GossipLink& link : links_) {
-    for (const Publication& it : link.queue.pending()) {
-      if (it.kind == Kind::kResumed && it.round > clock_.round) return &it;
-    }
+// What the replica holds, unless the neighbour may have published it on another side.
+const Publication* GossipRounds::applied_from_own_side(const GossipLink& link) const {
+  const auto& theirs = link.queue.applied();
+  const bool is_trusted = theirs && theirs->lineage == services_.sides.lineage().id &&
+                          !link.is_barred(*theirs) && services_.sides.is_released(link.neighbour);
+  return is_trusted ? &*theirs : nullptr;
+}
+
+// Mix only if both peers used the same interval, or the mixing is not symmetric.
+float GossipRounds::weight_of(const GossipLink& link, const RoundInput& input) const {
+  const Publication& theirs = *link.queue.applied();
+  const bool has_both = keeps_replicas_
+                            ? link.sent.degree > 0
+                            : !input.backlog.empty() && !input.backlog[0].payload.empty();
+  const bool mixes =
+      has_both && theirs.degree > 0 && theirs.slice() == Slice(clock_.round, vote_.interval);
+  return mixes ? mixing_.weight(link.neighbour, link.sent, theirs) : 0;
+}
+
+// Call this once the link's replica has its input for this round.
+void GossipRounds::mix_offers(GossipLink& link, RoundWork& work) {
+  if (resync_) link.offers.withdraw();
+  const Publication* theirs = applied_from_own_side(link);
+  const std::optional<Offers::Pair> pair = link.offers.take_pair();
+  if (stage_ == Stage::kPublish && link.offers.take_needs_copy()) {
+    if (!link.offer_copy) link.offer_copy = links_.unused_replica();
+    work.offer_copies.push_back(*link.offer_copy);
   }
-  return nullptr;
+  if (!pair || theirs == nullptr || !theirs->is_offer || theirs->round != pair->their_round ||
+      theirs->degree == 0 || pair->ours.degree == 0)
+    return;
+  // The pairs go through the slices in turn, as rounds after the float steps do.
+  const Slice slice = {options_.float_steps + 1 + pair->number,
+                       std::max(pair->ours.vote.interval, theirs->vote.interval)};
+  const float weight = kStaleDamping * mixing_.weight(link.neighbour, pair->ours, *theirs);
+  work.stale_mixes.push_back(
+      {slice, weight, *link.replica, pair->is_copied ? link.offer_copy : std::nullopt});
 }
 
 // A neighbour's last vote may belong to the epoch that ends, or already to the next. So the votes
@@ -220,24 +263,22 @@ IntervalVote GossipRounds::vote_for(std::uint64_t round) {
 // A plain snapshot has degree 0, so a new link takes no part in the snapshot's own round. The other
 // neighbours have already been told the degree that sets the mixing weights of that round.
 Task GossipRounds::send_snapshots() {
-  const auto send = [this](const Bytes& flat) {
+  const auto send_all = [this](const Bytes& flat) {
     for (GossipLink& link : links_) {
       if (!link.needs_snapshot()) continue;
-      Publication snapshot = {
-          .round = clock_.round,
-          .collectives = services_.results.count(),
-          .progress = clock_.progress,
-          .kind = origin_ == Origin::kCheckpoint ? Kind::kResumed : Kind::kSnapshot,
-          .payload = {flat},
-          .vote = vote_};
+      Publication snapshot = {.round = clock_.round,
+                              .progress = clock_.progress,
+                              .kind = Kind::kSnapshot,
+                              .payload = {flat},
+                              .vote = vote_};
       links_.describe_in(snapshot);
       if (link.pending_snapshot == PendingSnapshot::kPlain) snapshot.degree = 0;
       link.pending_snapshot = PendingSnapshot::kNone;
       link.state = LinkState::kPublishing;
-      links_.send(link, std::move(snapshot));
+      send(link, std::move(snapshot), false);
     }
   };
-  return make_task([this] { return services_.executor.read_published(); }, send);
+  return make_task([this] { return services_.executor.read_published(); }, send_all);
 }
 
 Task GossipRounds::send_speculatively() {
@@ -246,32 +287,38 @@ Task GossipRounds::send_speculatively() {
       clock_.unmixed && !resync_ &&
       !(adaptive_interval_ && adaptive_interval_->may_change_in(clock_.round + 1));
   if (!is_predictable || speculated_round_ > clock_.round) return {};
-  const auto work =
-      plan_speculative_send(links_, last_slice(), mixing_, services_.context.schedule);
+  const auto work = plan_speculative_send(links_, {clock_.round, vote_.interval}, mixing_,
+                                          services_.context.schedule);
   if (!work) return {};
   speculated_round_ = clock_.round + 1;
-  const auto send = [this, slice = *work->publish](const Payload& head) {
+  const auto send_heads = [this, slice = *work->publish](const Payload& head) {
     for (GossipLink& link : links_) {
       if (head.empty() || link.state != LinkState::kPublishing) continue;
       services_.outbox.push_back({link.neighbour, link.heads.send_head(slice, head)});
     }
   };
-  return make_task([this, work] { return executor_.predict_diff(*work); }, send);
+  return make_task([this, work] { return executor_.predict_diff(*work); }, send_heads);
 }
 
 RoundWork GossipRounds::collect_inputs() {
   // Dropping a link here, and not when its Leave arrives, keeps timing out of the result.
   links_.drop_if([this](const GossipLink& link) { return link.has_left() && !is_current(link); });
-  RoundWork work{.mix = last_slice()};
-  work.pulls = clock_.unmixed && (stage_ == Stage::kMix || (options_.overlap && !resync_));
+  RoundWork work{.mix = {clock_.round, vote_.interval},
+                 .heard_round = std::max(clock_.round, staleness_) - staleness_};
+  work.pulls = staleness_ == 0 && clock_.unmixed &&
+               (stage_ == Stage::kMix || (options_.overlap && !resync_));
   for (GossipLink& link : links_) {
     link.awaits_average = false;
-    std::optional<RoundInput> input = links_.take_input(link, clock_.round, average_);
+    std::optional<RoundInput> input = links_.take_input(link, last_round_to_apply(link), average_);
+    if (staleness_ > 0) mix_offers(link, work);
     if (!input) continue;
-    if (work.pulls && is_mixable(link, *input)) {
-      input->weight = mixing_.weight(link.neighbour, link.sent, *link.queue.applied());
+    if (const Publication* theirs = applied_from_own_side(link)) {
+      const JumpReport& report = (staleness_ > 0 ? *link.queue.last_received() : *theirs).jumps;
+      work.jumps = {std::max(work.jumps.limit, report.limit),
+                    std::max(work.jumps.withheld, report.withheld)};
+      if (work.pulls) input->weight = weight_of(link, *input);
     }
-    if (input->weight > 0 || (keeps_replicas_ && !input->backlog.empty()))
+    if (input->weight > 0 || staleness_ > 0 || (keeps_replicas_ && !input->backlog.empty()))
       work.inputs.push_back(std::move(*input));
   }
   // Whole weights may travel one way only, so the receiver takes the plain mean of what it has.
@@ -309,8 +356,12 @@ Publication GossipRounds::next_publication(const RoundWork& work) {
   for (const GossipLink& link : links_) {
     if (const auto& last = link.queue.last_received())
       round = std::max(round + staleness_, last->round) - staleness_;
-    if (const auto& applied = link.queue.applied())
-      slowest = std::min(slowest.value_or(applied->progress), applied->progress);
+    if (const Publication* applied = applied_from_own_side(link)) {
+      // A neighbour that is ahead has taken steps that this peer is still to take.
+      const std::uint64_t lead = applied->round - std::min(applied->round, clock_.round);
+      slowest = std::min(slowest.value_or(kMaxCount),
+                         applied->progress - std::min(applied->progress, lead));
+    }
   }
   const Kind encoded = keeps_replicas_ ? Kind::kDiff : Kind::kWhole;
   Publication next = {
@@ -332,7 +383,6 @@ void GossipRounds::report(const RoundOutput& output) {
       services_.violations.push_back({id, "has other weights than our replica of it"});
     }
   }
-  if (output.warning) services_.actions.warn(*output.warning);
   if (output.distances.empty()) return;
   // On a time-varying graph, one sample covers only one neighbour, so the others' values stay.
   std::erase_if(measures_.distances, [this](const auto& it) {
@@ -342,18 +392,26 @@ void GossipRounds::report(const RoundOutput& output) {
 }
 
 void GossipRounds::publish(Publication publication, RoundOutput output) {
-  publication.collectives = services_.results.count();
+  publication.jumps = output.jumps;
   publication.checksum = output.checksum;
   publication.payload = std::move(output.payload);
   for (GossipLink& link : links_) {
-    if (link.is_in_rounds()) links_.send(link, publication);
+    if (link.is_in_rounds()) send(link, publication, staleness_ > 0);
   }
   clock_ = {publication.round, publication.progress, true};
   vote_ = publication.vote;
-  measures_.interval = vote_.interval;
+  if (adaptive_interval_)
+    measures_.interval = services_.context.schedule.interval_of(publication.slice());
   if (!options_.overlap) stage_ = Stage::kMix;
-  if (origin_ == Origin::kCheckpoint) origin_ = Origin::kOther;
   resync_ = false;
+}
+
+void GossipRounds::send(GossipLink& link, Publication publication, bool may_offer) {
+  publication.collectives = services_.results.count();
+  publication.lineage = services_.sides.lineage().id;
+  if (!services_.sides.is_released(link.neighbour)) publication.degree = 0;
+  if (may_offer) link.offers.on_send(publication);
+  links_.send(link, std::move(publication));
 }
 
 }  // namespace rumor

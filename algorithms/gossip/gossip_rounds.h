@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -18,6 +19,8 @@ namespace rumor {
 /// behind it. It skips rounds so as to be no more than `staleness` behind any neighbour. Together,
 /// these rules bound the messages that can queue on a link.
 ///
+/// With staleness, each link mixes at its own pace, as offers.h describes.
+///
 /// On a time-varying graph, every link still carries a message per round, so the clock works the
 /// same way. Only one of these messages has a payload.
 class GossipRounds final : public SyncProtocol {
@@ -33,11 +36,13 @@ class GossipRounds final : public SyncProtocol {
   }
   std::vector<Rank> awaited() const override;
   std::uint64_t max_lead() const override;
+  bool sees_other_lineage() const override;
 
   void on_open(Rank neighbour) override;
   void on_close(Rank neighbour, bool left) override { links_.close(neighbour, left); }
   void on_new_view() override;
   void start(const Tensors& from) override;
+  void adopt(const Tensors& from) override;
   void receive(Rank from, const Subscribe& subscribe) override {
     links_.find(from)->on_subscribe(subscribe);
   }
@@ -46,7 +51,7 @@ class GossipRounds final : public SyncProtocol {
   void begin_step(const StepRequest& request) override;
   void resync() override { resync_ = true; }
   void restore(const Clock& clock) override;
-  void adopt(const Result& average) override;
+  void take_average(const Result& average) override;
   Task read_replica(Rank neighbour) override;
 
   std::optional<std::uint64_t> wait_in_collective() override;
@@ -60,18 +65,12 @@ class GossipRounds final : public SyncProtocol {
     kMix,  // Without overlap: waits to mix the round that it has just published.
   };
 
-  // Where the current weights come from.
-  enum class Origin {
-    kFreshStart,  // The run began at round 0, and this peer knows of no checkpoint.
-    kCheckpoint,  // No round has changed them since they were restored.
-    kOther,
-  };
-
-  Slice last_slice() const { return {clock_.round, vote_.interval}; }
+  std::uint64_t last_round_to_apply(const GossipLink& link) const;
   bool is_current(const GossipLink& link) const;
   bool awaits(const GossipLink& link) const;
-  bool is_mixable(const GossipLink& link, const RoundInput& input) const;
-  const Publication* find_resumed_neighbour() const;
+  const Publication* applied_from_own_side(const GossipLink& link) const;
+  float weight_of(const GossipLink& link, const RoundInput& input) const;
+  void mix_offers(GossipLink& link, RoundWork& work);
   IntervalVote vote_for(std::uint64_t round);
 
   Task send_snapshots();
@@ -81,6 +80,7 @@ class GossipRounds final : public SyncProtocol {
   Publication next_publication(const RoundWork& work);
   void report(const RoundOutput& output);
   void publish(Publication publication, RoundOutput output);
+  void send(GossipLink& link, Publication publication, bool may_offer);
 
   Services& services_;
   const ValidatedOptions& options_;
@@ -91,7 +91,6 @@ class GossipRounds final : public SyncProtocol {
   GossipLinks links_;
 
   Stage stage_ = Stage::kIdle;
-  Origin origin_ = Origin::kOther;
   bool is_step_ = false;  // The round follows an optimizer step, and is not part of a collective.
   bool resync_ = false;   // The next round publishes a snapshot, and mixes nothing.
   std::size_t replicas_to_start_ = 0;

@@ -14,6 +14,8 @@ RoundOutput RoundExecutor::run(const RoundWork& work) {
   backend_.keep_replicas(work.replicas);
   RoundOutput output;
   const std::vector<MixInput> inputs = prepare_inputs(work, output);
+  run_stale_mixes(work, output);
+  if (work.publish) withheld_.before_pass(work.jumps, work.heard_round);
   if (work.snapshot) {
     executor_.roll_back_if_non_finite();
     backend_.capture();
@@ -32,7 +34,8 @@ RoundOutput RoundExecutor::run(const RoundWork& work) {
   if (!work.publish) return output;
 
   executor_.roll_back_if(result.non_finite);
-  if (!result.non_finite) executor_.count_clean_round(context_.schedule.interval_of(*work.publish));
+  output.jumps = withheld_.after_pass(work.publish->round, result.has_withheld);
+  executor_.end_round(context_.schedule.interval_of(*work.publish));
   if (!work.alone)
     output.payload = work.snapshot ? Payload{executor_.read_published()} : std::move(result.diff);
   output.checksum = result.checksum;
@@ -61,8 +64,7 @@ RoundOutput RoundExecutor::read_replica(std::size_t replicas, const RoundInput& 
 
 void RoundExecutor::start_replicas(std::size_t count) {
   backend_.keep_replicas(count);
-  const Bytes flat = executor_.read_published();
-  for (std::size_t i = 0; i < count; ++i) backend_.write_replica(i, flat.as<float>());
+  for (std::size_t i = 0; i < count; ++i) backend_.copy_published_to(i);
 }
 
 std::vector<MixInput> RoundExecutor::prepare_inputs(const RoundWork& work, RoundOutput& output) {
@@ -70,9 +72,11 @@ std::vector<MixInput> RoundExecutor::prepare_inputs(const RoundWork& work, Round
   for (const RoundInput& input : work.inputs) {
     MixInput& mixed = inputs.emplace_back(MixInput{input.replica, input.weight});
     const std::span<const Publication> backlog = input.backlog;
+    if (!backlog.empty() && backlog[0].kind == Publication::Kind::kSnapshot)
+      withheld_.allow_snapshot(backlog[0].payload[0]);
     // The pass decodes this round's payload as it mixes. Anything older is applied first.
-    const bool decodes_last =
-        !backlog.empty() && backlog.back().is_encoded() && backlog.back().slice() == work.mix;
+    const bool decodes_last = context_.options.staleness == 0 && !backlog.empty() &&
+                              backlog.back().is_encoded() && backlog.back().slice() == work.mix;
     if (!context_.rule.keeps_replicas()) {
       if (!decodes_last) mixed.flat = backlog.back().payload[0].as<float>().data();
     } else if (!catch_up(input.replica, backlog.first(backlog.size() - (decodes_last ? 1 : 0)))) {
@@ -88,7 +92,9 @@ std::vector<MixInput> RoundExecutor::prepare_inputs(const RoundWork& work, Round
 }
 
 RoundPlan RoundExecutor::make_plan(const RoundWork& work, std::span<const MixInput> inputs) const {
-  const auto mix = inputs.empty() ? std::nullopt : std::optional(work.mix);
+  // Under staleness, `run_stale_mixes` has done the mixing.
+  const auto mix =
+      inputs.empty() || context_.options.staleness > 0 ? std::nullopt : std::optional(work.mix);
   const std::uint64_t round = work.publish.value_or(0).round;
   return {
       .mix = mix,
@@ -98,7 +104,28 @@ RoundPlan RoundExecutor::make_plan(const RoundWork& work, std::span<const MixInp
       .replica_window = checksum_window(mix),
       .encoding = {round_key(context_.options.seed, self_, round), round, executor_.codec_states()},
       .rule_states = executor_.rule_states(),
-      .pulls = work.pulls};
+      .pulls = work.pulls,
+      .jump_limit = withheld_.limit()};
+}
+
+// The pull toward our own offer has a negative weight, so p cancels out of the sum.
+void RoundExecutor::run_stale_mixes(const RoundWork& work, const RoundOutput& output) {
+  // Links whose slices have the same blocks share a pass.
+  std::vector<std::pair<Slice, std::vector<MixInput>>> passes;
+  for (const StaleMix& mix : work.stale_mixes) {
+    const Rank owner = std::ranges::find(work.inputs, mix.theirs, &RoundInput::replica)->neighbour;
+    if (std::ranges::count(output.mismatched, owner) > 0) continue;
+    auto pass = std::ranges::find_if(passes, [&](const auto& it) {
+      return context_.schedule.segments(it.first).data() ==
+             context_.schedule.segments(mix.slice).data();
+    });
+    if (pass == passes.end()) pass = passes.insert(pass, {mix.slice, {}});
+    pass->second.push_back({mix.theirs, mix.weight});
+    if (mix.ours) pass->second.push_back({*mix.ours, -mix.weight});
+  }
+  for (const auto& [slice, inputs] : passes)
+    backend_.run({.mix = slice, .inputs = inputs, .rule_states = executor_.rule_states()});
+  for (const std::size_t replica : work.offer_copies) backend_.copy_published_to(replica);
 }
 
 // Takes two passes if the mixed and the published blocks overlap only in part.
@@ -156,7 +183,7 @@ void RoundExecutor::measure_distances(const RoundWork& work, const RoundPlan& pl
     output.distances[work.inputs[i].neighbour] = sample.relative(i);
   const std::string& advice = context_.rule.divergence_advice;
   if (!advice.empty() && mixes_ % (kMixesPerSample * schedule.interval()) == 0) {
-    output.warning = divergence_.check(sample, advice);
+    if (auto warning = divergence_.check(sample, advice)) executor_.warn(std::move(*warning));
   }
 }
 

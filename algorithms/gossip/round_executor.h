@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "algorithms/gossip/consensus_distance.h"
+#include "algorithms/jumps/withheld_jump.h"
 #include "algorithms/node/executor.h"
 #include "algorithms/node/messages.h"
 
@@ -21,6 +22,14 @@ struct RoundInput {
   std::vector<Publication> backlog{};
 };
 
+/// Under staleness: x += weight * (the neighbour's offer - our offer), on one slice.
+struct StaleMix {
+  Slice slice = 0;
+  float weight = 0;
+  std::size_t theirs = 0;           ///< The replica that holds their offer.
+  std::optional<std::size_t> ours;  ///< The replica that holds our offer, if p no longer does.
+};
+
 /// Mixes one round, publishes the next, or does both.
 struct RoundWork {
   std::size_t replicas = 0;  ///< How many replicas are in use.
@@ -28,8 +37,13 @@ struct RoundWork {
   std::vector<RoundInput> inputs{};
   bool pulls = true;  ///< As in RoundPlan.
   std::optional<Slice> publish{};
-  bool snapshot = false;  ///< Publishes the exact weights in place of a diff.
-  bool alone = false;     ///< No neighbour needs the payload.
+  bool snapshot = false;          ///< Publishes the exact weights in place of a diff.
+  bool alone = false;             ///< No neighbour needs the payload.
+  JumpReport jumps{};             ///< The greatest of the neighbours' reports.
+  std::uint64_t heard_round = 0;  ///< Each of those reports is of this round, or a later one.
+  std::vector<StaleMix> stale_mixes{};
+  std::vector<std::size_t>
+      offer_copies{};  ///< The replicas that take a copy of p before it changes.
 };
 
 struct RoundOutput {
@@ -39,15 +53,19 @@ struct RoundOutput {
   std::vector<Rank> mismatched{};
   /// As in `SyncProtocol::Measures`. Only some rounds measure them.
   std::map<Rank, double> distances{};
-  std::optional<std::string> warning{};
+  JumpReport jumps{};
 };
 
 /// The tensor work of gossip rounds. Only tasks may call it.
 class RoundExecutor {
  public:
   /// The references must outlive this.
-  RoundExecutor(const EngineContext& context, Executor& executor, Rank self)
-      : context_(context), executor_(executor), backend_(executor.backend()), self_(self) {}
+  RoundExecutor(const EngineContext& context, Executor& executor, JumpGuard& guard, Rank self)
+      : context_(context),
+        executor_(executor),
+        backend_(executor.backend()),
+        self_(self),
+        withheld_(executor, guard) {}
 
   RoundOutput run(const RoundWork& work);
   /// As many of the first parts of the diff as the inputs allow, which may be only the heads of
@@ -61,6 +79,7 @@ class RoundExecutor {
  private:
   std::vector<MixInput> prepare_inputs(const RoundWork& work, RoundOutput& output);
   RoundPlan make_plan(const RoundWork& work, std::span<const MixInput> inputs) const;
+  void run_stale_mixes(const RoundWork& work, const RoundOutput& output);
   RoundResult run_plan(RoundPlan plan);
   bool catch_up(std::size_t replica, std::span<const Publication> backlog);
   Window checksum_window(std::optional<Slice> slice) const;
@@ -70,6 +89,7 @@ class RoundExecutor {
   Executor& executor_;
   Backend& backend_;
   const Rank self_;
+  WithheldJump withheld_;
   DivergenceWatch divergence_;
   std::uint64_t mixes_ = 0;
 };

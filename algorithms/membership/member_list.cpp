@@ -78,8 +78,8 @@ void MemberList::find_tree() {
 }
 
 void MemberList::announce(const std::set<Rank>& links, std::optional<Rank> opened, Outbox& outbox) {
-  const auto known = records_.find(self_.id);
-  if (known == records_.end() || known->second != self_) {
+  if (has_own_news()) {
+    const auto known = records_.find(self_.id);
     self_.version = (known == records_.end() ? 0 : known->second.version) + 1;
     store(self_);
     news_[self_.id] = self_.id;
@@ -96,6 +96,11 @@ void MemberList::announce(const std::set<Rank>& links, std::optional<Rank> opene
     if (!members.records.empty()) outbox.push_back({link, std::move(members)});
   }
   news_.clear();
+}
+
+bool MemberList::has_own_news() const {
+  const auto known = records_.find(self_.id);
+  return known == records_.end() || known->second != self_;
 }
 
 bool MemberList::has_namesake() const { return overwrites_ > kMaxOverwrites; }
@@ -190,6 +195,12 @@ bool MemberList::is_present(Rank id) const {
 std::vector<Rank> MemberList::present() const {
   std::vector<Rank> all = ids();
   std::erase_if(all, [this](Rank id) { return !is_present(id); });
+  return all;
+}
+
+std::vector<Rank> MemberList::absent() const {
+  std::vector<Rank> all = ids();
+  std::erase_if(all, [this](Rank id) { return is_present(id); });
   return all;
 }
 

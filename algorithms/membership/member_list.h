@@ -40,6 +40,8 @@ class MemberList {
   /// Sends the new records on all links, including this peer's own if it has changed. The link that
   /// has just `opened` gets all records.
   void announce(const std::set<Rank>& links, std::optional<Rank> opened, Outbox& outbox);
+  /// Whether this peer's record has changed since the last `announce`.
+  bool has_own_news() const;
   /// Whether another peer with the same name keeps overwriting this peer's record.
   bool has_namesake() const;
 
@@ -64,6 +66,7 @@ class MemberList {
 
   bool is_present(Rank id) const;
   std::vector<Rank> present() const;
+  std::vector<Rank> absent() const;
   /// Whether no present peer is searching.
   bool is_settled() const { return settled_ && !self_.searching; }
   /// This peer's place in the breadth-first tree from the lowest present id.

@@ -17,16 +17,8 @@ using State = Member::State;
 constexpr double kSettleShare = 0.2;
 constexpr double kLongestSettle = 2;
 constexpr double kBriefSettle = 0.3;
-constexpr std::size_t kNamesInAMessage = 8;
 
 std::string reason_of(const Member& record) { return printable(record.reason, kMaxReasonBytes); }
-
-std::string some_of(std::vector<std::string> names) {
-  if (names.size() <= kNamesInAMessage) return join(names);
-  const std::size_t more = names.size() - kNamesInAMessage;
-  names.resize(kNamesInAMessage);
-  return cat(join(names), " and ", more, " more");
-}
 
 }  // namespace
 
@@ -54,6 +46,8 @@ std::optional<std::string> Membership::objection(Rank id, const Hello& hello, bo
     return "the run is ending";
   }
   if (node_state_.halting) return "the run is stopping";
+  if (is_aside_) return "the program at one end has stopped making calls";
+  if (auto reason = hello.run == 0 ? objection_to_joiner(id) : std::nullopt) return reason;
   if (repair_.is_banned(id)) return "one end has broken the protocol too often";
   if (node_state_.run != 0 && hello.run != 0 && hello.run != node_state_.run) {
     return "the two ends are in different runs";
@@ -67,13 +61,51 @@ std::optional<std::string> Membership::objection(Rank id, const Hello& hello, bo
   // A program may close its peer and start another, while its neighbours have yet to close theirs.
   const bool next_run =
       member_list_.has_finished(id)
-          ? !awake_ || ((member_list_.record(id)->instance ^ hello.instance) & kProcessBits) == 0
+          ? !awake_ || (finish_times_.contains(id) &&
+                        ((member_list_.record(id)->instance ^ hello.instance) & kProcessBits) == 0)
           : node_state_.run != 0 && member_list_.is_present(id);
   if (next_run) return "the run still counts an earlier peer of that name";
   return std::nullopt;
 }
 
+// Each arrival and each loss restarts a collective. So a peer that keeps crashing could hold one up
+// for ever.
+std::optional<std::string> Membership::objection_to_joiner(Rank id) const {
+  if (node_state_.is_averaging) return "the run is in the middle of an average";
+  if (admitted_.contains(id)) return "that peer has already restarted this collective once";
+  return std::nullopt;
+}
+
+void Membership::wake(Actions& actions) {
+  awake_ = true;
+  admitted_.clear();
+  std::erase_if(finish_times_, [&](const auto& entry) {
+    const auto& [id, time] = entry;
+    if (repair_.now() < time + timeout_) return false;
+    if (member_list_.has_finished(id))
+      actions.inform(
+          cat("going on without ", quote(member_list_.name(id)), ", which has finished"));
+    return true;
+  });
+}
+
+void Membership::step_aside(double seconds, Actions& actions, Outbox& outbox) {
+  Member& self = member_list_.self();
+  self.reason = cat("peer ", quote(self.name), " made no call for ", seconds,
+                    " s, which is the step_timeout.");
+  actions.warn(cat(self.reason, " The others go on, and it rejoins them at its next call."));
+  is_aside_ = true;
+  disturb();
+  on_list_changed();
+  member_list_.announce(links_, std::exchange(opened_, std::nullopt), outbox);
+}
+
+void Membership::come_back() {
+  if (std::exchange(is_aside_, false)) member_list_.self().reason.clear();
+}
+
 void Membership::on_open(Rank id, const Hello& hello) {
+  if (hello.run == 0 && node_state_.in_collective) admitted_.insert(id);
   disturbed_ = disturbed_ || !hello.fresh || !barrier_.expects(id);
   saw_run_ = saw_run_ || hello.run != 0;
   links_.insert(id);
@@ -106,14 +138,19 @@ void Membership::on_close(Rank id, const std::optional<LinkEnd>& end, Actions& a
   member_list_.renew();
   repair_.on_close(id, end && end->kind == LinkEnd::Kind::kSilent);
   if (!end || member_list_.has_left(id)) return;
-  last_loss_ = cat("lost the link to ", member_list_.describe(id), ": ", end->text);
+  const std::string loss = cat("lost the link to ", member_list_.describe(id), ": ", end->text);
   const bool routine = end->kind == LinkEnd::Kind::kDeclined || node_state_.halting;
-  actions.notices.push_back({routine ? Level::kDebug : Level::kWarning, last_loss_ + "."});
+  actions.notices.push_back({routine ? Level::kDebug : Level::kWarning, loss + "."});
+  if (!routine && node_state_.run == 0 && early_losses_.size() < kMaxPeers)
+    early_losses_.emplace_back(id, loss);
 }
 
 void Membership::receive(Rank from, const Members& members) {
   for (const Member& record : members.records) {
-    if (record.state == State::kFinished && !member_list_.has_finished(record.id)) awake_ = false;
+    if (record.state == State::kFinished && !member_list_.has_finished(record.id)) {
+      awake_ = false;
+      finish_times_[record.id] = repair_.now();
+    }
     saw_run_ = saw_run_ || record.state == State::kTraining || record.state == State::kFinished;
   }
   unheard_.erase(from);
@@ -147,7 +184,7 @@ std::optional<std::string> Membership::update(const NodeState& node_state, Actio
   if (std::exchange(changed_, false) || has_started) on_list_changed();
   if (has_started) reported_ = member_list_.present();
   member_list_.self().searching = !node_state.halting && repair_.search(is_awake(), actions.dials);
-  if (is_awake()) repair_.repair_links(actions.dials);
+  if (is_awake() && !node_state.is_averaging) repair_.repair_links(actions.dials);
   member_list_.announce(links_, std::exchange(opened_, std::nullopt), outbox);
   report_changes(actions);
   return find_fatal_error();
@@ -175,7 +212,8 @@ void Membership::leave(const std::optional<std::string>& reason, Actions& action
 // When one peer finishes, the others usually finish too. So nobody dials to repair the graph until
 // a request shows that the run goes on.
 bool Membership::is_awake() const {
-  return !node_state_.halting && (awake_ || node_state_.needs_others || node_state_.run == 0);
+  return !node_state_.halting && !is_aside_ &&
+         (awake_ || node_state_.needs_others || node_state_.run == 0);
 }
 
 void Membership::on_list_changed() {
@@ -228,8 +266,13 @@ std::string Membership::explain_failed_start() const {
     const Member* record = member_list_.record(id);
     if (record != nullptr && record->state == State::kFailed) return reason_of(*record);
   }
+  // The first loss is the cause. Other neighbours may have given up because of it.
+  for (const auto& [id, loss] : early_losses_) {
+    if (!member_list_.is_present(id))
+      return cat("the run could not start: peer ", name, " ", loss, ".");
+  }
   if (!last_refusal_.empty()) return last_refusal_;
-  return cat("the run could not start: peer ", name, " ", last_loss_, ".");
+  return cat("the run could not start: peer ", name, " found no peer that has weights.");
 }
 
 std::string Membership::explain_shortage() const {
@@ -260,7 +303,8 @@ void Membership::report_changes(Actions& actions) {
   for (const Rank id : before) {
     if (member_list_.is_present(id) || member_list_.has_finished(id)) continue;
     gone.push_back(quote(member_list_.name(id)));
-    if (member_list_.has_left(id)) reason = cat(": ", reason_of(*member_list_.record(id)));
+    const Member* record = member_list_.record(id);
+    if (record != nullptr && !record->reason.empty()) reason = cat(": ", reason_of(*record));
   }
   for (const Rank id : reported_) {
     if (!std::ranges::binary_search(before, id)) come.push_back(quote(member_list_.name(id)));

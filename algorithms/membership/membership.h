@@ -1,8 +1,11 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "algorithms/membership/startup_barrier.h"
 
@@ -19,13 +22,20 @@ class Membership {
     std::uint64_t run = 0;  ///< The run's id, or 0 until this peer has weights.
     bool needs_others = false;
     bool halting = false;
+    bool in_collective = false;  ///< The user waits in `mean()`, `average()` or the like.
+    bool is_averaging = false;   ///< All peers have entered, and their tensors are travelling.
   };
 
   /// `topology` must outlive this.
   Membership(const Topology& topology, Member self, const ValidatedOptions& options);
 
   const MemberList& member_list() const { return member_list_; }
+  /// A change takes effect at the next `update`.
+  Member& own_record() { return member_list_.self(); }
   const std::set<Rank>& links() const { return links_; }
+  /// Whether that neighbour's member list has arrived since the link opened.
+  bool has_heard(Rank id) const { return !unheard_.contains(id); }
+  bool is_aside() const { return is_aside_; }
   bool is_disturbed() const { return disturbed_; }
   bool has_passed_barrier() const { return barrier_.is_complete(); }
   bool has_left() const { return member_list_.self().has_left(); }
@@ -44,7 +54,13 @@ class Membership {
   void tick(double seconds) { repair_.tick(seconds); }
   /// The user has made a request that needs the others, so the run goes on even if some peers have
   /// finished.
-  void wake() { awake_ = true; }
+  void wake(Actions& actions);
+  /// Makes all peers send their records, as a fault does.
+  void disturb() { disturbed_ = changed_ = true; }
+  /// This peer's program has made no call for that many seconds. Until `come_back`, the peer opens
+  /// no links. The caller must close those that it has.
+  void step_aside(double seconds, Actions& actions, Outbox& outbox);
+  void come_back();
   void on_open(Rank id, const Hello& hello);
   void on_unopened(Rank id, const LinkEnd& end, Actions& actions);
   /// Without `end`, one side has closed the link on purpose.
@@ -65,6 +81,7 @@ class Membership {
  private:
   bool is_fresh() const { return !disturbed_ && node_state_.run == 0; }
   bool is_awake() const;
+  std::optional<std::string> objection_to_joiner(Rank id) const;
   void on_list_changed();
   void announce_leave(Actions& actions);
   std::optional<std::string> find_fatal_error();
@@ -85,12 +102,17 @@ class Membership {
   bool changed_ = true;  // The member list has changed since the last `on_list_changed`.
   double changed_at_ = 0;
   bool awake_ = true;
+  bool is_aside_ = false;
+  // When each peer finished, until this one has clearly gone on without it.
+  std::map<Rank, double> finish_times_;
+  std::set<Rank> admitted_;  // The peers without weights that have linked during this collective.
   bool short_ = false;
   bool stranded_ = false;  // No present peer has weights.
   bool saw_run_ = false;
   std::size_t violations_ = 0;
   std::optional<double> failing_since_;
-  std::string last_loss_ = "no peer answered";
+  // The links that were lost before this peer had weights, in order, each with its message.
+  std::vector<std::pair<Rank, std::string>> early_losses_;
   std::string last_refusal_;
   std::vector<Rank> reported_;  // The peers that were present at the last report.
   bool report_due_ = false;

@@ -10,6 +10,7 @@ namespace {
 constexpr double kReportInterval = 10;
 // The seconds that a neighbour has to connect, after a caller using its name was refused.
 constexpr double kRefusalGrace = 5;
+constexpr std::size_t kMaxNamed = 4;
 
 }  // namespace
 
@@ -54,17 +55,18 @@ std::optional<std::string> StartupBarrier::watch(Actions& actions) {
   const double now = repair_.now();
   const bool report = now >= next_report_;
   if (report) next_report_ += kReportInterval;
+  std::vector<std::string> causes;
   for (const auto& [id, it] : missing_) {
     if (it.refused_at && now >= *it.refused_at + kRefusalGrace) return it.refusal;
-    if (now >= start_timeout_) {
-      return cat("peer ", quote(member_list_.self().name), " waited ", start_timeout_, " s for ",
-                 member_list_.describe(id), ": ", it.cause,
-                 ". If it has failed, its own output says why. If it is slow to start, raise "
-                 "start_timeout.");
-    }
-    if (report) {
-      actions.inform(cat("waiting for ", member_list_.describe(id), ": ", it.cause));
-    }
+    causes.push_back(cat(member_list_.describe(id), ": ", it.cause));
+    if (report) actions.inform(cat("waiting for ", causes.back()));
+  }
+  if (now >= start_timeout_) {
+    causes.resize(std::min(causes.size(), kMaxNamed));
+    return cat("peer ", quote(member_list_.self().name), " waited ", start_timeout_, " s for ",
+               join(causes, "; and for "),
+               ". If a peer has failed, its own output says why. If it is slow to start, raise "
+               "start_timeout.");
   }
   // If this peer is restarting, the neighbours that should dial it may be dead, or may not know
   // that it is back.

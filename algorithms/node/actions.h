@@ -18,6 +18,8 @@ struct Hello {
   std::uint64_t instance = 0;  ///< As in Member.
   std::uint64_t run = 0;       ///< The run's id, or 0 until it has weights.
   bool fresh = true;           ///< It has no weights, and has heard of no fault.
+  /// On the receiving end: a warning for each soft term in which the two ends differ.
+  std::vector<std::string> differences{};
 };
 
 /// The bits of an instance that all peers of one process have in common.

@@ -4,12 +4,12 @@
 #include <map>
 #include <optional>
 
-#include "algorithms/membership/membership.h"
-#include "algorithms/node/executor.h"
 #include "algorithms/node/requests.h"
 #include "algorithms/node/task.h"
 
 namespace rumor {
+
+struct Services;
 
 /// Gets a peer its starting weights, and gives them to others. Only tensors whose checksums differ
 /// travel, and the receiver applies them all at once.
@@ -17,25 +17,17 @@ namespace rumor {
 /// Peers found a run once every peer of the topology is up and none has heard of a fault: requests
 /// go up the spanning tree, and the first peer's tensors come down. In any other case a peer joins,
 /// and takes the tensors of a neighbour that has some. So a first peer that restarts cannot
-/// overwrite the others' training.
+/// overwrite the others' training. A peer whose side has lost takes the winners' tensors likewise.
 class Bootstrap {
  public:
-  struct Start {
-    Tensors tensors;
-    std::optional<Rank> donor;  ///< None for the peer that founds the run.
-  };
+  /// Called once the tensors have been loaded. There is no donor for the peer that founds the run.
+  using OnLoaded = std::function<void(const Tensors&, std::optional<Rank> donor)>;
 
-  /// `instance` becomes the run's id if this peer founds one, and must not be 0. The references
-  /// must outlive this.
-  Bootstrap(const EngineContext& context, Executor& executor, TreeNode tree, std::uint64_t instance,
-            Outbox& outbox)
-      : context_(context),
-        executor_(executor),
-        tree_(std::move(tree)),
-        instance_(instance),
-        outbox_(outbox) {}
+  /// `services` must outlive this.
+  explicit Bootstrap(Services& services);
 
   bool has_weights() const { return run_ != 0; }
+  /// The run's id is the instance of the peer that founded it.
   std::uint64_t run() const { return run_; }
 
   void on_open(Rank neighbour) { neighbours_[neighbour]; }
@@ -49,31 +41,39 @@ class Bootstrap {
   void receive(Rank from, TensorsRequest request);
   void receive(Rank from, Tensors tensors);
 
-  /// Sends the requests for starting weights that are due.
-  void advance(const Membership& membership);
-  /// The task that loads the starting weights ends by calling `on_started`.
-  Task next_task(const Clock& clock, const std::function<void(const Start&)>& on_started);
+  /// Sends the requests for starting weights, and the replies, that are due.
+  void advance();
+  /// Loads the starting weights, or reads this peer's tensors for a neighbour.
+  Task next_task(const Clock& clock, const OnLoaded& on_started);
+  /// If this peer's side has lost, asks a winner for its tensors, or returns the task that loads
+  /// them.
+  Task adopt(const OnLoaded& on_adopted);
 
  private:
+  enum class Asked { kNo, kToFound, kToJoin, kToAdopt };
+
   struct Neighbour {
     bool has_weights = false;
-    bool asked = false;           // We wait for its tensors.
-    bool asked_to_found = false;  // We asked as a founder.
+    Asked asked = Asked::kNo;        // Why we wait for its tensors.
+    std::optional<Tensors> offer{};  // Its tensors, for us to adopt.
     std::optional<TensorsRequest> request{};
     bool serving = false;  // A task is reading our tensors for it.
+    std::optional<Tensors> reply{};
   };
 
+  struct Start {
+    Tensors tensors;
+    std::optional<Rank> donor;
+  };
+
+  Task load(const Start& start, const OnLoaded& on_loaded);
   Task serve(Rank id, Neighbour& neighbour, const Clock& clock);
-  void ask(Rank id, bool founding);
+  void ask(Rank id, Asked why);
   bool is_subtree_up() const;
 
-  const EngineContext& context_;
-  Executor& executor_;
+  Services& services_;
   const TreeNode tree_;
-  const std::uint64_t instance_;
-  Outbox& outbox_;
   std::map<Rank, Neighbour> neighbours_;
-  bool disturbed_ = false;
   bool founding_ = false;
   std::optional<Payload> checksums_;
   std::optional<Start> start_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "algorithms/node/received_tensor.h"
 #include "algorithms/node/validation.h"
 #include "core/buffer/checksum.h"
 
@@ -31,16 +32,13 @@ Payload checksum_tensors(Executor& executor) {
 
 Payload serve_starting_weights(const EngineContext& context, Executor& executor,
                                const Payload& checksums) {
-  executor.roll_back_if_non_finite();
   const Layout& layout = context.layout();
-  Payload parts;
-  for (std::size_t tensor = 0; tensor < layout.tensors().size(); ++tensor) {
+  Payload parts(layout.tensors().size());
+  for (std::size_t tensor = 0; tensor < parts.size(); ++tensor) {
+    if (checksums.empty() && layout[tensor].role == Role::kFrozen) continue;
     const Bytes values = executor.read_tensor(tensor);
-    const bool known = checksum(values.as()) == checksums[0].as<std::uint64_t>()[tensor];
-    // A NaN among the weights has often passed through a buffer too, such as a running mean.
-    const bool poisoned = executor.rollbacks() > 0 && layout[tensor].role == Role::kBuffer &&
-                          !is_finite(layout[tensor], values);
-    parts.push_back(known || poisoned ? Bytes() : values);
+    if (checksums.empty() || checksum(values.as()) != checksums[0].as<std::uint64_t>()[tensor])
+      parts[tensor] = values;
   }
   for (const std::size_t offset : offsets_for_joiners(context)) {
     parts.push_back(to_bytes(
@@ -49,14 +47,20 @@ Payload serve_starting_weights(const EngineContext& context, Executor& executor,
   return parts;
 }
 
-void load_starting_weights(const EngineContext& context, Executor& executor, const Payload& parts) {
-  const std::size_t tensors = context.layout().tensors().size();
+void load_starting_weights(const EngineContext& context, Executor& executor,
+                           const Tensors& tensors) {
+  const Payload& parts = tensors.payload;
+  const std::size_t count = context.layout().tensors().size();
   const std::vector<std::size_t> offsets = offsets_for_joiners(context);
+  std::ranges::fill(executor.memory(), 0.0F);
   for (std::size_t i = 0; i < parts.size(); ++i) {
-    if (i >= tensors) {
-      std::ranges::copy(parts[i].as<float>(), executor.rule_states().data() + offsets[i - tensors]);
-    } else if (!parts[i].empty()) {
+    if (parts[i].empty()) continue;
+    if (i >= count) {
+      std::ranges::copy(parts[i].as<float>(), executor.rule_states().data() + offsets[i - count]);
+    } else if (context.layout()[i].role == Role::kWeight) {
       executor.backend().write_tensor(i, parts[i].data());
+    } else {
+      write_received_tensor(executor, i, parts[i].as(), tensors.founding);
     }
   }
   executor.capture_or_refuse();

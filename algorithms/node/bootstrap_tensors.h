@@ -1,6 +1,7 @@
 #pragma once
 
 #include "algorithms/node/executor.h"
+#include "algorithms/node/messages.h"
 
 // The tensor work of the bootstrap.
 //
@@ -11,13 +12,15 @@ namespace rumor {
 /// One checksum per tensor, as the payload of a TensorsRequest.
 Payload checksum_tensors(Executor& executor);
 
-/// The starting weights for a peer that sent these checksums.
+/// The starting weights for a peer that sent these checksums. Without checksums, they include all
+/// tensors but the frozen ones. The live weights must be finite.
 Payload serve_starting_weights(const EngineContext& context, Executor& executor,
                                const Payload& checksums);
 
 /// Takes valid starting weights as this peer's live and published weights. An empty payload keeps
 /// all of this peer's own. Throws InvalidArgument if a weight is then not finite.
-void load_starting_weights(const EngineContext& context, Executor& executor, const Payload& parts);
+void load_starting_weights(const EngineContext& context, Executor& executor,
+                           const Tensors& tensors);
 
 [[nodiscard]] bool are_valid_starting_weights(const EngineContext& context, const Payload& parts);
 

@@ -2,9 +2,20 @@
 
 #include <rumor/error.h>
 
+#include <fmt/format.h>
+
+#include <algorithm>
+
 #include "core/util/text.h"
 
 namespace rumor {
+namespace {
+
+// A diverging peer needs some steps to jump again after a rollback. So its jumps are forgotten only
+// after this many clean rounds.
+constexpr std::size_t kJumpMemory = 100;
+
+}  // namespace
 
 void Executor::bind(std::vector<TensorView> views) {
   backend_->bind(views);
@@ -40,7 +51,7 @@ void Executor::roll_back_if(std::optional<std::size_t> non_finite) {
   if (!non_finite) return;
   backend_->roll_back();
   last_non_finite_ = *non_finite;
-  clean_rounds_ = 0;
+  has_rolled_back_ = true;
   ++rollbacks_;
   if (++recent_rollbacks_ >= kMaxRollbacks) {
     throw Error(cat("tensor ", quote(last_non_finite()), " has held NaN or Inf ", kMaxRollbacks,
@@ -48,8 +59,31 @@ void Executor::roll_back_if(std::optional<std::size_t> non_finite) {
   }
 }
 
-void Executor::count_clean_round(std::size_t interval) {
-  if (++clean_rounds_ >= interval) recent_rollbacks_ = 0;
+void Executor::roll_back(const Jump& jump) {
+  backend_->roll_back();
+  count(jump);
+}
+
+void Executor::count(const Jump& jump) {
+  has_rolled_back_ = true;
+  ++rollbacks_;
+  ++jumps_;
+  const std::string what =
+      fmt::format("a weight of tensor {} jumped by {:.3}, far more than any other peer's",
+                  quote(layout()[jump.tensor].name), jump.size);
+  if (++recent_jumps_ >= kMaxRollbacks) {
+    throw Error(
+        cat(what, ". This peer has jumped ", kMaxRollbacks,
+            " times, so its training has diverged. Check its learning rate and its data. If "
+            "such jumps are intended, turn check_jumps off."));
+  }
+  warn(cat(what, ". This peer's last changes are undone."));
+}
+
+void Executor::end_round(std::size_t interval) {
+  clean_rounds_ = std::exchange(has_rolled_back_, false) ? 0 : clean_rounds_ + 1;
+  if (clean_rounds_ >= interval) recent_rollbacks_ = 0;
+  if (clean_rounds_ >= std::max(kJumpMemory, 4 * interval)) recent_jumps_ = 0;
 }
 
 }  // namespace rumor

@@ -2,14 +2,23 @@
 
 #include <memory>
 #include <optional>
+#include <string>
+#include <utility>
+#include <vector>
 
 #include "algorithms/node/engine_context.h"
 #include "core/backend/backend.h"
 
 namespace rumor {
 
+/// The largest change of any one value.
+struct Jump {
+  float size = 0;
+  std::size_t tensor = 0;
+};
+
 /// Owns a peer's back end, and the state of its codecs and its update rule. Tasks do their tensor
-/// work through it. It also rolls the weights back after NaN or Inf.
+/// work through it. It also rolls the weights back after NaN, Inf or a jump.
 class Executor {
  public:
   /// The peer fails after this many rollbacks, unless all its weights were sent cleanly in between.
@@ -22,6 +31,7 @@ class Executor {
         memory_(zeroed_floats(context.memory_size())) {}
 
   const Layout& layout() const { return context_.layout(); }
+  const Options& options() const { return context_.options; }
   Backend& backend() { return *backend_; }
   /// Like `Backend::bind`, and remembers the views.
   void bind(std::vector<TensorView> views);
@@ -45,11 +55,23 @@ class Executor {
   /// at the last rollback that is allowed.
   void roll_back_if(std::optional<std::size_t> non_finite);
   void roll_back_if_non_finite() { roll_back_if(backend_->find_non_finite()); }
-  /// A round has found no NaN or Inf. It takes `interval` rounds to cover all weights.
-  void count_clean_round(std::size_t interval);
+  /// Sets the live weights back to the published ones. Throws Error at the last jump that is
+  /// allowed.
+  void roll_back(const Jump& jump);
+  /// The same for a caller that replaces the weights in another way.
+  void count(const Jump& jump);
+  /// Call this after each round. It takes `interval` rounds to cover all weights.
+  void end_round(std::size_t interval);
+  bool has_recent_jump() const { return recent_jumps_ > 0; }
+  std::uint64_t jumps() const { return jumps_; }
+  /// This includes the jumps.
   std::uint64_t rollbacks() const { return rollbacks_; }
-  /// The name of the tensor that caused the last rollback.
+  /// The name of the last tensor that held NaN or Inf.
   const std::string& last_non_finite() const { return layout()[last_non_finite_].name; }
+
+  /// Logs a warning once the task has ended.
+  void warn(std::string text) { warnings_.push_back(std::move(text)); }
+  std::vector<std::string> take_warnings() { return std::exchange(warnings_, {}); }
 
  private:
   const EngineContext& context_;
@@ -59,7 +81,11 @@ class Executor {
   std::uint64_t rollbacks_ = 0;
   std::size_t recent_rollbacks_ = 0;
   std::size_t clean_rounds_ = 0;
+  bool has_rolled_back_ = false;  // In this round.
   std::size_t last_non_finite_ = 0;
+  std::uint64_t jumps_ = 0;
+  std::size_t recent_jumps_ = 0;
+  std::vector<std::string> warnings_;
 };
 
 }  // namespace rumor

@@ -23,6 +23,35 @@ inline constexpr std::size_t kMaxReasonBytes = 2000;
 
 // Membership.
 
+/// What a peer's weights descend from: the run's start, or the last checkpoint that was loaded.
+/// Peers mix only if their lineages have the same id.
+struct Lineage {
+  enum class Origin {
+    kStart,
+    kResume,  ///< A checkpoint that was loaded before the first step.
+    kLoad,    ///< A checkpoint that was loaded in mid-run.
+  };
+
+  std::uint64_t id = 0;
+  Origin origin = Origin::kStart;
+  std::uint64_t progress = 0;     ///< The checkpoint's progress.
+  std::uint64_t round = 0;        ///< The round after which it was loaded in mid-run.
+  std::uint64_t collectives = 0;  ///< How many collectives had been completed by then.
+
+  bool operator==(const Lineage&) const = default;
+};
+
+/// What a peer had done when it met peers from which it had been apart.
+struct Standing {
+  std::uint64_t progress = 0;
+  std::uint64_t steps = 0;         ///< The steps since they parted.
+  double seconds = 0;              ///< The time that it spent on those steps.
+  bool has_young_lineage = false;  ///< It has hardly trained since its lineage began.
+  bool parted_by_load = false;     ///< They were still together when it last loaded a checkpoint.
+
+  bool operator==(const Standing&) const = default;
+};
+
 /// A peer's record in the member list. Only that peer changes it.
 struct Member {
   enum class State { kTraining, kStarting, kFinished, kFailed };
@@ -38,6 +67,9 @@ struct Member {
   std::optional<Rank> contact{};  ///< For a newcomer: the peer through which it joined.
   std::vector<Rank> links{};      ///< The peers to which it has an open link, sorted.
   std::string reason{};           ///< Why it failed.
+  Lineage lineage{};
+  std::vector<Rank> held_links{};      ///< Its links over which nothing may mix yet, sorted.
+  std::optional<Standing> standing{};  ///< Only while it sees several sides.
 
   bool has_left() const { return state == State::kFinished || state == State::kFailed; }
   bool operator==(const Member&) const = default;
@@ -56,22 +88,31 @@ struct Halt {
 /// The last message on a link. The sender has left the run, or no longer needs the link.
 struct Leave {};
 
+/// The sender has waited for longer than its `step_timeout`. A neighbour whose user has made no
+/// call for that long must step aside.
+struct Overdue {
+  double seconds = 0;
+};
+
 // The bootstrap.
 
-/// Asks for starting weights. The payload has a checksum of each of the sender's tensors.
+/// Asks for starting weights. The payload has a checksum of each of the sender's tensors. It is
+/// empty if the sender is giving up weights that it has trained, and needs all but the frozen
+/// tensors.
 struct TensorsRequest {
   /// The sender's whole subtree is up, and none of it has been in this run before.
   bool founding = false;
   Payload payload{};
 };
 
-/// The reply to a TensorsRequest. starting_weights.h describes the payload.
+/// The reply to a TensorsRequest. bootstrap_tensors.h describes the payload.
 struct Tensors {
   bool founding = false;
   std::uint64_t run = 0;
   std::uint64_t round = 0;
   std::uint64_t progress = 0;
   Payload payload{};
+  Lineage lineage{};
 };
 
 // Gossip rounds.
@@ -87,12 +128,17 @@ struct IntervalVote {
   std::size_t proposal = 0;  ///< The greatest known proposal for the next epoch, or 0.
 };
 
+/// See withheld_jump.h.
+struct JumpReport {
+  float limit = 0;     ///< The largest diff that the sender lets pass, or 0 if it has no limit.
+  float withheld = 0;  ///< The size of the jump that it is withholding, or 0.
+};
+
 /// One round of a peer's published weights p.
 struct Publication {
   enum class Kind {
     kDiff,
     kSnapshot,  ///< The payload is a flat copy of p.
-    kResumed,   ///< A snapshot of weights that come from a checkpoint.
     kAverage,   ///< p is the average whose id is in `checksum`. There is no payload.
     kWhole,     ///< The encoded blocks of p itself. It is empty if it is another neighbour's turn.
   };
@@ -108,8 +154,11 @@ struct Publication {
   double seconds = 0;  ///< The time from its first frame to its last, as the receiver measured it.
   PartEnds ends{};
   bool has_extra_links = false;  ///< See `Mixing::is_extra_link`.
-  Portion portion =
-      Portion::kAll;  ///< See speculative_send.h. A head has only a slice and a payload.
+  /// See speculative_send.h. A head has only a slice and a payload.
+  Portion portion = Portion::kAll;
+  std::uint64_t lineage = 0;  ///< The id of the sender's lineage.
+  JumpReport jumps{};
+  bool is_offer = false;  ///< See offers.h.
 
   Slice slice() const { return {round, vote.interval}; }
   std::size_t parts() const { return count_parts(payload, ends); }
@@ -125,7 +174,7 @@ struct Publication {
 enum class Purpose {
   kAlign,    ///< Like kAverage. It runs in place of a kReduce when the peers' weights differ.
   kReduce,   ///< The mean of gradients.
-  kMean,     ///< The mean of numbers.
+  kMean,     ///< The mean of numbers. See numbers.h.
   kGather,   ///< Each caller's id, followed by the count of its numbers and then the numbers.
   kPreview,  ///< The mean of the tensors, which stay as they are.
   kAverage,  ///< The mean of the tensors, which then replaces them.
@@ -135,16 +184,32 @@ inline bool moves_tensors(Purpose purpose) {
   return purpose != Purpose::kMean && purpose != Purpose::kGather;
 }
 
-/// The state of the peers in a collective, merged on the way up the tree. Only `allreduce` sets it.
+/// The two greatest of the callers' values.
+struct TopTwo {
+  float first = 0;
+  float second = 0;
+};
+
+/// The state of the peers in a collective, merged on the way up the tree. Gossip sets only
+/// `changes`, `has_jump` and `merges`.
 struct CallerState {
   std::uint64_t progress = 0;  ///< The greatest progress of any caller.
   std::uint64_t round = 0;     ///< The greatest round of any caller.
-  std::optional<std::uint64_t>
-      checksum{};                  ///< The checksum of the weights, if any caller took one.
+  /// The checksum of the weights, if any caller took one.
+  std::optional<std::uint64_t> checksum{};
   bool out_of_sync = false;        ///< The callers' weights differ.
   bool reduces_changes = false;    ///< Some caller has changes of weights, and no gradients.
   bool proposes = false;           ///< The codecs' proposals must travel first.
   bool checksums_missing = false;  ///< Only some took a checksum, so all must at the next step.
+  TopTwo changes{};    ///< Of each caller, the largest change of a weight. See compared_jump.h.
+  TopTwo gradients{};  ///< Of each caller, the largest value of its gradients.
+  /// A caller's change has passed its limit. In a Decision, it has also dwarfed all the others, and
+  /// that caller is left out.
+  bool has_jump = false;
+  bool merges = false;  ///< Equal sides have met, so peers that are behind count too.
+
+  /// For a Decision or a Result: whether it leaves out the caller that gave this change.
+  bool leaves_out(float change) const { return has_jump && change == changes.first; }
 };
 
 /// What the payload of a PartialMean holds.
@@ -171,6 +236,7 @@ struct Ready {
   bool size_mismatch = false;  ///< They gave different numbers of values.
   std::vector<double> values{};
   CallerState caller_state{};
+  std::uint64_t lineage = 0;  ///< The id of the subtree's lineage.
 };
 
 /// Goes down the tree when every peer is ready, so that the tensors may travel. If proposals travel
@@ -222,7 +288,7 @@ struct ResultAck {
 
 using Message =
     std::variant<Members, Halt, Leave, TensorsRequest, Tensors, Subscribe, Publication, Ready,
-                 Decision, PartialMean, Result, ResultOffer, ResultFetch, ResultAck>;
+                 Decision, PartialMean, Result, ResultOffer, ResultFetch, ResultAck, Overdue>;
 
 /// Returns null if that kind of message has no payload.
 inline const Payload* payload_of(const Message& message) {

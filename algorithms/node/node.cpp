@@ -17,6 +17,7 @@ std::vector<Rank> Node::awaited() const {
 }
 
 void Node::begin(Request request) {
+  on_activity();
   requests_.begin(std::move(request));
   advance();
 }
@@ -31,6 +32,8 @@ void Node::halt() {
 
 void Node::tick(double seconds) {
   services_.membership.tick(seconds);
+  services_.sides.tick(seconds);
+  deadline_.tick(seconds, requests_.is_waiting(), services_.outbox);
   advance();
 }
 
@@ -39,6 +42,7 @@ void Node::on_open(Rank id, const Hello& hello) {
     close(id, LinkEnd{LinkEnd::Kind::kDeclined, "a new link replaces it"});
   }
   services_.membership.on_open(id, hello);
+  services_.sides.on_open(id);
   services_.bootstrap.on_open(id);
   protocol_->on_open(id);
   if (last_round()) services_.outbox.push_back({id, Halt{*last_round()}});
@@ -71,6 +75,9 @@ void Node::reject(const Violation& violation) {
 }
 
 void Node::finish(const Completion& completion) {
+  on_activity();
+  for (std::string& text : services_.executor.take_warnings())
+    services_.actions.warn(std::move(text));
   requests_.finish(completion);
   for (const Violation& violation : std::exchange(services_.violations, {})) {
     const bool banned = services_.membership.record_violation(violation, services_.actions);
@@ -85,6 +92,9 @@ void Node::dispatch(Rank from, Message& message) {
   std::visit(Overloaded{[&](Members& it) { services_.membership.receive(from, it); },
                         [&](Halt& it) { stop_after(it.round); },
                         [&](Leave& /*it*/) { close(from, std::nullopt); },
+                        [&](Overdue& it) {
+                          if (deadline_.has_missed(it)) step_aside(it.seconds);
+                        },
                         [&](TensorsRequest& it) { bootstrap.receive(from, std::move(it)); },
                         [&](Tensors& it) { bootstrap.receive(from, std::move(it)); },
                         [&](Subscribe& it) {
@@ -112,6 +122,7 @@ void Node::stop_after(std::uint64_t round) {
 void Node::close(Rank id, const std::optional<LinkEnd>& end) {
   services_.flush_outbox();
   services_.membership.on_close(id, end, services_.actions);
+  services_.sides.on_close(id);
   services_.bootstrap.on_close(id);
   protocol_->on_close(id, !end);
   services_.results.on_close(id);
@@ -123,21 +134,56 @@ void Node::hang_up(Rank id) {
   services_.actions.hangups.push_back(id);
 }
 
+void Node::step_aside(double seconds) {
+  services_.membership.step_aside(seconds, services_.actions, services_.outbox);
+  for (const Rank id : std::set(membership().links())) {
+    services_.outbox.push_back({id, Leave{}});
+    close(id, std::nullopt);
+  }
+}
+
+void Node::on_activity() {
+  deadline_.on_activity();
+  services_.membership.come_back();
+}
+
 // Runs after every input, and does whatever the new state calls for.
 void Node::advance() {
   update_membership();
   if (!membership().has_left()) {
-    services_.bootstrap.advance(membership());
+    services_.bootstrap.advance();
     requests_.advance();
   }
   services_.flush_outbox();
 }
 
+// Each change that the sides make to this peer's record must be announced, and may change the
+// sides.
 void Node::update_membership() {
-  const bool needs_others =
-      protocol_->running() || services_.collectives.active() || services_.results.holds();
-  const Membership::NodeState state = {services_.bootstrap.run(), needs_others,
-                                       last_round().has_value()};
+  Sides& sides = services_.sides;
+  if (protocol_->sees_other_lineage() ||
+      services_.collectives.sees_other_lineage(sides.lineage().id))
+    sides.on_other_lineage();
+  do {
+    update_links();
+    if (membership().has_left()) return;
+    sides.update(requests_.state(), services_.actions);
+  } while (membership().is_disturbed() && member_list().has_own_news());
+  if (sides.take_has_merged()) services_.collectives.on_merge();
+  if (services_.view.id == member_list().view()) return;
+  services_.view = {member_list().view(), member_list().tree(), member_list().absent()};
+  services_.results.on_new_view();
+  protocol_->on_new_view();
+}
+
+void Node::update_links() {
+  const Collectives& collectives = services_.collectives;
+  const Membership::NodeState state = {
+      .run = services_.bootstrap.run(),
+      .needs_others = protocol_->running() || collectives.active() || services_.results.holds(),
+      .halting = last_round().has_value(),
+      .in_collective = collectives.is_users(),
+      .is_averaging = collectives.is_averaging() && services_.view.id == member_list().view()};
   while (true) {
     if (const auto reason =
             services_.membership.update(state, services_.actions, services_.outbox)) {
@@ -148,10 +194,6 @@ void Node::update_membership() {
     services_.outbox.push_back({*surplus, Leave{}});
     close(*surplus, std::nullopt);
   }
-  if (services_.view.id == member_list().view()) return;
-  services_.view = {member_list().view(), member_list().tree()};
-  services_.results.on_new_view();
-  protocol_->on_new_view();
 }
 
 }  // namespace rumor

@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 
+#include "algorithms/membership/step_deadline.h"
 #include "algorithms/node/request_runner.h"
 
 namespace rumor {
@@ -21,6 +22,7 @@ class Node {
   const Membership& membership() const { return services_.membership; }
   const MemberList& member_list() const { return services_.member_list(); }
   const SyncProtocol& protocol() const { return *protocol_; }
+  std::uint64_t adoptions() const { return services_.sides.adoptions(); }
   /// Whether the start or a request is under way.
   bool busy() const { return requests_.busy(); }
   /// The neighbours that the request waits for.
@@ -68,10 +70,14 @@ class Node {
   void hang_up(Rank id);
   void advance();
   void update_membership();
+  void update_links();
+  void step_aside(double seconds);
+  void on_activity();
 
   Services services_;
   std::unique_ptr<SyncProtocol> protocol_;
   RequestRunner requests_{services_, *protocol_};
+  StepDeadline deadline_{services_.context.options.step_timeout};
 };
 
 }  // namespace rumor

@@ -2,36 +2,47 @@
 
 #include <rumor/error.h>
 
+#include <algorithm>
+#include <bit>
+
+#include "algorithms/collectives/numbers.h"
 #include "algorithms/collectives/tree_mean.h"
 #include "core/util/invariant.h"
 #include "core/util/text.h"
 
 namespace rumor {
 
+Sides::NodeState RequestRunner::state() const {
+  const bool in_round = request_ && (std::holds_alternative<StepRequest>(*request_) ||
+                                     std::holds_alternative<ReduceRequest>(*request_));
+  return {protocol_.clock(), services_.results.count(), in_round,
+          services_.collectives.gathering()};
+}
+
 void RequestRunner::begin(Request request) {
   RUMOR_ASSERT(!busy() && !services_.membership.has_left());
   services_.bootstrap.on_request();
   services_.outcome = {};
-  const auto begin_training = [this] {
-    just_joined_ = false;
-    services_.membership.wake();
-  };
-  std::visit(
-      Overloaded{[&](StepRequest& it) {
-                   begin_training();
-                   protocol_.begin_step(it);
-                 },
-                 [&](ReduceRequest& it) {
-                   begin_training();
-                   protocol_.begin_reduce(it);
-                 },
-                 [&](CollectiveRequest& it) { begin_collective(it); },
-                 [&](ResyncRequest& /*it*/) {
-                   protocol_.resync();
-                   own_task_ = make_task([this] { services_.executor.capture_or_refuse(); }, [] {});
-                 },
-                 [&](RestoreRequest& it) { protocol_.restore(it.clock); }, [](auto& /*it*/) {}},
-      request);
+  // A program that restarts often loads its own old model, and need not say so. So a joiner keeps
+  // the run's weights, whatever is written to them, even by its first optimizer step.
+  if (has_just_joined())
+    own_tasks_.push_back(make_task([this] { services_.executor.backend().roll_back(); }, [] {}));
+  std::visit(Overloaded{[&](StepRequest& it) {
+                          begin_training();
+                          protocol_.begin_step(it);
+                        },
+                        [&](ReduceRequest& it) {
+                          begin_training();
+                          protocol_.begin_reduce(it);
+                        },
+                        [&](CollectiveRequest& it) { begin_collective(it); },
+                        [&](ResyncRequest& /*it*/) { begin_resync(); },
+                        [&](RestoreRequest& it) {
+                          services_.sides.on_load(it.clock, state(), has_stepped_);
+                          protocol_.restore(it.clock);
+                        },
+                        [](auto& /*it*/) {}},
+             request);
   request_ = std::move(request);
 }
 
@@ -54,12 +65,45 @@ void RequestRunner::finish(const Completion& completion) {
   completion();
 }
 
-void RequestRunner::begin_collective(CollectiveRequest& request) {
-  services_.membership.wake();
-  std::vector<double>& values = request.values;
+void RequestRunner::begin_training() {
+  just_joined_ = false;
+  has_stepped_ = true;
+  services_.membership.wake(services_.actions);
+}
+
+void RequestRunner::begin_resync() {
+  if (has_just_joined()) {
+    return services_.actions.warn(
+        "the run is under way, so this peer keeps the run's weights and not those that it loaded.");
+  }
+  protocol_.resync();
+  own_tasks_.push_back(make_task(
+      [this] {
+        services_.jump_guard.allow_live();
+        services_.executor.capture_or_refuse();
+      },
+      [] {}));
+}
+
+void RequestRunner::begin_collective(const CollectiveRequest& request) {
+  services_.membership.wake(services_.actions);
+  if (moves_tensors(request.purpose)) {
+    return own_tasks_.push_back(make_task(
+        [this, state = protocol_.caller_state()] { return services_.compared_jump.offer(state); },
+        [this, purpose = request.purpose](const CallerState& state) {
+          services_.collectives.begin(purpose, {}, state);
+        }));
+  }
+  std::vector<double> values = request.values;
   if (request.purpose == Purpose::kGather) {
     const auto id = static_cast<double>(services_.self());
     values.insert(values.begin(), {id, static_cast<double>(values.size())});
+  } else {
+    values = to_terms(values);
+    // The warnings get rarer, since a program may give such a number at every step.
+    if (count_left_out(values) > 0 && std::has_single_bit(++unusable_means_))
+      services_.actions.warn(
+          "mean() got NaN, Inf or a number beyond 1e300. The mean leaves it out.");
   }
   services_.collectives.begin(request.purpose, std::move(values), protocol_.caller_state());
 }
@@ -76,7 +120,8 @@ void RequestRunner::advance_collective() {
   while (collectives.gathering() && !protocol_.running() && !has_reached_last_round() &&
          std::exchange(tried, services_.results.count()) != services_.results.count()) {
     const std::optional<std::uint64_t> round = protocol_.wait_in_collective();
-    if (round && !searching && !services_.membership.is_short()) collectives.report(*round);
+    if (round && !searching && !services_.membership.is_short() && !services_.sides.is_contested())
+      collectives.report(*round, services_.sides.lineage().id);
   }
   if (!searching) services_.results.advance();
 }
@@ -86,34 +131,71 @@ void RequestRunner::take_collective_result() {
   std::optional<Result> result = services_.collectives.take_result();
   if (!result) return;
   if (result->purpose == Purpose::kAverage) {
-    own_task_ = make_task([this, mean = result->payload] { adopt_mean(services_.executor, mean); },
-                          [this, result] { protocol_.adopt(*result); });
+    own_tasks_.push_back(make_task(
+        [this, result] {
+          services_.compared_jump.accept(result->caller_state);
+          adopt_mean(services_.executor, result->payload);
+        },
+        [this, result] { protocol_.take_average(*result); }));
+    report_left_out();
   } else if (result->size_mismatch) {
     services_.outcome.error = "the peers gave mean() different numbers of values.";
+  } else if (result->purpose == Purpose::kMean) {
+    services_.outcome.values =
+        to_means(result->values, std::get<CollectiveRequest>(*request_).values);
   } else {
     services_.outcome = {std::move(result->values), std::move(result->payload)};
   }
 }
 
+// Peers that have left on purpose are no news. Those that were lost may still be training.
+void RequestRunner::report_left_out() {
+  services_.outcome.left_out = services_.collectives.left_out();
+  std::vector<std::string> lost;
+  for (const Rank id : services_.outcome.left_out) {
+    if (!services_.member_list().has_left(id))
+      lost.push_back(quote(services_.member_list().name(id)));
+  }
+  if (lost.empty()) return;
+  services_.actions.warn(cat("the average leaves out ", some_of(lost),
+                             ". If they are only cut off, they end with another model."));
+}
+
 Task RequestRunner::next_task() {
-  Task task = std::exchange(own_task_, {});
-  if (is_waiting_for_replica())
+  Task task;
+  if (!own_tasks_.empty()) {
+    task = std::move(own_tasks_.front());
+    own_tasks_.pop_front();
+  }
+  if (!task && is_waiting_for_replica())
     task = protocol_.read_replica(std::get<ReplicaRequest>(*request_).neighbour);
   if (!task) {
     task = services_.bootstrap.next_task(protocol_.clock(),
-                                         [this](const auto& start) { on_started(start); });
+                                         std::bind_front(&RequestRunner::on_started, this));
   }
   if (!task) task = protocol_.next_task(services_.membership.is_short() && !services_.last_round);
+  if (!task && (protocol_.running() || services_.collectives.gathering())) {
+    task = services_.bootstrap.adopt(
+        [this](const Tensors& tensors, std::optional<Rank> donor) { on_adopted(tensors, *donor); });
+  }
   return task ? task : services_.collectives.next_task();
 }
 
-void RequestRunner::on_started(const Bootstrap::Start& start) {
-  protocol_.start(start.tensors);
-  if (start.tensors.founding) return;
+void RequestRunner::on_started(const Tensors& tensors, std::optional<Rank> donor) {
+  services_.sides.on_start(tensors, donor);
+  protocol_.start(tensors);
+  if (tensors.founding) return;
   just_joined_ = true;
-  services_.actions.inform(cat("joined the run at step ", start.tensors.progress,
-                               ", with the weights of ",
-                               services_.member_list().describe(*start.donor)));
+  services_.actions.inform(cat("joined the run at step ", tensors.progress,
+                               ", with the weights of ", services_.member_list().describe(*donor)));
+}
+
+void RequestRunner::on_adopted(const Tensors& tensors, Rank donor) {
+  services_.sides.on_adopt(tensors, donor, services_.actions);
+  protocol_.adopt(tensors);
+  CallerState caller_state = protocol_.caller_state();
+  caller_state.out_of_sync = true;
+  services_.collectives.on_adoption(caller_state);
 }
 
 void RequestRunner::end_request_if_done() {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <optional>
 
 #include "algorithms/node/services.h"
@@ -16,6 +17,9 @@ class RequestRunner {
       : services_(services), protocol_(protocol) {}
 
   bool busy() const { return request_ && !services_.membership.has_left(); }
+  /// Whether a request waits for other peers.
+  bool is_waiting() const { return busy() && !task_is_out_; }
+  Sides::NodeState state() const;
   /// Whether this peer has joined a run that is under way, and has taken no step in it.
   bool has_just_joined() const {
     return just_joined_ && (protocol_.clock().round > 0 || services_.member_list().self().contact);
@@ -28,11 +32,15 @@ class RequestRunner {
   void finish(const Completion& completion);
 
  private:
-  void begin_collective(CollectiveRequest& request);
+  void begin_training();
+  void begin_resync();
+  void begin_collective(const CollectiveRequest& request);
   void advance_collective();
   void take_collective_result();
   Task next_task();
-  void on_started(const Bootstrap::Start& start);
+  void report_left_out();
+  void on_started(const Tensors& tensors, std::optional<Rank> donor);
+  void on_adopted(const Tensors& tensors, Rank donor);
   void end_request_if_done();
   bool is_waiting_for_replica() const;
   bool has_reached_last_round() const;
@@ -40,10 +48,12 @@ class RequestRunner {
   Services& services_;
   SyncProtocol& protocol_;
   std::optional<Request> request_ = PollRequest{};
-  Task own_task_;  // The request's own tensor work, if it is still to be done.
+  std::deque<Task> own_tasks_;  // The request's own tensor work that is still to be done.
   Task task_;
   bool task_is_out_ = false;
   bool just_joined_ = false;
+  bool has_stepped_ = false;
+  std::uint64_t unusable_means_ = 0;  // The calls of mean() with a number that was left out.
 };
 
 }  // namespace rumor

@@ -58,6 +58,7 @@ using Request = std::variant<StepRequest, PollRequest, ResyncRequest, RestoreReq
 struct Outcome {
   std::vector<double> values{};
   Payload payload{};
+  std::vector<Rank> left_out{};  ///< The peers that did not get the result of `average()`.
   /// Why the request has no result. The peer stays in the run.
   std::optional<std::string> error{};
 };

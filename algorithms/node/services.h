@@ -4,10 +4,12 @@
 #include <optional>
 
 #include "algorithms/collectives/collectives.h"
+#include "algorithms/jumps/compared_jump.h"
 #include "algorithms/membership/membership.h"
 #include "algorithms/node/bootstrap.h"
 #include "algorithms/node/executor.h"
 #include "algorithms/node/requests.h"
+#include "algorithms/sides/sides.h"
 
 namespace rumor {
 
@@ -15,10 +17,7 @@ namespace rumor {
 struct Services {
   /// `run` and `tensors` must outlive this.
   Services(const EngineContext& run, const Member& record, Executor& tensors)
-      : context(run),
-        executor(tensors),
-        membership(run.topology, record, run.options),
-        bootstrap(run, tensors, member_list().tree(), record.instance, outbox) {}
+      : context(run), executor(tensors), membership(run.topology, record, run.options) {}
 
   const MemberList& member_list() const { return membership.member_list(); }
   Rank self() const { return member_list().self().id; }
@@ -28,7 +27,9 @@ struct Services {
   void leave(std::exception_ptr error, const std::optional<std::string>& reason);
 
   const EngineContext& context;
-  Executor& executor;  ///< Only tasks may use it.
+  Executor& executor;                                ///< Only tasks may use it.
+  JumpGuard jump_guard{context, executor};           ///< Only tasks may use it.
+  ComparedJump compared_jump{executor, jump_guard};  ///< Only tasks may use it.
 
   Outbox outbox;
   Actions actions;
@@ -40,7 +41,8 @@ struct Services {
   std::exception_ptr failure;
 
   Membership membership;
-  Bootstrap bootstrap;
+  Sides sides{membership, context.options};
+  Bootstrap bootstrap{*this};
   View view = {0, member_list().tree()};
   ResultDelivery results{view, outbox};
   Collectives collectives{view, results, executor, outbox};

@@ -14,8 +14,22 @@
 namespace rumor {
 namespace {
 
+bool is_size(double value) { return value >= 0 && std::isfinite(value); }
+
+bool is_sorted_set(const std::vector<Rank>& ids) {
+  return ids.size() < kMaxPeers &&
+         std::ranges::adjacent_find(ids, std::greater_equal()) == ids.end();
+}
+
+bool is_valid_lineage(const Lineage& it) {
+  return std::max({it.progress, it.round, it.collectives}) < kMaxCount;
+}
+
 bool are_valid_values(Purpose purpose, const std::vector<double>& values) {
-  if (purpose != Purpose::kGather) return values.size() <= kMaxMeanValues;
+  if (purpose != Purpose::kGather) {
+    return values.size() <= 2 * kMaxMeanValues &&
+           std::ranges::all_of(values, [](double it) { return std::isfinite(it); });
+  }
   std::size_t at = 0;
   while (at + 2 <= values.size()) {
     const double id = values[at];
@@ -29,20 +43,23 @@ bool are_valid_values(Purpose purpose, const std::vector<double>& values) {
 struct Validator {
   static bool is_valid(const Members& members) {
     return std::ranges::all_of(members.records, [](const Member& it) {
-      return is_valid_name(it.name) && it.version > 0 && it.version < kMaxCount &&
-             it.links.size() < kMaxPeers && it.id < (Rank{1} << 52) &&
-             std::ranges::adjacent_find(it.links, std::greater_equal()) == it.links.end();
+      const Standing standing = it.standing.value_or(Standing());
+      return is_valid_name(it.name) && it.version > 0 && it.id < (Rank{1} << 52) &&
+             std::max({it.version, standing.progress, standing.steps}) < kMaxCount &&
+             is_size(standing.seconds) && is_sorted_set(it.links) && is_sorted_set(it.held_links) &&
+             is_valid_lineage(it.lineage);
     });
   }
 
   bool is_valid(const TensorsRequest& it) const {
+    if (it.payload.empty()) return !it.founding;
     return it.payload.size() == 1 &&
            it.payload[0].size() == layout.tensors().size() * sizeof(std::uint64_t);
   }
 
   bool is_valid(const Tensors& it) const {
     return it.run != 0 && std::max(it.round, it.progress) < kMaxCount &&
-           are_valid_starting_weights(context, it.payload);
+           is_valid_lineage(it.lineage) && are_valid_starting_weights(context, it.payload);
   }
 
   bool is_valid(const Publication& it) const {
@@ -54,7 +71,8 @@ struct Validator {
         it.kind == (context.rule.keeps_replicas() ? Kind::kWhole : Kind::kDiff) ||
         (it.portion != Portion::kAll && it.kind != Kind::kDiff) ||
         std::max(it.round, it.progress) >= kMaxCount || it.degree >= kMaxPeers ||
-        !is_choice(it.vote.interval) || !is_choice(it.vote.proposal)) {
+        !is_choice(it.vote.interval) || !is_choice(it.vote.proposal) || !is_size(it.jumps.limit) ||
+        !is_size(it.jumps.withheld)) {
       return false;
     }
     if (it.is_encoded()) return schedule.is_valid_diff(it.slice(), it.payload, it.ends, it.portion);
@@ -64,6 +82,8 @@ struct Validator {
 
   bool is_valid(Purpose purpose, const CallerState& state) const {
     const std::uint64_t clock = std::max(state.progress, state.round);
+    const auto are_sizes = [](const TopTwo& it) { return is_size(it.first) && is_size(it.second); };
+    if (!are_sizes(state.changes) || !are_sizes(state.gradients)) return false;
     if (!reduces) return purpose > Purpose::kReduce && clock == 0;
     return clock < kMaxCount && (!state.proposes || purpose == Purpose::kReduce);
   }
@@ -98,6 +118,7 @@ struct Validator {
   }
 
   static bool is_valid(const ResultOffer& it) { return it.count <= kMaxCount; }
+  static bool is_valid(const Overdue& it) { return is_size(it.seconds); }
   // Any value of the other messages is valid.
   static bool is_valid(const auto& /*message*/) { return true; }
 
@@ -125,7 +146,8 @@ std::optional<std::string> validate(const EngineContext& context, const Message&
       "result",
       "offer",
       "fetch",
-      "ack"};
+      "ack",
+      "deadline"};
   if (std::visit([&](const auto& it) { return Validator{context}.is_valid(it); }, message))
     return std::nullopt;
   return cat("sent a malformed ", kNames[message.index()]);

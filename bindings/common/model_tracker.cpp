@@ -55,8 +55,12 @@ bool ModelTracker::accept() {
 ModelTracker::Effects ModelTracker::effects_since_last_call(const Stats& stats) {
   const Stats before = std::exchange(stats_, stats);
   const bool rolled_back = stats.rollbacks != before.rollbacks;
-  const bool aligned = stats.alignments != before.alignments;
-  return {rolled_back, rolled_back || aligned || stats.rounds != before.rounds, aligned};
+  const bool took_all =
+      stats.alignments != before.alignments || stats.adoptions != before.adoptions;
+  return {.rolled_back = rolled_back,
+          .jumped = stats.jumps != before.jumps,
+          .wrote_weights = rolled_back || took_all || stats.rounds != before.rounds,
+          .wrote_buffers = took_all};
 }
 
 }  // namespace rumor

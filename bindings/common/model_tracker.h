@@ -25,6 +25,7 @@ class ModelTracker {
   /// What the engine did during a call, which PyTorch must now be told.
   struct Effects {
     bool rolled_back = false;
+    bool jumped = false;  ///< The optimizer's state would make the weights jump again.
     bool wrote_weights = false;
     bool wrote_buffers = false;
   };

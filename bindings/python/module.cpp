@@ -9,6 +9,7 @@
 #include <rumor/simulation.h>
 
 #include <bit>
+#include <limits>
 #include <mutex>
 #include <optional>
 
@@ -18,7 +19,9 @@
 #include "bindings/python/arrays.h"
 #include "bindings/python/codecs.h"
 #include "bindings/python/gil.h"
+#include "bindings/python/process_exit.h"
 #include "core/util/overloaded.h"
+#include "core/util/text.h"
 
 namespace rumor::python {
 namespace {
@@ -111,6 +114,17 @@ void bind_errors(nb::module_& module) {
   invalid.attr("__doc__") = "A mistake in an argument, an option or a file.";
 }
 
+// Python's integers have no limit, so one may be out of range before the engine can check it.
+template <typename Integer>
+void set_integer(const OptionInfo& option, Integer& field, nb::handle value) {
+  if (nb::try_cast(value, field)) return;
+  if (PyIndex_Check(value.ptr()) == 0) throw nb::type_error("an integer is needed");
+  const bool has_range = option.most > 0;
+  throw InvalidArgument(cat(
+      option.name, " is ", nb::str(value).c_str(), ", but must be from ", option.least, " to ",
+      has_range ? static_cast<Integer>(option.most) : std::numeric_limits<Integer>::max(), "."));
+}
+
 void bind_records(nb::module_& module) {
   nb::enum_<Role>(module, "Role", "What Rumor does with a tensor.")
       .value("WEIGHT", Role::kWeight)
@@ -124,11 +138,22 @@ void bind_records(nb::module_& module) {
           option.name, [field](const Options& self) { return (self.*field).text(); },
           [field](Options& self, const std::string& text) { self.*field = text; });
     };
-    std::visit(Overloaded{bind_interval, [&](auto field) { options.def_rw(option.name, field); }},
-               option.field);
+    const auto bind_plain = [&]<typename Value>(Value Options::* field) {
+      if constexpr (std::is_integral_v<Value> && !std::is_same_v<Value, bool>) {
+        options.def_prop_rw(
+            option.name, [field](const Options& self) { return self.*field; },
+            [field, &option](Options& self, nb::handle value) {
+              set_integer(option, self.*field, value);
+            });
+      } else {
+        options.def_rw(option.name, field);
+      }
+    };
+    std::visit(Overloaded{bind_interval, bind_plain}, option.field);
   }
   options.def(nb::init())
       .def_rw("terms", &Options::terms)
+      .def_rw("soft_terms", &Options::soft_terms)
       .def_prop_ro(
           "reduces_gradients",
           [](const Options& self) { return find_algorithm(self.algorithm).reduces_gradients; })
@@ -153,7 +178,9 @@ void bind_records(nb::module_& module) {
       .def_ro("progress", &Stats::progress)
       .def_ro("interval", &Stats::interval)
       .def_ro("disagreement", &Stats::disagreement)
-      .def_ro("alignments", &Stats::alignments);
+      .def_ro("alignments", &Stats::alignments)
+      .def_ro("jumps", &Stats::jumps)
+      .def_ro("adoptions", &Stats::adoptions);
 }
 
 void bind_model_tracker(nb::module_& module) {
@@ -164,6 +191,7 @@ void bind_model_tracker(nb::module_& module) {
            "memory"_a, "role"_a);
   nb::class_<Effects>(module, "Effects", "What the engine did during a call.")
       .def_ro("rolled_back", &Effects::rolled_back)
+      .def_ro("jumped", &Effects::jumped)
       .def_ro("wrote_weights", &Effects::wrote_weights)
       .def_ro("wrote_buffers", &Effects::wrote_buffers);
   nb::class_<ModelTracker>(module, "ModelTracker", "Decides what a change to a model means.")
@@ -192,6 +220,10 @@ void bind_peer(nb::module_& module) {
   const auto load = [](BoundPeer& self, const State& state) {
     unlocked(
         [&] { self.peer->load_state_dict(std::as_bytes(std::span(state.data(), state.size()))); });
+  };
+  const auto leave_later = [](nb::pointer_and_handle<BoundPeer> self) {
+    self.h.inc_ref();
+    leave_at_exit(*self.p->peer);
   };
   nb::class_<BoundPeer>(module, "Peer", "rumor::Peer, on (name, array, role) entries.")
       .def(nb::init<const Entries&, const Options&>(), "entries"_a, "options"_a)
@@ -225,7 +257,9 @@ void bind_peer(nb::module_& module) {
           "address"_a, "Orders later work on this CUDA stream.")
       .def("replica", forward(&Peer::replica), "neighbour"_a, "A neighbour's published weights.")
       .def("close", forward(&Peer::close), "Leaves the run.")
-      .def("abort", forward(&Peer::abort), "reason"_a, "Leaves at once, as failed.");
+      .def("abort", forward(&Peer::abort), "reason"_a, "Leaves at once, as failed.")
+      .def("leave_at_exit", leave_later,
+           "Leaves as the exit status says, and never frees the peer.");
 }
 
 void bind_simulation(nb::module_& module) {

@@ -128,10 +128,11 @@ std::map<std::string, std::vector<double>> Gossip::gather(std::vector<double> va
 }
 void Gossip::resync() { Call(*this)->resync(); }
 
-void Gossip::average() {
+std::vector<std::string> Gossip::average() {
   Call call(*this);
-  call->average();
+  std::vector<std::string> left_out = call->average();
   call.wrote_all = true;
+  return left_out;
 }
 
 Gossip::NamedTensors Gossip::averaged_state_dict() {

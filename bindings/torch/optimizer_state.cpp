@@ -59,7 +59,7 @@ void load_optimizer(optim::Optimizer& optimizer, std::string_view saved) {
   }
 }
 
-void clear_poisoned_state(optim::Optimizer& optimizer) {
+void clear_poisoned_state(optim::Optimizer& optimizer, bool jumped) {
   const auto is_poisoned = [](const at::Tensor& it) { return !it.isfinite().all().item<bool>(); };
   for (auto entry = optimizer.state().begin(); entry != optimizer.state().end();) {
     auto moments = entry->second ? moments_of(*entry->second) : std::nullopt;
@@ -68,7 +68,7 @@ void clear_poisoned_state(optim::Optimizer& optimizer) {
       continue;
     }
     std::erase_if(*moments, [](const at::Tensor& it) { return !it.defined(); });
-    if (std::ranges::any_of(*moments, is_poisoned)) {
+    if (jumped || std::ranges::any_of(*moments, is_poisoned)) {
       for (const at::Tensor& moment : *moments) moment.zero_();
     }
     ++entry;

@@ -14,8 +14,9 @@ std::string save_optimizer(const torch::optim::Optimizer& optimizer);
 /// Throws InvalidArgument if the state does not fit. The optimizer may have changed by then.
 void load_optimizer(torch::optim::Optimizer& optimizer, std::string_view saved);
 
-/// Zeroes the optimizer's state for each parameter whose state holds NaN or Inf. State of an
-/// unknown kind cannot be inspected, and is dropped.
-void clear_poisoned_state(torch::optim::Optimizer& optimizer);
+/// Zeroes the optimizer's state for each parameter whose state holds NaN or Inf, or for all
+/// of them if the weights have `jumped`. State of an unknown kind cannot be inspected, and is
+/// dropped.
+void clear_poisoned_state(torch::optim::Optimizer& optimizer, bool jumped);
 
 }  // namespace rumor

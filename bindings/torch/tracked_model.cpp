@@ -147,7 +147,8 @@ Gossip::NamedTensors TrackedModel::name_all(const std::vector<at::Tensor>& value
 // casts.
 void TrackedModel::after_call(const Stats& stats, bool wrote_all) {
   const ModelTracker::Effects effects = tracker_.effects_since_last_call(stats);
-  if (effects.rolled_back && optimizer_ != nullptr) clear_poisoned_state(*optimizer_);
+  if (effects.rolled_back && optimizer_ != nullptr)
+    clear_poisoned_state(*optimizer_, effects.jumped);
   if (!effects.wrote_weights && !wrote_all) return;
   for (std::size_t i = 0; i < tensors_.size(); ++i) {
     const bool written = wrote_all || effects.wrote_buffers || views_[i].role == Role::kWeight;

@@ -122,6 +122,12 @@ std::vector<std::size_t> Children::reap() {
 
 bool Children::any_running() const { return std::ranges::any_of(children_, &Child::running); }
 
+bool Children::is_stopped(std::size_t index) const {
+  siginfo_t info{};
+  waitid(P_PID, children_[index].pid, &info, WSTOPPED | WNOHANG | WNOWAIT);
+  return info.si_pid != 0;
+}
+
 std::vector<Children::Line> Children::take_lines() {
   std::vector<Line> lines;
   std::array<char, 4096> buffer{};

@@ -48,6 +48,8 @@ class Children {
   /// since the others may only be reporting its death.
   std::vector<std::size_t> reap();
   bool any_running() const;
+  /// Whether a signal has stopped that child.
+  bool is_stopped(std::size_t index) const;
   std::vector<Line> take_lines();
   const Child& operator[](std::size_t index) const { return children_[index]; }
 

@@ -149,6 +149,9 @@ void print_summary(const std::filesystem::path& folder) {
   if (const auto lost = summary.value("lost", std::vector<std::string>()); !lost.empty()) {
     std::cout << "\nLost peers     " << join(lost);
   }
+  if (const auto apart = summary.value("left_out", std::vector<std::string>()); !apart.empty()) {
+    std::cout << "\nNot averaged   " << join(apart);
+  }
   std::cout << "\nTime           " << fixed(summary.at("seconds"), 1) << " s on "
             << summary.at("kernel").get<std::string>() << "\n"
             << "Results        " << folder.string() << "\n";

@@ -22,10 +22,11 @@ constexpr auto kHaltGrace = 10s;
 constexpr auto kCheckpointGrace = 11s;
 constexpr auto kFirstPause = 100ms;
 constexpr auto kQuickLife = 60s;
+constexpr auto kStuckGrace = 10s;
 constexpr int kMaxQuickFailures = 5;
 constexpr std::string_view kDaemonError = "rumord: error: ";
 
-bool is_up(const std::optional<Status>& status) { return status && status->started(); }
+bool is_up(const Answer& answer) { return answer.status && answer.status->started(); }
 
 }  // namespace
 
@@ -153,6 +154,7 @@ void Supervisor::poll() {
   if (Clock::now() < next_poll_ || ending_) return;
   if (!plan_.daemons) has_started(1);
   if (succeeded_ && plan_.restart) dismiss_if_too_late();
+  dismiss_if_stuck();
   next_poll_ = Clock::now() + kPollPause;
 }
 
@@ -171,11 +173,39 @@ void Supervisor::dismiss_if_too_late() {
   for (Rank rank = 0; rank < peers_.size(); ++rank) {
     if (children_[rank].running() && !peers_[rank].restarted) return;
   }
-  const auto statuses = ask_running({});
-  if (std::ranges::any_of(statuses, is_up)) return;
+  const std::vector<Answer> answers = ask_running({});
+  if (std::ranges::any_of(answers, is_up)) return;
   for (Rank rank = 0; rank < peers_.size(); ++rank) {
-    if (!statuses[rank] || std::exchange(peers_[rank].dismissed, true)) continue;
+    if (!answers[rank].status || std::exchange(peers_[rank].dismissed, true)) continue;
     children_.signal(rank, SIGKILL);
+    failed_.push_back(rank);
+  }
+}
+
+// A peer that has closed its gossip refuses the call, and may work on for as long as it likes.
+void Supervisor::dismiss_if_stuck() {
+  if (!succeeded_) last_alive_ = Clock::now();
+  if (Clock::now() < last_alive_ + kStuckGrace / 2) return;
+  const std::vector<Answer> answers = ask_running({});
+  std::vector<Rank> stuck;
+  for (Rank rank = 0; rank < peers_.size(); ++rank) {
+    if (!children_[rank].running() || peers_[rank].dismissed) continue;
+    const Answer& answer = answers[rank];
+    if (!children_.is_stopped(rank) && !answer.silent &&
+        !(answer.status && answer.status->is_aside())) {
+      last_alive_ = Clock::now();
+      return;
+    }
+    stuck.push_back(rank);
+  }
+  if (Clock::now() < last_alive_ + kStuckGrace) return;
+  for (const Rank rank : stuck) {
+    plan_.say(cat("rumor: peer ", quote(names_[rank]),
+                  " is frozen or hung, and the others have finished. It is killed."));
+    children_.signal(rank, SIGKILL);
+    peers_[rank].dismissed = true;
+    peers_[rank].ending = "froze or hung";
+    peers_[rank].status = 128 + SIGKILL;
     failed_.push_back(rank);
   }
 }
@@ -195,8 +225,7 @@ void Supervisor::stop_at_signal() {
   wait(kCheckpointGrace);
 }
 
-std::vector<std::optional<Status>> Supervisor::ask_running(const AdminRequest& request,
-                                                           std::size_t most) {
+std::vector<Answer> Supervisor::ask_running(const AdminRequest& request, std::size_t most) {
   std::vector<Rank> ranks;
   std::vector<Contact> contacts;
   for (Rank rank = 0; rank < names_.size() && ranks.size() < most; ++rank) {
@@ -204,12 +233,12 @@ std::vector<std::optional<Status>> Supervisor::ask_running(const AdminRequest& r
     ranks.push_back(rank);
     contacts.push_back({names_[rank], run_.topology().addresses[rank]});
   }
-  std::vector<std::optional<Status>> statuses(names_.size());
-  if (ranks.empty()) return statuses;
+  std::vector<Answer> by_rank(names_.size());
+  if (ranks.empty()) return by_rank;
   const auto interrupted = [] { return stop_signal() != 0 && stop_signal() != SIGTERM; };
   std::vector<Answer> answers = ask(contacts, request, run_.credentials(), 2s, interrupted);
-  for (std::size_t i = 0; i < ranks.size(); ++i) statuses[ranks[i]] = std::move(answers[i].status);
-  return statuses;
+  for (std::size_t i = 0; i < ranks.size(); ++i) by_rank[ranks[i]] = std::move(answers[i]);
+  return by_rank;
 }
 
 bool Supervisor::has_started(std::size_t peers_to_ask) {

@@ -16,7 +16,8 @@ namespace rumor::cli {
 /// Runs the local peers of a launch until they end.
 ///
 /// A failure before the run has started stops all peers, since the run could never start. After
-/// that, the others go on, and with `restart` the failed peer is started again.
+/// that, the others go on, and with `restart` the failed peer is started again. Once a peer has
+/// succeeded, the launch does not wait for peers that are frozen or hung.
 class Supervisor {
  public:
   struct Plan {
@@ -68,10 +69,10 @@ class Supervisor {
   void poll();
   void restart_those_due();
   void dismiss_if_too_late();
+  void dismiss_if_stuck();
   void wait(std::chrono::milliseconds time);
   void stop_at_signal();
-  std::vector<std::optional<Status>> ask_running(const AdminRequest& request,
-                                                 std::size_t most = kMaxPeers);
+  std::vector<Answer> ask_running(const AdminRequest& request, std::size_t most = kMaxPeers);
   bool has_started(std::size_t peers_to_ask = kMaxPeers);
   std::string list_failures() const;
 
@@ -86,6 +87,7 @@ class Supervisor {
   bool succeeded_ = false;
   bool ending_ = false;
   Clock::time_point next_poll_;
+  Clock::time_point last_alive_;  // When the run last had a peer that was not stuck.
 };
 
 }  // namespace rumor::cli

@@ -2,6 +2,7 @@
 
 #include <rumor/tensor.h>
 
+#include <cmath>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -49,6 +50,9 @@ struct RoundPlan {
   /// False if all inputs have weight 0 and only bring replicas up to date. The rule's `mix` is then
   /// skipped, so that its state does not depend on when a replica catches up.
   bool pulls = true;
+  /// A block whose diff has a value beyond this is withheld. It publishes no change, and keeps
+  /// x = p + diff.
+  float jump_limit = INFINITY;
 };
 
 struct RoundResult {
@@ -57,6 +61,7 @@ struct RoundResult {
   std::optional<std::size_t> non_finite;
   std::uint64_t checksum = 0;
   std::vector<std::uint64_t> replica_checksums{};
+  bool has_withheld = false;
 };
 
 /// Holds a peer's published weights `p` and its replicas `r`, and does all arithmetic on them and
@@ -102,6 +107,7 @@ class Backend {
   virtual void write_published(std::span<const float> weights) = 0;
   virtual void read_replica(std::size_t replica, std::span<float> out, std::size_t offset) = 0;
   virtual void write_replica(std::size_t replica, std::span<const float> weights) = 0;
+  virtual void copy_published_to(std::size_t replica) = 0;
 
   /// These copy a tensor of any role, in its own type and in logical order.
   virtual void read_tensor(std::size_t tensor, std::byte* out) = 0;

@@ -39,6 +39,14 @@ std::optional<Number> parse(std::string_view text) {
 
 }  // namespace
 
+std::string some_of(std::vector<std::string> names) {
+  constexpr std::size_t kMostNames = 8;
+  if (names.size() <= kMostNames) return join(names);
+  const std::size_t more = names.size() - kMostNames;
+  names.resize(kMostNames);
+  return cat(join(names), " and ", more, " more");
+}
+
 std::string printable(std::string_view text, std::size_t limit) {
   constexpr std::string_view kDigits = "0123456789abcdef";
   std::string shown;

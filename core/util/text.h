@@ -29,6 +29,9 @@ std::string join(const Items& items, std::string_view separator = ", ") {
   return text;
 }
 
+/// Joins the first few names, and says how many more there are.
+std::string some_of(std::vector<std::string> names);
+
 /// Makes outside text safe for a terminal: escapes control characters, and cuts it at `limit`
 /// bytes.
 std::string printable(std::string_view text, std::size_t limit);

@@ -1,11 +1,14 @@
 #include "core/util/thread_pool.h"
 
+#include <rumor/error.h>
 #include <sched.h>
 
 #include <algorithm>
+#include <system_error>
 #include <utility>
 
 #include "core/util/float_mode.h"
+#include "core/util/text.h"
 
 namespace rumor {
 
@@ -17,15 +20,22 @@ std::size_t available_cores() {
   return std::max(1U, std::thread::hardware_concurrency());
 }
 
-ThreadPool::ThreadPool(std::size_t threads) {
-  for (std::size_t thread = 1; thread < threads; ++thread) {
-    helpers_.emplace_back([this, thread] {
-      std::unique_lock lock(mutex_);
-      while (!stopping_) {
-        work(lock, thread);
-        wake_.wait(lock, [this] { return stopping_ || next_ < count_; });
-      }
-    });
+// Once the constructor to which this one delegates has returned, an exception runs the destructor,
+// which stops the helpers that have started.
+ThreadPool::ThreadPool(std::size_t threads) : ThreadPool() {
+  const auto help = [this](std::size_t thread) {
+    std::unique_lock lock(mutex_);
+    while (!stopping_) {
+      work(lock, thread);
+      wake_.wait(lock, [this] { return stopping_ || next_ < count_; });
+    }
+  };
+  helpers_.reserve(threads);
+  try {
+    while (size() < threads) helpers_.emplace_back(help, size());
+  } catch (const std::system_error& error) {
+    throw Error(cat("threads is ", threads, ", but only ", size(), " could start: ", error.what(),
+                    ". Ask for fewer, or raise the limits on memory and processes."));
   }
 }
 

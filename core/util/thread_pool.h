@@ -20,7 +20,7 @@ class ThreadPool {
   /// Called with an index, and with the number (below `size()`) of the thread that runs it.
   using Body = std::function<void(std::size_t index, std::size_t thread)>;
 
-  /// `threads` includes the calling thread.
+  /// `threads` includes the calling thread. Throws Error if they cannot all start.
   explicit ThreadPool(std::size_t threads);
   ~ThreadPool();
 
@@ -30,6 +30,7 @@ class ThreadPool {
   void for_each(std::size_t count, const Body& body);
 
  private:
+  ThreadPool() = default;
   void work(std::unique_lock<std::mutex>& lock, std::size_t thread);
 
   std::mutex mutex_;

@@ -15,19 +15,19 @@
 namespace rumor::daemon {
 namespace {
 
-float decode(const std::uint8_t* bytes, Encoding encoding) {
+double decode(const std::uint8_t* bytes, Encoding encoding) {
   std::uint64_t bits = 0;
   for (std::size_t i = 0; i < encoding.size; ++i) {
     bits = bits << 8 | bytes[encoding.big_endian ? i : encoding.size - 1 - i];
   }
-  if (encoding.kind == 'u') return static_cast<float>(bits);
+  if (encoding.kind == 'u') return static_cast<double>(bits);
   if (encoding.kind == 'i') {
     const std::size_t unused = 64 - 8 * encoding.size;
-    return static_cast<float>(static_cast<std::int64_t>(bits << unused) >> unused);
+    return static_cast<double>(static_cast<std::int64_t>(bits << unused) >> unused);
   }
   if (encoding.size == 2) return Float16::widen(static_cast<std::uint16_t>(bits));
   if (encoding.size == 4) return std::bit_cast<float>(static_cast<std::uint32_t>(bits));
-  return static_cast<float>(std::bit_cast<double>(bits));
+  return std::bit_cast<double>(bits);
 }
 
 }  // namespace
@@ -81,12 +81,17 @@ Table DataFile::read_table(std::vector<std::int64_t> shape, Encoding encoding) {
   }
   if (encoding.kind == 'u' && encoding.size == 1) return {std::move(shape), std::move(bytes)};
 
-  std::vector<float> values(size / encoding.size);
-  for (std::size_t i = 0; i < values.size(); ++i) {
-    values[i] = decode(&bytes[i * encoding.size], encoding);
-    if (!std::isfinite(values[i])) refuse(cat("holds NaN or Inf, first as value ", i, "."));
-  }
-  return {std::move(shape), std::move(values)};
+  const auto decode_all = [&]<typename Real>(std::vector<Real> values) -> Table {
+    values.resize(size / encoding.size);
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      values[i] = static_cast<Real>(decode(&bytes[i * encoding.size], encoding));
+      if (!std::isfinite(static_cast<float>(values[i])))
+        refuse(cat("holds NaN or Inf, first as value ", i, "."));
+    }
+    return {std::move(shape), std::move(values)};
+  };
+  const bool fits_float = encoding.size <= (encoding.kind == 'f' ? 4 : 2);
+  return fits_float ? decode_all(std::vector<float>()) : decode_all(std::vector<double>());
 }
 
 void DataFile::refuse(const std::string& problem) const {

@@ -11,10 +11,11 @@ struct gzFile_s;
 
 namespace rumor::daemon {
 
-/// An array from a data file, row-major. Bytes stay bytes; all other types become float32.
+/// An array from a data file, row-major. Bytes stay bytes. Other types become float32 if that
+/// holds them exactly, and otherwise float64.
 struct Table {
   std::vector<std::int64_t> shape;
-  std::variant<std::vector<std::uint8_t>, std::vector<float>> values;
+  std::variant<std::vector<std::uint8_t>, std::vector<float>, std::vector<double>> values;
 };
 
 /// How a file stores one number.

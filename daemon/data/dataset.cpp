@@ -50,7 +50,7 @@ Samples pair_up(Table inputs, const Table& labels, const fs::path& labels_file) 
           refuse(cat("has ", values.size(), " labels for ", samples.inputs.shape[0],
                      " samples. Give one class number per sample."));
         }
-        for (const float label : values) {
+        for (const double label : values) {
           if (label < 0 || label >= Dataset::kMaxClasses || label != std::floor(label)) {
             refuse(cat("has the label ", label, " for sample ", samples.labels.size(),
                        ". Labels are whole numbers from 0 to ", Dataset::kMaxClasses - 1, "."));
@@ -119,6 +119,10 @@ std::vector<std::int64_t> arrange(Table& inputs, const fs::path& folder) {
   return shape;
 }
 
+// The type in which stored values are normalised.
+template <typename T>
+using RealFor = std::common_type_t<T, float>;
+
 template <typename T>
 void measure_channels(const std::vector<T>& values, Dataset& data) {
   const std::size_t channels = data.offset.size();
@@ -138,9 +142,28 @@ void measure_channels(const std::vector<T>& values, Dataset& data) {
   for (std::size_t channel = 0; channel < channels; ++channel) {
     const double mean = sums[channel] / count;
     const double variance = squares[channel] / count - mean * mean;
-    data.offset[channel] = static_cast<float>(mean + values[channel * run]);
+    data.offset[channel] = static_cast<RealFor<T>>(mean + values[channel * run]);
     data.scale[channel] = variance > 1e-30 ? static_cast<float>(std::sqrt(variance)) : 1;
   }
+}
+
+void measure(Dataset& data) {
+  std::visit([&](const auto& values) { measure_channels(values, data); }, data.train.inputs.values);
+}
+
+// float32 would round away the spread of a feature that lies far from zero, such as a Unix time.
+bool needs_float64(const Dataset& data) {
+  constexpr double kFarFromZero = 1000;
+  return !std::ranges::equal(data.offset, data.scale, [](double offset, double scale) {
+    return std::abs(offset) <= kFarFromZero * scale;
+  });
+}
+
+// Returns whether the table was float64.
+bool narrow(Table& table) {
+  const auto* wide = std::get_if<std::vector<double>>(&table.values);
+  if (wide != nullptr) table.values = std::vector<float>(wide->begin(), wide->end());
+  return wide != nullptr;
 }
 
 }  // namespace
@@ -154,14 +177,15 @@ void Dataset::gather(const Samples& samples, std::span<const std::size_t> indice
   const std::size_t size = sample_size();
   const std::size_t run = size / offset.size();
   std::visit(
-      [&](const auto& values) {
+      [&]<typename T>(const std::vector<T>& values) {
         for (const std::size_t index : indices) {
           const auto* in = &values[index * size];
           for (std::size_t channel = 0; channel < offset.size(); ++channel, in += run) {
-            out = std::transform(in, in + run, out,
-                                 [shift = offset[channel], unit = scale[channel]](float value) {
-                                   return (value - shift) / unit;
-                                 });
+            const auto shift = static_cast<RealFor<T>>(offset[channel]);
+            const auto unit = static_cast<RealFor<T>>(scale[channel]);
+            out = std::transform(in, in + run, out, [=](RealFor<T> value) {
+              return static_cast<float>((value - shift) / unit);
+            });
           }
         }
       },
@@ -181,10 +205,10 @@ Dataset load_dataset(const DataSpec& spec) {
       1 + std::max(std::ranges::max(data.train.labels), std::ranges::max(data.test.labels));
   data.offset.assign(data.shape[0], 0);
   data.scale.assign(data.shape[0], bytes ? 255 : 1);
-  if (spec.normalise) {
-    std::visit([&](const auto& values) { measure_channels(values, data); },
-               data.train.inputs.values);
-  }
+  if (spec.normalise) measure(data);
+  if (needs_float64(data)) return data;
+  narrow(data.test.inputs);
+  if (narrow(data.train.inputs) && spec.normalise) measure(data);
   return data;
 }
 

@@ -24,8 +24,8 @@ struct Dataset {
   std::vector<std::int64_t> shape;
   std::int64_t classes = 0;
   /// A model sees (stored value - offset) / scale. Both have one entry per channel or feature.
-  std::vector<float> offset;
-  std::vector<float> scale;
+  std::vector<double> offset;
+  std::vector<double> scale;
 
   std::size_t sample_size() const;
   /// Writes these samples to `out`, as the model sees them.

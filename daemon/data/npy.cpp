@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "core/backend/cpu/strided.h"
+#include "core/tensor/dtype.h"
 #include "core/tensor/layout.h"
 #include "core/util/text.h"
 #include "daemon/data/data_file.h"
@@ -46,7 +47,7 @@ std::vector<std::int64_t> read_shape(const DataFile& file, std::string_view text
 template <typename T>
 void to_row_major(std::vector<T>& values, const std::vector<std::int64_t>& shape) {
   TensorView view{.data = values.data(), .shape = shape};
-  view.dtype = sizeof(T) == 1 ? DType::kUInt8 : DType::kFloat32;
+  view.dtype = opaque_dtype(sizeof(T));
   std::int64_t stride = 1;
   for (const std::int64_t length : shape) {
     view.strides.push_back(stride);

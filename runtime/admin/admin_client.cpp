@@ -25,18 +25,22 @@ std::vector<Answer> ask(const std::vector<Contact>& peers, const AdminRequest& r
   const auto record = [&](LinkId link, Answer answer) {
     if (const auto call = calls.extract(link)) answers[call.mapped()] = std::move(answer);
   };
-  RequestReply client(
-      {{credentials.token}, credentials.tls, kListLimits, timeout}, {}, std::nullopt, 0,
-      {.make_request = [&](LinkId /*link*/) { return packet; },
-       .on_reply =
-           [&](LinkId link, const Packet& reply) {
-             const std::vector<Status> all = read_statuses(reply);
-             record(link, {all[0], {all.begin() + 1, all.end()}});
-           },
-       .on_end =
-           [&](LinkId link, const std::string& /*name*/, const LinkEnd& end) {
-             record(link, {std::nullopt, {}, end.text, end.kind == LinkEnd::Kind::kRefused});
-           }});
+  RequestReply client({{credentials.token}, credentials.tls, kListLimits, timeout}, {},
+                      std::nullopt, 0,
+                      {.make_request = [&](LinkId /*link*/) { return packet; },
+                       .on_reply =
+                           [&](LinkId link, const Packet& reply) {
+                             const std::vector<Status> all = read_statuses(reply);
+                             record(link, {all[0], {all.begin() + 1, all.end()}});
+                           },
+                       .on_end =
+                           [&](LinkId link, const std::string& /*name*/, const LinkEnd& end) {
+                             record(link, {std::nullopt,
+                                           {},
+                                           end.text,
+                                           end.kind == LinkEnd::Kind::kRefused,
+                                           end.kind == LinkEnd::Kind::kSilent});
+                           }});
   for (std::size_t next = 0; next < peers.size(); ++next) {
     client.wait([&] { return calls.size() < kMaxCallsAtOnce; }, interrupted);
     client.locked([&] { calls[client.call(peers[next])] = next; });

@@ -24,6 +24,7 @@ struct Answer {
   std::vector<Status> proxied{};
   std::string error{};   ///< Why there is no status.
   bool refused = false;  ///< Asking again would not help.
+  bool silent = false;   ///< Something listens there, but does not answer.
 };
 
 /// Asks all these peers at once. An empty name stands for whoever listens at that address. Throws

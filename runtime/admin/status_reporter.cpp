@@ -26,6 +26,7 @@ Status StatusReporter::status(const Engine& engine) const {
   status.set_name(members.self().name);
   status.set_started(node.membership().hello().run != 0);
   status.set_stopping(node.last_round().has_value());
+  status.set_is_aside(node.membership().is_aside());
   status.set_progress(totals.progress);
   status.set_round(totals.rounds);
   if (timings_.loss) status.set_loss(*timings_.loss);

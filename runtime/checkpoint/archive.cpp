@@ -66,7 +66,7 @@ std::vector<std::byte> Archive::pack(std::string_view kind, const Sections& sect
 }
 
 // Every version ends in the same kind of checksum, so damage is never mistaken for a later version.
-Archive::Archive(Section bytes, std::string_view kind) {
+Archive::Archive(Section bytes, std::string_view kind) : kind_(kind) {
   if (!text_of(bytes).starts_with(kMagic)) throw Damaged("it does not begin as Rumor's do");
   const Section covered = bytes.first(bytes.size() - sizeof(std::uint64_t));
   if (checksum(covered) != load<std::uint64_t>(covered.data() + covered.size())) {
@@ -101,6 +101,12 @@ Section Archive::get(std::string_view name, std::size_t size) const {
   if (section.size() != size)
     throw Damaged(cat("its section ", quote(name), " has the wrong size"));
   return section;
+}
+
+std::vector<std::byte> Archive::with(const std::string& name, Section section) const {
+  Sections sections = sections_;
+  sections[name] = section;
+  return pack(kind_, sections);
 }
 
 }  // namespace rumor

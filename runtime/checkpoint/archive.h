@@ -40,8 +40,11 @@ class Archive {
   /// These throw Damaged if there is no such section, or it has another size.
   Section get(std::string_view name) const;
   Section get(std::string_view name, std::size_t size) const;
+  /// Packs this archive again, with one section replaced.
+  std::vector<std::byte> with(const std::string& name, Section section) const;
 
  private:
+  std::string kind_;
   Sections sections_;
 };
 

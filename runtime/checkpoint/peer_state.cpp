@@ -79,6 +79,14 @@ std::vector<std::byte> PeerState::pack(const EngineContext& context) const {
   return Archive::pack(kKind, sections);
 }
 
+std::vector<std::byte> PeerState::with_progress(std::span<const std::byte> bytes,
+                                                std::uint64_t progress) {
+  const Archive archive(bytes, kKind);
+  auto clock = load<ClockWords>(archive.get("clock", sizeof(ClockWords)).data());
+  clock[1] = progress;
+  return archive.with("clock", std::as_bytes(std::span(clock)));
+}
+
 PeerState PeerState::unpack(const EngineContext& context, std::span<const std::byte> bytes) {
   const Layout& layout = context.layout();
   const Archive archive(bytes, kKind);

@@ -16,6 +16,10 @@ struct PeerState {
   /// only what the tensors call for. It leaves out the memory of another algorithm or codec.
   static PeerState unpack(const EngineContext& context, std::span<const std::byte> bytes);
 
+  /// Returns the checkpoint in `bytes` with another progress. Throws as `unpack` does.
+  static std::vector<std::byte> with_progress(std::span<const std::byte> bytes,
+                                              std::uint64_t progress);
+
   std::vector<std::byte> pack(const EngineContext& context) const;
   /// Restores all but the clock, which goes to the node in a RestoreRequest.
   void write(Executor& executor) const;

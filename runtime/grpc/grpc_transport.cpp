@@ -91,7 +91,7 @@ void GrpcTransport::on_error(const std::string& error) {
   feed([&] {
     const std::string reason =
         cat("peer ", quote(engine_->node().member_list().self().name), " failed: ", error);
-    engine_->fail(std::make_exception_ptr(PeerFailure(reason)), reason);
+    engine_->fail(std::make_exception_ptr(Error(reason)), reason);
   });
 }
 

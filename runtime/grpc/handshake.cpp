@@ -23,11 +23,19 @@ std::string title(const wire::Hello& hello) {
   return hello.admin_client() ? "a command" : cat("peer ", quote(hello.name()));
 }
 
+void write_terms(const auto& values, auto& terms) {
+  for (const auto& [name, value] : values) {
+    auto& term = *terms.Add();
+    term.set_name(name);
+    term.set_value(value);
+  }
+}
+
 }  // namespace
 
 RunFingerprint::RunFingerprint(const Topology& topology, const ValidatedOptions& options,
                                const Layout& layout)
-    : tensors(to_bytes(layout.describe())) {
+    : soft_terms(options.soft_terms), tensors(to_bytes(layout.describe())) {
   const auto edges = topology.graph.edges();
   std::string edge_list;
   for (const auto& [a, b] : edges) edge_list += fmt::format("{}-{} ", a, b);
@@ -89,11 +97,9 @@ void Handshake::on_proof(const wire::Proof& proof) {
   stage_ = has_admin_client() ? Stage::kDone : Stage::kFingerprint;
   if (has_admin_client()) return;
   Packet& packet = outgoing_.emplace_back();
-  for (const auto& [name, value] : identity_.fingerprint->values) {
-    auto& term = *packet.header.mutable_terms()->add_terms();
-    term.set_name(name);
-    term.set_value(value);
-  }
+  wire::RunFingerprint& fingerprint = *packet.header.mutable_terms();
+  write_terms(identity_.fingerprint->values, *fingerprint.mutable_terms());
+  write_terms(identity_.fingerprint->soft_terms, *fingerprint.mutable_soft_terms());
   packet.payload = {identity_.fingerprint->tensors};
 }
 
@@ -110,6 +116,13 @@ void Handshake::on_fingerprint(const Packet& packet) {
   if (const auto lines =
           first_difference(text_of(identity_.fingerprint->tensors.as()), text_in(packet.payload))) {
     differ("model", lines->first, lines->second);
+  }
+  std::map<std::string, std::string> soft = identity_.fingerprint->soft_terms;
+  for (const auto& term : packet.header.terms().soft_terms()) {
+    const auto ours = soft.extract(term.name());
+    if (!ours || ours.mapped() == term.value()) continue;
+    remote_.differences.push_back(cat(describe_difference(term.name(), ours.mapped(), term.value()),
+                                      " They train together all the same."));
   }
   stage_ = Stage::kDone;
 }
@@ -133,14 +146,19 @@ std::string Handshake::transcript(bool of_dialer) const {
   return text;
 }
 
-void Handshake::differ(const std::string& subject, std::string_view ours,
-                       std::string_view theirs) const {
+std::string Handshake::describe_difference(const std::string& subject, std::string_view ours,
+                                           std::string_view theirs) const {
   const std::string self = quote(own_hello_.name());
   const std::string other = quote(remote_.name);
-  throw Refusal{cat("peers ", self, " and ", other, " differ in their ", subject, ": ", self,
-                    " has ", printable(ours, 400), ", but ", other, " has ", printable(theirs, 400),
-                    ". It must be the same on every peer."),
-                authenticated() && subject != "run"};
+  return cat("peers ", self, " and ", other, " differ in their ", subject, ": ", self, " has ",
+             printable(ours, 400), ", but ", other, " has ", printable(theirs, 400), ".");
+}
+
+void Handshake::differ(const std::string& subject, std::string_view ours,
+                       std::string_view theirs) const {
+  throw Refusal{
+      cat(describe_difference(subject, ours, theirs), " It must be the same on every peer."),
+      authenticated() && subject != "run"};
 }
 
 }  // namespace rumor

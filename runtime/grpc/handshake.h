@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <utility>
@@ -13,13 +14,14 @@
 
 namespace rumor {
 
-inline constexpr std::uint32_t kProtocolVersion = 1;
+inline constexpr std::uint32_t kProtocolVersion = 2;
 
 /// What the two ends of a link must have in common.
 struct RunFingerprint {
   RunFingerprint(const Topology& topology, const ValidatedOptions& options, const Layout& layout);
 
   std::vector<std::pair<std::string, std::string>> values;
+  std::map<std::string, std::string> soft_terms;
   Bytes tensors;  ///< One line per tensor.
 };
 
@@ -67,6 +69,8 @@ class Handshake {
   void send_hello();
   void send_proof();
   std::string transcript(bool of_dialer) const;
+  std::string describe_difference(const std::string& subject, std::string_view ours,
+                                  std::string_view theirs) const;
   [[noreturn]] void differ(const std::string& subject, std::string_view ours,
                            std::string_view theirs) const;
 

@@ -21,7 +21,7 @@ void RequestReply::wait(const std::function<bool()>& done,
     const Unlocked unlocked(lock);
     if (interrupted && interrupted()) throw Interrupted("interrupted.");
   }
-  if (error_) throw PeerFailure(*error_);
+  if (error_) throw Error(*error_);
 }
 
 std::optional<std::string> RequestReply::objection(LinkId /*link*/, const Hello& hello) {

@@ -50,7 +50,7 @@ class RequestReply : private LinkOwner {
     const std::scoped_lock lock(mutex_);
     return action();
   }
-  /// Waits until `done` returns true. Throws Interrupted, or PeerFailure if a handler has thrown.
+  /// Waits until `done` returns true. Throws Interrupted, or Error if a handler has thrown.
   void wait(const std::function<bool()>& done, const std::function<bool()>& interrupted);
   /// Waits until the replies and refusals have arrived, as `ConnectionManager::wait_until_parted`
   /// does.

@@ -14,6 +14,27 @@ void write(const Attempt& it, wire::Attempt* body) {
   body->set_view(it.view);
 }
 
+void write(const TopTwo& it, wire::TopTwo* body) {
+  body->set_first(it.first);
+  body->set_second(it.second);
+}
+
+void write(const Lineage& it, wire::Lineage* body) {
+  body->set_id(it.id);
+  body->set_origin(static_cast<wire::Lineage::Origin>(it.origin));
+  body->set_progress(it.progress);
+  body->set_round(it.round);
+  body->set_collectives(it.collectives);
+}
+
+void write(const Standing& it, wire::Standing* body) {
+  body->set_progress(it.progress);
+  body->set_steps(it.steps);
+  body->set_seconds(it.seconds);
+  body->set_has_young_lineage(it.has_young_lineage);
+  body->set_parted_by_load(it.parted_by_load);
+}
+
 void write(const CallerState& it, wire::CallerState* body) {
   body->set_progress(it.progress);
   body->set_round(it.round);
@@ -22,6 +43,10 @@ void write(const CallerState& it, wire::CallerState* body) {
   body->set_reduces_changes(it.reduces_changes);
   body->set_proposes(it.proposes);
   body->set_checksums_missing(it.checksums_missing);
+  write(it.changes, body->mutable_changes());
+  write(it.gradients, body->mutable_gradients());
+  body->set_has_jump(it.has_jump);
+  body->set_merges(it.merges);
 }
 
 Bytes write(const Member& it) {
@@ -37,6 +62,9 @@ Bytes write(const Member& it) {
   if (it.contact) body.set_contact(*it.contact);
   body.mutable_links()->Add(it.links.begin(), it.links.end());
   body.set_reason(it.reason);
+  write(it.lineage, body.mutable_lineage());
+  body.mutable_held_links()->Add(it.held_links.begin(), it.held_links.end());
+  if (it.standing) write(*it.standing, body.mutable_standing());
   return to_bytes(body.SerializeAsString());
 }
 
@@ -51,6 +79,7 @@ void write(const Tensors& it, Packet& packet) {
   body.set_run(it.run);
   body.set_round(it.round);
   body.set_progress(it.progress);
+  write(it.lineage, body.mutable_lineage());
 }
 
 void write(const Publication& it, Packet& packet) {
@@ -66,6 +95,10 @@ void write(const Publication& it, Packet& packet) {
   body.set_has_extra_links(it.has_extra_links);
   body.set_is_head(it.portion == Portion::kHead);
   body.set_follows_head(it.portion == Portion::kRest);
+  body.set_lineage(it.lineage);
+  body.set_jump_limit(it.jumps.limit);
+  body.set_withheld_jump(it.jumps.withheld);
+  body.set_is_offer(it.is_offer);
   packet.timed = it.vote.interval > 0 || it.portion == Portion::kHead;
 }
 
@@ -76,6 +109,7 @@ void write(const Ready& it, Packet& packet) {
   body.set_purpose(static_cast<wire::Purpose>(it.purpose));
   write(it.caller_state, body.mutable_caller_state());
   body.set_callers(it.callers);
+  body.set_lineage(it.lineage);
   body.set_size_mismatch(it.size_mismatch);
   body.mutable_values()->Add(it.values.begin(), it.values.end());
 }
@@ -110,6 +144,9 @@ void write(const ResultOffer& it, Packet& packet) {
 }
 
 void write(const Halt& it, Packet& packet) { packet.header.mutable_halt()->set_round(it.round); }
+void write(const Overdue& it, Packet& packet) {
+  packet.header.mutable_overdue()->set_seconds(it.seconds);
+}
 void write(const Leave& /*it*/, Packet& packet) { packet.header.mutable_leave(); }
 void write(const ResultFetch& /*it*/, Packet& packet) { packet.header.mutable_result_fetch(); }
 void write(const ResultAck& it, Packet& packet) {
@@ -133,7 +170,11 @@ CallerState read(const wire::CallerState& it) {
           it.out_of_sync(),
           it.reduces_changes(),
           it.proposes(),
-          it.checksums_missing()};
+          it.checksums_missing(),
+          {it.changes().first(), it.changes().second()},
+          {it.gradients().first(), it.gradients().second()},
+          it.has_jump(),
+          it.merges()};
 }
 
 template <typename Enum>
@@ -144,6 +185,15 @@ Enum read_choice(int value, Enum last) {
 
 Purpose read_purpose(int value) { return read_choice(value, Purpose::kAverage); }
 
+Lineage read(const wire::Lineage& it) {
+  return {it.id(), read_choice(it.origin(), Lineage::Origin::kLoad), it.progress(), it.round(),
+          it.collectives()};
+}
+
+Standing read(const wire::Standing& it) {
+  return {it.progress(), it.steps(), it.seconds(), it.has_young_lineage(), it.parted_by_load()};
+}
+
 Members read_members(const Payload& payload) {
   Members members;
   for (const Bytes& part : payload) {
@@ -152,17 +202,21 @@ Members read_members(const Payload& payload) {
         !it.ParseFromArray(part.data(), static_cast<int>(part.size()))) {
       throw BadFrame("a malformed member list");
     }
-    members.records.push_back({it.name(),
-                               it.id(),
-                               it.version(),
-                               it.instance(),
-                               read_choice(it.state(), Member::State::kFailed),
-                               it.searching(),
-                               it.dial_only(),
-                               read_address(it.address()),
-                               it.has_contact() ? std::optional<Rank>(it.contact()) : std::nullopt,
-                               {it.links().begin(), it.links().end()},
-                               it.reason().substr(0, kMaxReasonBytes)});
+    members.records.push_back(
+        {it.name(),
+         it.id(),
+         it.version(),
+         it.instance(),
+         read_choice(it.state(), Member::State::kFailed),
+         it.searching(),
+         it.dial_only(),
+         read_address(it.address()),
+         it.has_contact() ? std::optional<Rank>(it.contact()) : std::nullopt,
+         {it.links().begin(), it.links().end()},
+         it.reason().substr(0, kMaxReasonBytes),
+         read(it.lineage()),
+         {it.held_links().begin(), it.held_links().end()},
+         it.has_standing() ? std::optional(read(it.standing())) : std::nullopt});
   }
   return members;
 }
@@ -205,14 +259,17 @@ Message to_message(Packet packet) {
                          it.has_extra_links(),
                          it.is_head()        ? Portion::kHead
                          : it.follows_head() ? Portion::kRest
-                                             : Portion::kAll};
+                                             : Portion::kAll,
+                         it.lineage(),
+                         {it.jump_limit(), it.withheld_jump()},
+                         it.is_offer()};
     }
     case wire::Header::kReady: {
       const auto& it = header.ready();
       return Ready{read(it.attempt()),         it.round(),
                    read_purpose(it.purpose()), it.callers(),
                    it.size_mismatch(),         {it.values().begin(), it.values().end()},
-                   read(it.caller_state())};
+                   read(it.caller_state()),    it.lineage()};
     }
     case wire::Header::kResult: {
       const auto& it = header.result();
@@ -222,7 +279,8 @@ Message to_message(Packet packet) {
     }
     case wire::Header::kTensors: {
       const auto& it = header.tensors();
-      return Tensors{it.founding(), it.run(), it.round(), it.progress(), std::move(payload)};
+      return Tensors{it.founding(), it.run(),           it.round(),
+                     it.progress(), std::move(payload), read(it.lineage())};
     }
     case wire::Header::kResultOffer: {
       const auto& it = header.result_offer();
@@ -249,6 +307,8 @@ Message to_message(Packet packet) {
       return ResultAck{read(header.result_ack())};
     case wire::Header::kHalt:
       return Halt{header.halt().round()};
+    case wire::Header::kOverdue:
+      return Overdue{header.overdue().seconds()};
     case wire::Header::kResultFetch:
       return ResultFetch{};
     case wire::Header::kLeave:

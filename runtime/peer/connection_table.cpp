@@ -1,6 +1,7 @@
 #include "runtime/peer/connection_table.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "core/util/text.h"
 
@@ -37,6 +38,9 @@ void ConnectionTable::on_open(LinkId link, const Hello& hello) {
   open_[id] = {link, hello.instance, dialer_of(link, id), hello.name};
   dials_.erase(link);
   log_.debug(cat("linked to ", quote(hello.name)));
+  if (std::exchange(differences_[id], hello.differences) != hello.differences) {
+    for (const std::string& difference : hello.differences) log_.warn(difference);
+  }
   node_.on_open(id, hello);
   flush();
 }

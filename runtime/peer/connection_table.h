@@ -69,6 +69,7 @@ class ConnectionTable {
   Log log_;
   std::map<Rank, Connection> open_;
   std::map<LinkId, Rank> dials_;
+  std::map<Rank, std::vector<std::string>> differences_;  // Those that have been logged.
   std::uint64_t bytes_sent_ = 0;
   std::uint64_t bytes_received_ = 0;
 };

@@ -52,6 +52,7 @@ Stats Engine::stats() const {
   stats.progress = node_.protocol().clock().progress;
   stats.interval = std::max<std::uint64_t>(stats.interval, interval);
   stats.alignments = alignments;
+  stats.adoptions = node_.adoptions();
   stats.bytes_sent = connections_.bytes_sent();
   stats.bytes_received = connections_.bytes_received();
   for (const auto& [neighbour, distance] : distances) {
@@ -90,7 +91,10 @@ Engine::TaskDone Engine::run(const Task& task) {
 }
 
 void Engine::finish(const TaskDone& done) {
-  if (std::exchange(stats_.rollbacks, executor_.rollbacks()) != executor_.rollbacks()) {
+  const std::uint64_t non_finite_before = stats_.rollbacks - stats_.jumps;
+  stats_.rollbacks = executor_.rollbacks();
+  stats_.jumps = executor_.jumps();
+  if (stats_.rollbacks - stats_.jumps != non_finite_before) {
     log_.warn(cat("tensor ", quote(executor_.last_non_finite()), " held NaN or Inf after step ",
                   stats_.steps, ". All weights are back at their last published values."));
   }

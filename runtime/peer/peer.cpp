@@ -53,7 +53,11 @@ std::vector<bool> Peer::reduce_gradients(const std::vector<TensorView>& gradient
 }
 
 void Peer::check() { session_->call(PollRequest{}); }
-void Peer::average() { session_->call(CollectiveRequest{Purpose::kAverage}); }
+
+std::vector<std::string> Peer::average() {
+  const Outcome outcome = session_->call(CollectiveRequest{Purpose::kAverage});
+  return session_->name_all([&](const Node& /*node*/) { return outcome.left_out; });
+}
 
 std::vector<Array> Peer::averaged() {
   return unpack_mean(session_->layout(),

@@ -114,6 +114,7 @@ Peer::Session::Session(const std::vector<TensorView>& tensors, const Options& op
 Peer::Session::~Session() = default;
 
 Stats Peer::Session::stats() const {
+  if (is_forked()) return stats_after_call_;
   const Lock lock(mutex_);
   return transport_->reporter().stats(engine_);
 }
@@ -229,6 +230,7 @@ void Peer::Session::drive(Lock& lock, std::optional<Request> call) {
     engine_.fail(std::current_exception(),
                  cat("peer ", quote(cluster_.name), " failed: ", error.what()));
   }
+  stats_after_call_ = transport_->reporter().stats(engine_);
   if (!node.membership().has_left()) return;
   // If this peer has finished, or has stopped with the others, its neighbours need its last round.
   // So it waits as long as they live.

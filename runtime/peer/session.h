@@ -81,6 +81,7 @@ class Peer::Session {
   std::unique_ptr<GrpcTransport> transport_;
   Engine engine_;
   bool started_ = false;
+  Stats stats_after_call_;  // For a forked process, which cannot take the mutex.
   std::optional<std::thread::id> caller_;
   std::chrono::steady_clock::time_point last_poll_;
   // Its thread takes the mutex, so destroy it without holding that.

@@ -157,6 +157,7 @@ TEST(OptionEffect, PeersThatDifferInASharedOptionRefuseEachOtherByItsName) {
       {"staleness", {{}, {.staleness = 1}}},
       {"init", {{}, {.init = "keep"}}},
       {"failure_timeout", {{}, {.failure_timeout = 5}}},
+      {"check_jumps", {{}, {.check_jumps = false}}},
       {"seed", {{.algorithm = "allreduce"}, {.algorithm = "allreduce", .seed = 1}}}};
   for (const OptionInfo& option : option_table()) {
     EXPECT_TRUE(!option.has(OptionInfo::kShared) || pairs.contains(option.name)) << option.name;

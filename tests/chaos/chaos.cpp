@@ -145,7 +145,8 @@ class Trial {
     };
     await("steps and a mean", met, false);
 
-    if (!network().context().rule.keeps_replicas()) return;
+    // With staleness, a replica may wait at an earlier round. Its checksums still watch over it.
+    if (!network().context().rule.keeps_replicas() || world.options().staleness > 0) return;
 
     std::map<Rank, Bytes> published;
     for (const std::size_t host : world.living()) {

@@ -17,4 +17,8 @@ struct ChaosReport {
 /// cuts, delays and corrupt frames, and then lets the network recover. `trace` prints each fault.
 ChaosReport run_chaos(std::uint64_t seed, bool trace = false);
 
+/// Trains 3 to 9 peers of unequal speed through sleeps, hangs, cuts, restarts and rewinds, and
+/// checks that no training is lost or made up. training.cpp states the bound.
+ChaosReport run_training_oracle(std::uint64_t seed, bool trace = false);
+
 }  // namespace rumor::test

@@ -27,6 +27,14 @@ TEST_P(Chaos, EveryPromiseHolds) {
   }
 }
 
+TEST_P(Chaos, NoTrainingIsLostOrMadeUp) {
+  for (std::uint64_t i = 0; i < kSeedsInABatch; ++i) {
+    const std::uint64_t seed = GetParam() * kSeedsInABatch + i;
+    const ChaosReport report = run_training_oracle(seed);
+    EXPECT_EQ(report.failure, "") << report.setup << "\nReplay it with: ./dev bench chaos=" << seed;
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(Batches, Chaos, ::testing::Range<std::uint64_t>(0, 6));
 
 using ChaosSeed = Chaos;

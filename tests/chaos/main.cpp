@@ -18,14 +18,16 @@ int main(int argc, char** argv) {
   std::uint64_t faults = 0;
   std::uint64_t calls = 0;
   for (std::int64_t seed = *first; seed < *first + *count; ++seed) {
-    const rumor::test::ChaosReport report = rumor::test::run_chaos(seed, *count == 1);
-    faults += report.faults;
-    calls += report.calls;
-    if (report.failure.empty()) continue;
-    ++failed;
-    std::cout << "seed " << seed << " (" << report.setup << ") failed " << report.failure
-              << "\nReplay it with: ./dev bench chaos=" << seed << "\n"
-              << std::flush;
+    for (const auto run : {rumor::test::run_chaos, rumor::test::run_training_oracle}) {
+      const rumor::test::ChaosReport report = run(seed, *count == 1);
+      faults += report.faults;
+      calls += report.calls;
+      if (report.failure.empty()) continue;
+      ++failed;
+      std::cout << "seed " << seed << " (" << report.setup << ") failed " << report.failure
+                << "\nReplay it with: ./dev bench chaos=" << seed << "\n"
+                << std::flush;
+    }
   }
   std::cout << "seeds " << *first << " to " << *first + *count - 1 << ": " << failed
             << " failed, with " << faults << " faults and " << calls << " calls\n";

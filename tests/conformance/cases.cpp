@@ -162,6 +162,19 @@ void non_finite_values_stay_home(Target& target) {
   }
 }
 
+void jumps_are_withheld(Target& target) {
+  for (const Method& codec : {Method("minmax8"), Method("minmax4:block=0"), Method("fp32"),
+                              choco("minmax8"), choco("sign; twobit for t1"), choco("topk")}) {
+    compare(target, kZoo, codec, 1, 2, [](Run& run) {
+      run.write(0, 2100, {50});
+      run.write(2, 5, {-50});
+      run.pass(0, 1, 20);
+      run.note_state();
+      run.pass(1, 2, 100);
+    });
+  }
+}
+
 void average(Run& run) {
   run.fill(1);
   run.copy_tensors();
@@ -185,6 +198,7 @@ void changing_neighbours(Target& target) {
   compare(target, kZoo, "minmax8", 1, 2, [](Run& run) {
     for (const std::size_t degree : {5, 1, 0, 2}) {
       run.set_degree(degree);
+      if (degree > 1) run.backend().copy_published_to(1);
       take_rounds(run);
       run.note_state();
     }
@@ -266,6 +280,7 @@ const std::vector<Case>& cases() {
       {"BlocksOfAnyLength", blocks_of_any_length},
       {"ExtremeValues", extreme_values},
       {"NonFiniteValuesStayHome", non_finite_values_stay_home},
+      {"JumpsAreWithheld", jumps_are_withheld},
       {"AveragingAndCopies", averaging_and_copies},
       {"MovedTensors", moved_tensors},
       {"ChangingNeighbours", changing_neighbours},

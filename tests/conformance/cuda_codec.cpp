@@ -63,14 +63,11 @@ std::vector<std::byte> encode(const Codec& codec, std::span<const float> values,
                whole.stream);
 
   std::vector<std::byte> payload(max_segment_bytes(codec.blocks(), whole.segment.blocks));
-  std::optional<Block> non_finite;
+  RoundResult result;
   whole.channel.begin_download(whole.diff.get(), whole.diff.size(), whole.stream);
-  payload.resize(whole.slots.take(whole.channel, whole.segment, payload.data(), non_finite));
+  payload.resize(whole.slots.take(whole.channel, whole.segment, payload.data(), result));
   whole.channel.wait();
-  if (non_finite) {
-    throw InvalidArgument(cat("the block at value ", non_finite->offset,
-                              " holds NaN or Inf. Only finite values can be encoded."));
-  }
+  if (result.non_finite) throw InvalidArgument("only finite values can be encoded.");
   return payload;
 }
 

@@ -99,7 +99,8 @@ class Run {
     backend_->bind(views_);
   }
 
-  void pass(std::optional<std::uint64_t> mix, std::optional<std::uint64_t> publish) {
+  void pass(std::optional<std::uint64_t> mix, std::optional<std::uint64_t> publish,
+            float jump_limit = INFINITY) {
     std::vector<Payload> diffs(mix ? degree_ : 0);
     std::vector<MixInput> inputs;
     PartEnds ends;
@@ -122,11 +123,14 @@ class Run {
                                               {0, std::min<std::size_t>(size, 4096)},
                                               {size / 2, std::min<std::size_t>(size / 2, 999)},
                                               {random_.next(), publish.value_or(0), states_},
-                                              rule_states_});
+                                              rule_states_,
+                                              true,
+                                              jump_limit});
     for (const Bytes& part : result.diff) note("a diff", part.as());
     note("the checksums", result.replica_checksums);
     note("the outcome",
-         std::vector<std::uint64_t>{result.checksum, result.non_finite.value_or(SIZE_MAX)});
+         std::vector<std::uint64_t>{result.checksum, result.non_finite.value_or(SIZE_MAX),
+                                    result.has_withheld ? 1U : 0U});
   }
 
   template <typename Values>

@@ -91,6 +91,7 @@ class ScalarBackend final : public Backend {
   void write_replica(std::size_t replica, std::span<const float> weights) override {
     r_[replica].assign(weights.begin(), weights.end());
   }
+  void copy_published_to(std::size_t replica) override { r_[replica] = p_; }
   void read_tensor(std::size_t tensor, std::byte* out) override {
     views_[tensor].gather(0, layout_[tensor].count, out);
   }
@@ -193,6 +194,13 @@ class ScalarBackend final : public Backend {
         // A block that is not mixed still gets its empty sum, which turns -0 into 0.
         diff[i] = (x[block.flat + i] += 0.0F) - p[i];
         finite = finite && std::isfinite(p[i] + diff[i]);
+      }
+      if (finite &&
+          std::ranges::any_of(diff, [&](float it) { return std::abs(it) > plan.jump_limit; })) {
+        writer.skip();
+        result.has_withheld = true;
+        std::ranges::transform(p, diff, &x[block.flat], std::plus());
+        continue;
       }
       if (!finite) {
         writer.skip();

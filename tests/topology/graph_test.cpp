@@ -70,6 +70,9 @@ TEST(Graph, SpectralGapMatchesClosedForms) {
   EXPECT_NEAR(spectral_gap(torus_graph(4, 4)), 0.4, 1e-12);
   EXPECT_NEAR(spectral_gap(complete_graph(6)), 1, 1e-12);
   EXPECT_NEAR(spectral_gap(ring_graph(2)), 1, 1e-12);
+  const double slowest = 2 - 2 * std::cos(2 * std::numbers::pi / 1024);
+  EXPECT_NEAR(spectral_gap(ring_graph(1024)), slowest / 3, 1e-12);
+  EXPECT_NEAR(spectral_gap(torus_graph(4, 1024)), slowest / 5, 1e-12);
   // On K(3,3) the most negative eigenvalue, -1/2, is the one that counts.
   std::vector<Edge> edges(9);
   for (Rank i = 0; i < 9; ++i) edges[i] = {i / 3, 3 + i % 3};

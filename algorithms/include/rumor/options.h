@@ -103,6 +103,15 @@ struct Options {
   /// same host take the following ports. Empty means `RUMOR_METRICS`, and without that, no metrics
   /// are served.
   std::string metrics{};
+
+  /// Once this peer has waited this many seconds, the run goes on without each neighbour that has
+  /// made no call for as long. That neighbour rejoins at its next call. 0 means no limit.
+  double step_timeout = 0;
+  /// Whether a peer is rolled back when its weights jump by orders of magnitude, and the other
+  /// peers' weights do not. All peers must agree on it.
+  bool check_jumps = true;
+  /// Like `terms`, but neighbours that differ in one only warn.
+  std::map<std::string, std::string> soft_terms{};
 };
 
 }  // namespace rumor

@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+import threading
 import traceback
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,13 +19,24 @@ def _describe(error: BaseException) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
+def _is_exiting() -> bool:
+    """Whether the main script has ended, so that only finalizers are on its stack."""
+    files = {frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe())}
+    is_main = threading.current_thread() is threading.main_thread()
+    return is_main and files <= {__file__, weakref.finalize.__call__.__code__.co_filename}
+
+
 def _end_unclosed(native: _core.Peer) -> None:
     # Python sets last_value when an exception ends a script, but also after any typo at a prompt.
     error = getattr(sys, "last_value", None)
-    if error is None or hasattr(sys, "ps1"):
+    if hasattr(sys, "ps1"):
         native.close()
-    else:
+    elif error is not None:
         native.abort(_describe(error))
+    elif _is_exiting():
+        native.leave_at_exit()
+    else:
+        native.close()
 
 
 def part_of(state: Mapping[str, Any], key: str) -> object:
@@ -77,12 +89,13 @@ class Member:
         """Runs one round: mixes in the neighbours' last diffs, and sends this peer's."""
         self._native.step()
 
-    def average(self) -> None:
-        """Gives all peers the same mean of the weights.
+    def average(self) -> list[str]:
+        """Gives all members the same mean of the weights.
 
-        Every peer must call it, each after any number of steps.
+        Every peer must call it, each after any number of steps. It returns the names of the peers
+        that it leaves out, because they have left or are cut off. Those end with another model.
         """
-        self._native.average()
+        return self._native.average()
 
     @overload
     def mean(self, value: Sequence[float]) -> list[float]: ...
@@ -91,7 +104,8 @@ class Member:
     def mean(self, value: Sequence[float] | SupportsFloat) -> list[float] | float:
         """The mean of a number, or of each in a list, over the peers that call this.
 
-        A peer keeps gossiping while it waits for the others, so its weights may move.
+        A peer keeps gossiping while it waits for the others, so its weights may move. The mean
+        leaves out NaN and Inf, with a warning on the peer that gave them.
         """
         plain = value.tolist() if hasattr(value, "tolist") else value
         if isinstance(plain, Sequence):

@@ -166,16 +166,16 @@ class Model:
         """Tells PyTorch what the engine has done since the last call."""
         effects = self._tracker.effects_since_last_call(stats)
         if effects.rolled_back:
-            self._clear_poisoned_state()
+            self._clear_poisoned_state(effects.jumped)
         if effects.wrote_weights:
             self.mark_written(_Role.WEIGHT, *[_Role.BUFFER] * effects.wrote_buffers)
 
-    def _clear_poisoned_state(self) -> None:
-        """Zeroes what the optimizer keeps for a parameter, if any of it is NaN or Inf."""
+    def _clear_poisoned_state(self, jumped: bool) -> None:
+        """Zeroes what the optimizer keeps for a parameter, after a jump or if any is NaN or Inf."""
         for state in self._optimizer.state.values() if self._optimizer else []:
             values = state.values() if isinstance(state, dict) else []
             moments = [it for it in values if torch.is_tensor(it) and it is not state.get("step")]
-            if not all(it.isfinite().all() for it in moments if not it.is_sparse):
+            if jumped or not all(it.isfinite().all() for it in moments if not it.is_sparse):
                 for moment in moments:
                     moment.zero_()
 

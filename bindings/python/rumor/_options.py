@@ -64,6 +64,12 @@ class Options(TypedDict, total=False):
     """The folder that `rumor certs` made. By default RUMOR_TLS, or else the topology file's."""
     terms: Mapping[str, str]
     """Values of your own that all peers must share. A peer that differs in one is refused."""
+    soft_terms: Mapping[str, str]
+    """Like `terms`, but neighbours that differ in one only warn."""
+    step_timeout: float
+    """The run goes on without a peer that holds it up for this many seconds. 0 means no limit."""
+    check_jumps: bool
+    """Whether a peer is rolled back when only its weights jump by orders of magnitude (True)."""
 
 
 class Stats(TypedDict):
@@ -82,6 +88,8 @@ class Stats(TypedDict):
     alignments: int
     interval: int
     disagreement: float
+    jumps: int
+    adoptions: int
 
 
 def native_options(options: Options) -> _core.Options:

@@ -53,7 +53,7 @@ class Peer(Member, Generic[Copies]):
     def load_state_dict(self, state: Mapping[str, bytes]) -> None:
         """Restores a checkpoint. If all peers do so, the run continues bit for bit.
 
-        A peer that has just joined a run that is under way keeps the run's values.
+        A peer that does so alone, in a run that is under way, ends up with the run's values.
         """
         saved = part_of(state, "peer")
         if not isinstance(saved, bytes):

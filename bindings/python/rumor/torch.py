@@ -86,14 +86,16 @@ class Gossip(Member):
         self._reduce(None, early=self._optimizer is not None)
 
     @_never_compiled
-    def average(self) -> None:
-        """Gives all peers the same mean of the parameters and float buffers.
+    def average(self) -> list[str]:
+        """Gives all members the same mean of the parameters and float buffers.
 
-        Every peer must call it, each after any number of steps.
+        Every peer must call it, each after any number of steps. It returns the names of the peers
+        that it leaves out, because they have left or are cut off. Those end with another model.
         """
         with self._following():
-            super().average()
+            left_out = super().average()
             self._model.mark_written(_core.Role.WEIGHT, _core.Role.BUFFER)
+        return left_out
 
     @_never_compiled
     def averaged_state_dict(self) -> dict[str, Any]:
@@ -126,7 +128,7 @@ class Gossip(Member):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Restores the model and the optimizer, and goes on bit for bit if all peers do.
 
-        A peer that has just joined a run that is under way keeps the run's parameters.
+        A peer that does so alone, in a run that is under way, ends up with the run's parameters.
         """
         peer, optimizer = part_of(state, "peer"), part_of(state, "optimizer")
         if not isinstance(peer, torch.Tensor) or peer.dtype != torch.uint8 or peer.dim() != 1:

@@ -44,7 +44,10 @@ class CpuBackend final : public Backend {
       result.diff[index] =
           room.slice(0, kernel.publish(sent[index], index, plan, fused, room.data()));
     });
-    for (BlockKernel& kernel : kernels_) keep_first(result.non_finite, kernel.take_non_finite());
+    for (BlockKernel& kernel : kernels_) {
+      keep_first(result.non_finite, kernel.take_non_finite());
+      result.has_withheld = kernel.take_has_withheld() || result.has_withheld;
+    }
     result.checksum = checksum(copies_.published, plan.published_window);
     if (!rule_.keeps_replicas()) return result;
     for (const MixInput& input : plan.inputs) {
@@ -121,6 +124,10 @@ class CpuBackend final : public Backend {
 
   void write_replica(std::size_t replica, std::span<const float> weights) override {
     std::ranges::copy(weights, copies_.replicas[replica].as<float>().begin());
+  }
+
+  void copy_published_to(std::size_t replica) override {
+    write_replica(replica, copies_.published.as<float>());
   }
 
   void read_tensor(std::size_t tensor, std::byte* out) override {

@@ -37,11 +37,13 @@ std::size_t BlockKernel::publish(const Segment& segment, std::size_t index, cons
   SegmentWriter writer(*codec_, segment.blocks.size(), out);
   const bool drops_error = rule_->drops_codec_error();
   for (const Block& block : segment.blocks) {
-    const bool finite = sends_weights() ? publish_weights(block, writer)
-                        : drops_error && has_minmax_kernel(block)
-                            ? publish_minmax_diff(block, writer)
-                            : publish_diff(block, writer);
-    if (!finite) non_finite_ = std::min(block.tensor, non_finite_.value_or(SIZE_MAX));
+    const Published outcome = sends_weights() ? publish_weights(block, writer)
+                              : drops_error && has_minmax_kernel(block)
+                                  ? publish_minmax_diff(block, writer)
+                                  : publish_diff(block, writer);
+    has_withheld_ = has_withheld_ || outcome == Published::kWithheld;
+    if (outcome == Published::kNonFinite)
+      non_finite_ = std::min(block.tensor, non_finite_.value_or(SIZE_MAX));
   }
   return writer.size();
 }
@@ -158,8 +160,12 @@ void BlockKernel::mix_block(const Block& block, std::span<float> x) {
   run_ops(rule_->mix, block, x);
 }
 
-// If the block is not finite, this sends the last published weights again.
-bool BlockKernel::publish_weights(const Block& block, SegmentWriter& writer) {
+bool BlockKernel::is_jump(std::span<const float> diff) const {
+  return plan_->jump_limit < INFINITY && find_range(diff).passes(plan_->jump_limit);
+}
+
+// If the block is not finite or is withheld, this sends the last published weights again.
+Published BlockKernel::publish_weights(const Block& block, SegmentWriter& writer) {
   update_replicas(block);
   const auto p = Copies::part(copies_->published, block);
   const auto x = copies_->live.open(block, buffers_);
@@ -167,15 +173,19 @@ bool BlockKernel::publish_weights(const Block& block, SegmentWriter& writer) {
   run_ops(rule_->before_send, block, x);
   const bool finite = all_finite(x);
   if (!finite) std::ranges::copy(p, x.begin());
-  const std::byte* encoded = writer.add_and_remember(x, block, plan_->encoding);
+  const auto diff = room(block.count);
+  std::ranges::transform(x, p, diff.begin(), std::minus());
+  const bool withholds = is_jump(diff);
+  const std::byte* encoded = writer.add_and_remember(withholds ? p : x, block, plan_->encoding);
   std::ranges::fill(p, 0.0F);
   if (encoded != nullptr) codec_->decode_add(encoded, p, block.ahead);
-  if (finite) run_ops(rule_->after_send, block, x);
+  if (finite && !withholds) run_ops(rule_->after_send, block, x);
   copies_->live.write(block, x, buffers_);
-  return finite;
+  if (withholds) return Published::kWithheld;
+  return finite ? Published::kSent : Published::kNonFinite;
 }
 
-bool BlockKernel::publish_diff(const Block& block, SegmentWriter& writer) {
+Published BlockKernel::publish_diff(const Block& block, SegmentWriter& writer) {
   update_replicas(block);
   const auto p = Copies::part(copies_->published, block);
   const auto x = copies_->live.open(block, buffers_);
@@ -187,27 +197,34 @@ bool BlockKernel::publish_diff(const Block& block, SegmentWriter& writer) {
   }
   const auto diff = room(block.count);
   const bool keeps_x = !rule_->drops_codec_error();
-  const bool finite = mix_and_diff(x, keeps_x, p.data(), pulls, diff.data(), block.ahead);
-  if (!finite) {
+  if (!mix_and_diff(x, keeps_x, p.data(), pulls, diff.data(), block.ahead)) {
     writer.skip();
-  } else if (const std::byte* encoded = writer.add_and_remember(diff, block, plan_->encoding)) {
-    codec_->decode_add(encoded, p, block.ahead);
+    copies_->live.write(block, p, buffers_);
+    return Published::kNonFinite;
   }
-  if (keeps_x && finite) run_ops(rule_->after_send, block, x);
-  copies_->live.write(block, keeps_x && finite ? x : p, buffers_);
-  return finite;
+  if (is_jump(diff)) {
+    writer.skip();
+    std::ranges::transform(p, diff, x.begin(), std::plus());
+    copies_->live.write(block, x, buffers_);
+    return Published::kWithheld;
+  }
+  if (const std::byte* encoded = writer.add_and_remember(diff, block, plan_->encoding))
+    codec_->decode_add(encoded, p, block.ahead);
+  if (keeps_x) run_ops(rule_->after_send, block, x);
+  copies_->live.write(block, keeps_x ? x : p, buffers_);
+  return Published::kSent;
 }
 
-bool BlockKernel::publish_minmax_diff(const Block& block, SegmentWriter& writer) {
+Published BlockKernel::publish_minmax_diff(const Block& block, SegmentWriter& writer) {
   const MinMaxBlock minmax = open_minmax(block);
-  const std::optional<std::size_t> bytes = publish_minmax(minmax, writer.end());
-  if (bytes > 0) {
-    writer.reserve(*bytes);
+  const Published outcome = publish_minmax(minmax, plan_->jump_limit, writer.end());
+  if (outcome == Published::kSent) {
+    writer.reserve(codec_->max_bytes(block.count));
   } else {
     writer.skip();
   }
   copies_->live.write(block, minmax.x, buffers_);
-  return bytes.has_value();
+  return outcome;
 }
 
 }  // namespace rumor::cpu

@@ -43,8 +43,11 @@ class BlockKernel {
 
   /// The first tensor that `publish` has found not to be finite, since the last call.
   std::optional<std::size_t> take_non_finite() { return std::exchange(non_finite_, std::nullopt); }
+  /// Whether `publish` has withheld a block since the last call.
+  bool take_has_withheld() { return std::exchange(has_withheld_, false); }
 
  private:
+  bool is_jump(std::span<const float> diff) const;
   void open(const Segment& segment, std::size_t index, const RoundPlan& plan, bool mixes);
   bool sends_weights() const { return rule_->sends == UpdateRule::Sends::kWeights; }
   bool has_minmax_kernel(const Block& block) const;
@@ -53,9 +56,9 @@ class BlockKernel {
   void update_replica_copies(const Block& block);
   void run_ops(std::span<const BlockOp> ops, const Block& block, std::span<float> x);
   void mix_block(const Block& block, std::span<float> x);
-  bool publish_diff(const Block& block, SegmentWriter& writer);
-  bool publish_weights(const Block& block, SegmentWriter& writer);
-  bool publish_minmax_diff(const Block& block, SegmentWriter& writer);
+  Published publish_diff(const Block& block, SegmentWriter& writer);
+  Published publish_weights(const Block& block, SegmentWriter& writer);
+  Published publish_minmax_diff(const Block& block, SegmentWriter& writer);
 
   const Copies* copies_;
   const UpdateRule* rule_;
@@ -63,6 +66,7 @@ class BlockKernel {
   std::vector<float> diff_;
   std::vector<float> replica_copies_;  // One block for each input.
   std::optional<std::size_t> non_finite_;
+  bool has_withheld_ = false;
 
   // These describe the segment that `open` was last called for.
   const RoundPlan* plan_ = nullptr;

@@ -120,19 +120,22 @@ void settle_diff(const MinMaxBlock& block, MinMaxGrid grid, std::uint8_t* codes)
   }
 }
 
-// Returns -1 if the diff is not finite.
-std::ptrdiff_t publish_grid_lanes(const MinMaxBlock& block, std::byte* out) {
+cpu::Published publish_grid_lanes(const MinMaxBlock& block, float jump_limit, std::byte* out) {
   const std::optional<Range> range = take_diff(block);
   if (!range || range->is_zero()) {
     std::copy_n(block.published, block.x.size(), block.x.begin());
-    return range ? 0 : -1;
+    return range ? cpu::Published::kUnchanged : cpu::Published::kNonFinite;
+  }
+  if (range->passes(jump_limit)) {
+    for (std::size_t i = 0; i < block.x.size(); ++i) block.x[i] += block.published[i];
+    return cpu::Published::kWithheld;
   }
   store(out, range->sent());
   auto* packed = reinterpret_cast<std::uint8_t*>(out + sizeof(Range));
   Codes codes;
   settle_diff(block, {range->sent(), block.bits}, block.bits == 8 ? packed : codes.data());
   if (block.bits == 4) pack_nibbles(codes.data(), block.x.size(), packed);
-  return static_cast<std::ptrdiff_t>(sizeof(Range) + block.x.size() * block.bits / 8);
+  return cpu::Published::kSent;
 }
 
 }  // namespace
@@ -150,9 +153,8 @@ HWY_EXPORT(publish_grid_lanes);
 
 void cpu::mix_minmax(const MinMaxBlock& block) { HWY_DYNAMIC_DISPATCH(mix_grid_lanes)(block); }
 
-std::optional<std::size_t> cpu::publish_minmax(const MinMaxBlock& block, std::byte* out) {
-  const std::ptrdiff_t bytes = HWY_DYNAMIC_DISPATCH(publish_grid_lanes)(block, out);
-  return bytes < 0 ? std::nullopt : std::optional<std::size_t>(bytes);
+cpu::Published cpu::publish_minmax(const MinMaxBlock& block, float jump_limit, std::byte* out) {
+  return HWY_DYNAMIC_DISPATCH(publish_grid_lanes)(block, jump_limit, out);
 }
 
 }  // namespace rumor

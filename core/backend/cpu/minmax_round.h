@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstddef>
-#include <optional>
 #include <span>
 
 #include "core/codec/block_codec.h"
@@ -32,9 +31,11 @@ struct MinMaxBlock {
 /// r += decode(diff);  x += the sum of weight * (r - p)
 void mix_minmax(const MinMaxBlock& block);
 
-/// Mixes likewise, and then does  q = encode(x - p);  p += decode(q);  x = p. Returns the size of q
-/// in bytes, which is 0 if the diff is all zero. Returns nothing, and leaves p alone, if the diff
-/// is not finite.
-std::optional<std::size_t> publish_minmax(const MinMaxBlock& block, std::byte* out);
+/// What became of a block that was to be published.
+enum class Published { kSent, kUnchanged, kWithheld, kNonFinite };
+
+/// Mixes likewise, and then does  q = encode(x - p);  p += decode(q);  x = p. It writes `out` and p
+/// only if it returns kSent. `jump_limit` is as in RoundPlan.
+Published publish_minmax(const MinMaxBlock& block, float jump_limit, std::byte* out);
 
 }  // namespace rumor::cpu

@@ -88,6 +88,7 @@ struct Range {
   float most;
 
   RUMOR_PORTABLE bool is_zero() const { return least == 0 && most == 0; }
+  RUMOR_PORTABLE bool passes(float limit) const { return -least > limit || most > limit; }
   /// The range as a block stores it. Whether 0 or -0 is the least depends on the SIMD target, and
   /// adding 0 makes both the same.
   RUMOR_PORTABLE Range sent() const { return {limited(least) + 0.0F, limited(most) + 0.0F}; }

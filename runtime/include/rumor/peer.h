@@ -65,11 +65,13 @@ class Peer {
   // before. A waiting peer keeps gossiping, so its weights may move. Do not call one between the
   // forward and the backward pass.
 
-  /// Gives all peers the same mean of the weights and buffers.
-  void average();
+  /// Gives all members the same mean of the weights and buffers. Returns the names of the peers
+  /// that it leaves out, because they have left or are cut off. Those end with another model.
+  std::vector<std::string> average();
   /// Returns that mean, and does not write it to this peer's tensors.
   std::vector<Array> averaged();
   /// Returns the mean over the peers that call this. Each may give one number, or up to 65,536.
+  /// The mean leaves out NaN and Inf, with a warning on the peer that gave them.
   double mean(double value);
   std::vector<double> mean(std::vector<double> values);
   /// Returns up to 14 numbers from each peer that calls this, by its name.
@@ -78,9 +80,10 @@ class Peer {
   /// Returns a checkpoint of the weights, the buffers, the algorithm's state and the round. The
   /// bytes are versioned and checksummed.
   std::vector<std::byte> state_dict();
-  /// Restores a checkpoint. If all peers do so, the run continues bit for bit. A peer that has just
-  /// joined a run that is under way keeps the run's tensors. Throws InvalidArgument, and changes
-  /// nothing, if the checkpoint is damaged or belongs to another model.
+  /// Restores a checkpoint. If all peers do so at the start, the run continues bit for bit. If all
+  /// do so in mid-run, the run goes back to that step. A peer that does so alone ends up with the
+  /// run's tensors, and warns. Throws InvalidArgument, and changes nothing, if the checkpoint is
+  /// damaged or belongs to another model.
   void load_state_dict(std::span<const std::byte> state);
 
   /// Call after loading new weights. The next round publishes them exactly.
@@ -91,7 +94,7 @@ class Peer {
   /// Replaces `Options::stream`.
   void use_stream(void* stream);
   /// Returns the weights that a neighbour published in this peer's last round, as float32. It waits
-  /// until they have arrived.
+  /// until they have arrived. With `staleness`, they may be those of an earlier or a later round.
   std::vector<Array> replica(const std::string& neighbour);
 
   /// Asks the whole run to stop. A few rounds later, every peer's call throws Stopped after the

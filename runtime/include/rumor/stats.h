@@ -11,7 +11,7 @@ struct Stats {
   std::uint64_t parameters = 0;  ///< The number of values that are gossiped.
   std::uint64_t steps = 0;       ///< Calls of `step()`.
   std::uint64_t rounds = 0;      ///< The steps, plus the rounds run while waiting in a collective.
-  /// How often NaN or Inf set the weights back to the last published ones.
+  /// How often NaN, Inf or a jump set the weights back to the last published ones.
   std::uint64_t rollbacks = 0;
   /// Payloads and Rumor's framing, on all links. HTTP/2 and TCP headers are not counted.
   std::uint64_t bytes_sent = 0;
@@ -27,6 +27,9 @@ struct Stats {
   /// The mean distance from a neighbour's weights, relative to the size of this peer's. It is
   /// measured on a sample, every 8 rounds.
   double disagreement = 0;
+  std::uint64_t jumps = 0;  ///< How many of the rollbacks followed a jump of the weights.
+  /// How often this peer gave up its weights and its step, and took the other peers'.
+  std::uint64_t adoptions = 0;
 };
 
 }  // namespace rumor

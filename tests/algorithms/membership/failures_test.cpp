@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "core/util/text.h"
+#include "tests/support/rig.h"
 #include "tests/support/script.h"
-#include "tests/support/sim_network.h"
 
 namespace rumor::test {
 namespace {
@@ -40,64 +40,6 @@ TEST(Failures, SurvivorsGetTheSameAveragesWhoeverDiesWhen) {
   expect_survivors_agree(std::vector<std::string>(6, "sAC"), "ring", 0);
   expect_survivors_agree(std::vector<std::string>(4, "AC"), "{edges: [[0, 1], [0, 2], [0, 3]]}", 0);
 }
-
-// Peers that step when told to, with time passing meanwhile.
-class Rig {
- public:
-  explicit Rig(std::size_t size, Options options = {}, const std::string& graph = "ring")
-      : fleet(size, 40),
-        network(fleet.views(), make_topology(graph, size, ""), alone(std::move(options)), 0) {
-    network.settle();
-  }
-
-  const Node& node(Rank rank) { return network.engine(rank).node(); }
-
-  void wait(double seconds) {
-    for (const double end = network.now() + seconds; network.now() < end; network.settle())
-      network.tick(0.05);
-  }
-
-  void call_all(const Request& call, int times = 1) {
-    for (int time = 0; time < times; ++time) {
-      for (Rank rank = 0; rank < fleet.peers.size(); ++rank) {
-        if (is_ready(rank)) network.begin(rank, call);
-      }
-      wait(0.05);
-    }
-  }
-
-  void train(int steps) {
-    for (int step = 0; step < steps; ++step) {
-      for (Rank rank = 0; rank < fleet.peers.size(); ++rank) {
-        if (is_ready(rank))
-          fleet.peers[rank].nudge(node(rank).protocol().clock().round * 64 + rank);
-      }
-      call_all(StepRequest{});
-    }
-  }
-
-  void restart(Rank rank) {
-    fleet.peers[rank].set(Values(40, 1000));
-    network.start(rank, fleet.peers[rank].views(), {});
-  }
-
-  std::string failure(Rank rank) {
-    const auto error = node(rank).failure();
-    return error ? message_of<Error>([&] { std::rethrow_exception(error); }) : "";
-  }
-
-  Fleet fleet;
-  SimNetwork network;
-
- private:
-  static ValidatedOptions alone(Options options) {
-    options.threads = 1;
-    return ValidatedOptions(options);
-  }
-  bool is_ready(Rank rank) {
-    return network.is_running(rank) && !node(rank).busy() && !node(rank).membership().has_left();
-  }
-};
 
 TEST(Failures, TheRingClosesAroundTheDeadAndOpensForThemAgain) {
   Rig rig(8);
@@ -146,15 +88,10 @@ TEST(Failures, AJoinerTakesAnotherDonorIfItsFirstDies) {
 
 TEST(Failures, AHealedPartitionMerges) {
   Rig rig(6);
-  const auto set_cut = [&](bool cut) {
-    for (Rank a = 0; a < 3; ++a) {
-      for (Rank b = 3; b < 6; ++b) rig.network.links().set_cut(a, b, cut);
-    }
-  };
-  set_cut(true);
+  rig.set_cut({0, 1, 2}, true);
   rig.train(400);
   EXPECT_THAT(rig.node(4).member_list().present(), ElementsAre(3, 4, 5));
-  set_cut(false);
+  rig.set_cut({0, 1, 2}, false);
   rig.call_all(StepRequest{}, 200);
   EXPECT_EQ(rig.node(4).member_list().present().size(), 6);
   EXPECT_LT(rig.fleet.disagreement(), 1e-4);
@@ -197,6 +134,39 @@ TEST(Failures, StalenessBoundsHowFarAPeerRunsAhead) {
     EXPECT_EQ(rig.network.queued(1), staleness + 1);
     EXPECT_THAT(rig.node(0).membership().links(), ElementsAre(1));
   }
+}
+
+TEST(Failures, MixingKeepsTheMeanUnderStalenessWithASlowPeer) {
+  Rig rig(4, {.codec = "fp32", .staleness = 8});
+  std::vector<int> steps(4);
+  for (Weights& weights : rig.fleet.peers) weights.set(Values(Rig::kValues));
+  rig.call_all(ResyncRequest{});
+  for (int tick = 0; steps != std::vector(4, 200); ++tick, rig.wait(0.05)) {
+    for (Rank rank = tick % 2; rank < 4; ++rank) {
+      if (!rig.is_ready(rank) || steps[rank] == 200) continue;
+      ++steps[rank];
+      Values values = rig.fleet.get()[rank];
+      values[rank] += 1;
+      rig.fleet.peers[rank].set(values);
+      rig.network.begin(rank, StepRequest{});
+    }
+  }
+  rig.call_all(StepRequest{}, 100);
+  for (Rank rank = 0; rank < 4; ++rank) EXPECT_NEAR(rig.fleet.get()[0][rank], 50, 1e-3);
+}
+
+TEST(Failures, AFailedStartNamesThePeerThatWasLostFirst) {
+  Fleet fleet(4, 40);
+  SimNetwork network(fleet.views(), make_topology("{edges: [[0, 1], [0, 2], [0, 3]]}", 4, ""),
+                     ValidatedOptions({.threads = 1}), 0);
+  network.kill(3);
+  for (const Rank rank : {1, 2}) {
+    network.settle();
+    network.kill(rank);
+  }
+  for (; network.now() < 60; network.settle()) network.tick(0.05);
+  EXPECT_THAT(network.engine(0).node().member_list().self().reason,
+              HasSubstr("lost the link to peer \"peer1\""));
 }
 
 TEST(Failures, AStoppedRunGoesOnBitForBit) {

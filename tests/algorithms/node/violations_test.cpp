@@ -98,7 +98,6 @@ TEST_F(Violations, NoMessageWithNanPassesValidation) {
   const Bytes flat = zeroed_floats(network.layout().flat_size());
   const std::vector<Message> messages = {
       Publication{.kind = Publication::Kind::kSnapshot, .payload = {flat}},
-      Publication{.kind = Publication::Kind::kResumed, .payload = {flat}},
       Tensors{.run = 1, .payload = {flat.slice(0, 400)}},
       PartialMean{.peers = 1, .payload = {flat}},
       Result{.purpose = Purpose::kAverage, .payload = {flat}}};

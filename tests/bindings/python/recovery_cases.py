@@ -54,3 +54,16 @@ def nan_is_cleared_from_the_optimizer_and_reaches_no_one():
         assert gossip.stats()["rollbacks"] == (RANK == 1)
         assert all(it.isfinite().all() for it in model.parameters())
         return gossip.gather([gossip.rank])
+
+
+@case
+def a_jump_is_undone_with_its_momentum_and_reaches_no_one():
+    for algorithm in ["low_precision", "allreduce"]:
+        model, _ = mlp()
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.05, momentum=0.9)
+        with Gossip(model, optimizer, algorithm=algorithm) as gossip:
+            train(model, optimizer, 3)
+            train(model, optimizer, 1, lambda it: loss_of(it) * (1e7 if RANK == 1 else 1))
+            train(model, optimizer, 30)
+            assert gossip.stats()["jumps"] == (RANK == 1 and algorithm == "low_precision")
+            assert gossip.mean(loss_of(model).item()) < 0.1

@@ -83,7 +83,7 @@ if os.fork() == 0:
     try:
         peer.step()
     except rumor.InvalidArgument:
-        sys.exit(5)
+        sys.exit(5 + peer.stats()["steps"])
 assert os.waitstatus_to_exitcode(os.wait()[1]) == 5
 peer.average()
 """
@@ -99,6 +99,58 @@ def test_an_exception_reaches_the_other_peers(start, script):
     start("a", script.replace("[x]", "[x], failure_timeout=2"))
     errors = start("b", WAIT_UNTIL_ALONE).communicate(timeout=60)[1]
     assert 'It has lost "a": peer "a" stopped: ZeroDivisionError' in errors
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "peer = rumor.Peer([x])\nsys.exit(7)",
+        "def main():\n    peer = rumor.Peer([x])\n    sys.exit(7)\nmain()",
+    ],
+    ids=["global", "local"],
+)
+def test_a_failing_exit_status_does_not_count_as_finishing(start, script):
+    failing = start("a", script.replace("[x]", "[x], failure_timeout=2"))
+    errors = start("b", WAIT_UNTIL_ALONE).communicate(timeout=60)[1]
+    assert 'It has lost "a": peer "a" stopped: its process exited with status 7' in errors
+    assert failing.wait(60) == 7
+
+
+def test_a_launch_goes_on_without_a_hung_peer_and_then_ends_it(tmp_path):
+    script = """peer = rumor.Peer([x], step_timeout=1)
+if peer.rank == 1:
+    time.sleep(1000)
+for _ in range(5): peer.step()
+assert peer.average() == ["peer1"]
+"""
+    errors = launch_script(tmp_path, START + script, ok=False).stderr
+    assert 'peer "peer1" made no call for 1 s' in errors
+    assert errors.endswith('rumor: error: peer "peer1" froze or hung.\n')
+
+
+def test_threads_that_cannot_start_are_an_error():
+    script = """import resource
+size = int(open('/proc/self/statm').read().split()[0]) * 4096
+resource.setrlimit(resource.RLIMIT_AS, (size + 2**28,) * 2)
+rumor.Peer([x], threads=1000)
+"""
+    result = run(sys.executable, "-c", START + script, ok=False)
+    assert result.returncode == 1
+    assert "Error: threads is 1000, but only" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [
+        ({"seed": -1}, "seed is -1, but must be from 0 to 18446744073709551615"),
+        ({"threads": 2**40}, "threads is 1099511627776, but must be from 0 to 1024"),
+    ],
+)
+def test_an_integer_out_of_range_gets_its_range(option, message):
+    import rumor
+
+    with pytest.raises(rumor.InvalidArgument, match=message):
+        rumor.Peer([], **option)
 
 
 def test_ctrl_c_ends_the_wait_for_neighbours(start):

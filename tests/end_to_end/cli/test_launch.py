@@ -42,6 +42,19 @@ def test_a_seed_gives_the_same_model_every_time(tmp_path, job, peers):
     assert models[0] == models[1] != models[2]
 
 
+def test_a_launch_does_not_wait_for_a_frozen_peer_once_the_others_have_finished(
+    tmp_path, job, processes
+):
+    settings = ["--set", "steps=3000", "--set", "gossip.failure_timeout=2"]
+    launcher = processes.start("rumor", "launch", "-n", 3, "--out", tmp_path, *settings, job)
+    wait_for(lambda: is_training(tmp_path, "peer1"))
+    os.kill(peer_pid(launcher, "peer1"), signal.SIGSTOP)
+    shown, errors = launcher.communicate(timeout=120)
+    assert launcher.returncode == 0
+    assert 'peer "peer1" is frozen or hung' in errors
+    assert "Lost peers     peer1" in shown
+
+
 def test_a_terminal_gets_a_live_table_and_a_summary(tmp_path, job, processes):
     reader, writer = pty.openpty()
     command = ["rumor", "launch", "-n", 2, "--out", tmp_path / "out", job]

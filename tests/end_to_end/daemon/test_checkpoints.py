@@ -55,6 +55,20 @@ def test_a_launch_that_is_stopped_twice_goes_on_bit_for_bit(tmp_path, job, proce
     assert model_in(out) == model_in(tmp_path / "whole")
 
 
+@pytest.mark.parametrize(("peers", "first_step", "steps"), [(2, 45, 75), (5, 18, 30)])
+def test_a_job_resumes_on_another_number_of_peers(tmp_path, job, peers, first_step, steps):
+    """On 3 peers the job has 50 steps, and it resumes after 30 of them."""
+    settings = {"epochs": 8, "optimizer__schedule": "cosine", "checkpoint_every": 30}
+    launch(job, tmp_path / "out", peers=3, **settings)
+    for path in tmp_path.glob("out/checkpoints/*-50.ckpt"):
+        path.unlink()
+    summary = launch(job, tmp_path / "out", peers=peers, **settings)
+    start = events_of(tmp_path / "out", "peer0", "start")[-1]
+    assert (start["first_step"], start["steps"]) == (first_step, steps)
+    assert all(abs(peer["steps"] - (steps - first_step)) <= 3 for peer in summary["peers"])
+    assert summary["test_accuracy"] == 100
+
+
 def test_sigterm_leaves_a_checkpoint(tmp_path, job, processes):
     daemon = processes.start(*alone(job, tmp_path, "epochs=1e6", "checkpoint_every=0"))
     wait_for(lambda: is_training(tmp_path, "peer0"))

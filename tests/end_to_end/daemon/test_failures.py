@@ -36,11 +36,11 @@ def daemon(tmp_path, job, processes, monkeypatch):
 
 @pytest.fixture
 def start(tmp_path, processes, daemon):
-    def start_daemons(names, odd_flags=(), odd_env=None):
+    def start_daemons(names, odd_flags=(), odd_env=None, flags=()):
         """The last daemon gets the odd settings."""
         processes.topology(tmp_path / "t.yaml", names)
-        daemons = {name: daemon(name) for name in names[:-1]}
-        return daemons | {names[-1]: daemon(names[-1], *odd_flags, env=odd_env)}
+        daemons = {name: daemon(name, *flags) for name in names[:-1]}
+        return daemons | {names[-1]: daemon(names[-1], *flags, *odd_flags, env=odd_env)}
 
     return start_daemons
 
@@ -213,3 +213,36 @@ def test_ctrl_c_stops_a_daemon_that_waits_for_a_frozen_neighbour(tmp_path, start
 def test_a_neighbour_that_differs_is_named_at_both_ends(start, flags, env, cause):
     for line in errors_of(start(["a", "b"], flags, env).values(), 60):
         assert cause in line
+
+
+def test_peers_say_so_when_their_optimizers_differ_and_a_diverging_one_fails(start):
+    daemons = start(["a", "b", "c"], ["--set", "optimizer.lr=1e4"])
+    errors = daemons["c"].communicate(timeout=120)[1]
+    assert 'differ in their optimizer: "c" has sgd, lr 10000' in errors
+    assert 'error: a weight of tensor "fc' in errors
+    assert daemons["a"].poll() is None
+
+
+def test_the_smaller_side_of_a_partition_writes_its_results_apart(tmp_path, start):
+    """Peer c sleeps until the others have finished."""
+    daemons = start(["a", "b", "c"], flags=["--set", "steps=3000"])
+    wait_for(lambda: is_training(tmp_path, "c"))
+    daemons["c"].send_signal(signal.SIGSTOP)
+    assert [daemons[name].wait(120) for name in "ab"] == [0, 0]
+    daemons["c"].send_signal(signal.SIGCONT)
+    assert "ended apart from the others" in daemons["c"].communicate(timeout=120)[1]
+    for folder, left_out in [(tmp_path, ["c"]), (tmp_path / "apart-c", ["a", "b"])]:
+        assert json.loads((folder / "summary.json").read_text())["left_out"] == left_out
+        assert (folder / "model.safetensors").exists()
+
+
+def test_a_run_saves_its_model_over_an_unrelated_larger_runs(tmp_path, job, processes):
+    slow = processes.start("rumord", "--out", tmp_path / "out", "--set", "steps=5000", job)
+    wait_for(lambda: is_training(tmp_path / "out", "peer0"))
+    slow.send_signal(signal.SIGSTOP)
+    topology = processes.topology(tmp_path / "t.yaml", ["a", "b"])
+    run("rumor", "launch", "--topology", topology, "--out", tmp_path / "out", job)
+    slow.send_signal(signal.SIGCONT)
+    assert slow.wait(120) == 0
+    summary = json.loads((tmp_path / "out/summary.json").read_text())
+    assert [peer["name"] for peer in summary["peers"]] == ["peer0"]

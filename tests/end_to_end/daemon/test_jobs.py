@@ -53,6 +53,14 @@ def test_every_way_to_store_the_same_data_gives_the_same_model(tmp_path, job):
         assert_same(train_alone(job, folder, tmp_path / "out"), expected)
 
 
+@pytest.mark.parametrize("kind", [np.float64, np.int64])
+def test_features_far_from_zero_are_centred_before_they_are_rounded(tmp_path, job, kind):
+    expected = train_alone(job, tmp_path / "bars", tmp_path / "out")
+    folder = write_npy(tmp_path / "times", lambda images: images.astype(kind) + 1_700_000_000)
+    got = train_alone(job, folder, tmp_path / "out")
+    torch.testing.assert_close(got, expected, rtol=0, atol=1e-4)
+
+
 def test_cifar_records_equal_the_same_images_with_channels_last(tmp_path, job):
     arrays = tmp_path / "arrays"
     arrays.mkdir()

@@ -1,13 +1,17 @@
 """Measures what faults cost the demo job. `./dev bench faults` runs it."""
 
+import contextlib
 import itertools
 import json
+import os
 import signal
 import sys
+import time
+from pathlib import Path
 
 import pytest
 
-from harness import ROOT, events_of, last_step, launch, wait_for, wait_for_members
+from harness import ROOT, events_of, last_step, launch, peer_pid, wait_for, wait_for_members
 from hosts import Hosts
 
 JOB = "examples/fashion-mnist.yaml"
@@ -111,3 +115,38 @@ print(f"{{peer.stats()['bytes_sent']}} bytes in {{time.monotonic() - start:.1f}}
             shown, errors = peer.communicate(timeout=300)
             assert (peer.returncode, "warning" in errors) == (0, False), errors
     print(f"\n{name}: not dropped; {shown}")
+
+
+@pytest.mark.parametrize("algorithm", ["low_precision", "choco", "allreduce"])
+def test_a_peer_that_wakes_does_not_set_the_others_back(tmp_path, processes, algorithm):
+    command = [sys.executable, Path(__file__).with_name("sleeping_peer.py"), tmp_path, algorithm]
+    launcher = processes.start("rumor", "launch", "-n", 3, "--out", tmp_path, "--", *command)
+    wait_for((tmp_path / "wake").exists, 600)
+    os.kill(peer_pid(launcher, "peer2"), signal.SIGCONT)
+    assert launcher.wait(600) == 0
+    for rank in range(2):
+        losses, members = zip(*json.loads((tmp_path / f"{rank}.json").read_text()), strict=True)
+        back = members.index(3)
+        before, worst = losses[back - 1], max(losses[back:])
+        print(f"\n{algorithm}, peer {rank}: loss {before:.3f} before, at most {worst:.3f} after")
+        assert back > 0
+        assert worst - before < 0.02
+
+
+def test_staleness_with_a_slow_peer_costs_no_accuracy(tmp_path, processes):
+    accuracies = []
+    for staleness in [0, 8]:
+        out = tmp_path / str(staleness)
+        flags = ["-n", 8, "--out", out, "--set", f"gossip.staleness={staleness}"]
+        launcher = processes.start("rumor", "launch", *flags, JOB, cwd=ROOT)
+        wait_for(lambda out=out: last_step(out, "peer3")["step"] > 0)
+        slow = peer_pid(launcher, "peer3")
+        # This peer is stopped for half of the time.
+        with contextlib.suppress(ProcessLookupError):
+            for sent in itertools.cycle([signal.SIGSTOP, signal.SIGCONT]):
+                os.kill(slow, sent)
+                time.sleep(0.05)
+        assert launcher.wait(600) == 0
+        accuracies.append(json.loads((out / "summary.json").read_text())["test_accuracy"])
+    print(f"\nstaleness 0: {accuracies[0]:.2f}%; staleness 8: {accuracies[1]:.2f}%")
+    assert accuracies[0] - accuracies[1] <= 0.5

@@ -36,7 +36,7 @@ TEST(Recovery, TheOthersAverageWithoutAPeerThatFails) {
     for (int step = 0; step < 20; ++step) peer.step();
     EXPECT_THAT(peer.gather({1.0}),
                 ElementsAre(Key("peer1"), Key("peer2"), Key("peer4"), Key("peer5")));
-    peer.average();
+    EXPECT_THAT(peer.average(), ElementsAre("peer0", "peer3"));
   });
   EXPECT_THAT(errors, ElementsAre("failed", "", "", "failed", "", ""));
   for (const Rank rank : {2, 4, 5}) EXPECT_EQ(fleet.get()[rank], fleet.get()[1]);
@@ -88,6 +88,27 @@ TEST(Recovery, ARestartedFirstPeerTakesTheOthersTensorsOverAnyCheckpoint) {
     }
     step_until(*peer, [&] { return back.load(); });
     peer->average();
+    EXPECT_THAT(weights.get(), Each(1));
+  }),
+              Each(""));
+}
+
+TEST(Recovery, AProcessThatHasClosedItsPeerCanJoinTheSameRunAgain) {
+  const LocalRun run(3);
+  std::atomic<bool> back = false;
+  EXPECT_THAT(run.run([&](Rank rank) {
+    Weights weights(Values(100, 1));
+    const Options options = run.options(rank, {.failure_timeout = 1, .start_timeout = 60});
+    std::optional<Peer> peer(std::in_place, weights.views(), options);
+    peer->step();
+    if (rank == 1) {
+      peer.reset();
+      weights.set(Values(100, 1000));
+      peer.emplace(weights.views(), options);
+      back = true;
+    }
+    step_until(*peer, [&] { return back.load(); });
+    EXPECT_THAT(peer->average(), ElementsAre());
     EXPECT_THAT(weights.get(), Each(1));
   }),
               Each(""));

@@ -68,7 +68,7 @@ class Gossip {
   /// backward pass. So call it if you accumulate gradients over several passes.
   void reduce_gradients();
   void check();
-  void average();
+  std::vector<std::string> average();
   /// Returns new tensors with the mean of all peers, under the model's names. Frozen tensors are
   /// shared with the model.
   NamedTensors averaged_state_dict();
