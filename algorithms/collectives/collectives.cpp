@@ -123,8 +123,8 @@ void Collectives::decide_at_root(Ready total) {
   if (!moves_tensors(total.purpose))
     return receive(Result{attempt_, total.purpose, total.size_mismatch, std::move(total.values)});
   CallerState& all = total.caller_state;
-  all.has_jump = all.has_jump && total.callers > 1 &&
-                 all.changes.first > JumpGuard::kTolerance * all.changes.second;
+  all.has_jump =
+      all.has_jump && total.callers > 1 && JumpGuard::dwarfs(all.changes.first, all.changes.second);
   const bool aligns = total.purpose == Purpose::kReduce && (all.out_of_sync || all.has_jump);
   all.proposes = all.proposes && !aligns;
   decide({attempt_, aligns ? Purpose::kAlign : total.purpose, all});

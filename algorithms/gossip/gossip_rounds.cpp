@@ -303,8 +303,7 @@ Task GossipRounds::send_speculatively() {
 RoundWork GossipRounds::collect_inputs() {
   // Dropping a link here, and not when its Leave arrives, keeps timing out of the result.
   links_.drop_if([this](const GossipLink& link) { return link.has_left() && !is_current(link); });
-  RoundWork work{.mix = {clock_.round, vote_.interval},
-                 .heard_round = std::max(clock_.round, staleness_) - staleness_};
+  RoundWork work{.mix = {clock_.round, vote_.interval}};
   work.pulls = staleness_ == 0 && clock_.unmixed &&
                (stage_ == Stage::kMix || (options_.overlap && !resync_));
   for (GossipLink& link : links_) {
@@ -313,9 +312,7 @@ RoundWork GossipRounds::collect_inputs() {
     if (staleness_ > 0) mix_offers(link, work);
     if (!input) continue;
     if (const Publication* theirs = applied_from_own_side(link)) {
-      const JumpReport& report = (staleness_ > 0 ? *link.queue.last_received() : *theirs).jumps;
-      work.jumps = {std::max(work.jumps.limit, report.limit),
-                    std::max(work.jumps.withheld, report.withheld)};
+      work.jumps.merge((staleness_ > 0 ? *link.queue.last_received() : *theirs).jumps);
       if (work.pulls) input->weight = weight_of(link, *input);
     }
     if (input->weight > 0 || staleness_ > 0 || (keeps_replicas_ && !input->backlog.empty()))

@@ -37,10 +37,9 @@ struct RoundWork {
   std::vector<RoundInput> inputs{};
   bool pulls = true;  ///< As in RoundPlan.
   std::optional<Slice> publish{};
-  bool snapshot = false;          ///< Publishes the exact weights in place of a diff.
-  bool alone = false;             ///< No neighbour needs the payload.
-  JumpReport jumps{};             ///< The greatest of the neighbours' reports.
-  std::uint64_t heard_round = 0;  ///< Each of those reports is of this round, or a later one.
+  bool snapshot = false;  ///< Publishes the exact weights in place of a diff.
+  bool alone = false;     ///< No neighbour needs the payload.
+  JumpReport jumps{};     ///< The greatest of the neighbours' reports.
   std::vector<StaleMix> stale_mixes{};
   std::vector<std::size_t>
       offer_copies{};  ///< The replicas that take a copy of p before it changes.

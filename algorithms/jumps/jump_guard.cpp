@@ -11,9 +11,9 @@ namespace rumor {
 namespace {
 
 // The limit is this many times the root mean square of the weights that are not zero.
-constexpr double kTypicalWeights = 20;
+constexpr double kTypicalWeights = 5;
 // A model may start from tiny weights, so no change below this size is suspicious.
-constexpr float kLeastLimit = 0.5F;
+constexpr float kLeastLimit = 0.1F;
 constexpr std::size_t kChunkValues = std::size_t{1} << 16;
 
 }  // namespace

@@ -13,13 +13,14 @@ float largest_magnitude(std::span<const float> values);
 /// finite.
 Jump find_peak(const Layout& layout, std::span<const float> flat);
 
-/// Says how far a weight may move at once before that is suspicious: many times the size of a
+/// Says how far a weight may move at once before that is suspicious: several times the size of a
 /// typical weight. Such a jump may still be honest, so the sync protocol compares it with the other
 /// peers' before it rolls back. Only tasks may call this.
 class JumpGuard {
  public:
-  /// Honest peers' jumps differ. So one may be this many times the limit, or another peer's jump.
-  static constexpr float kTolerance = 5;
+  /// Honest peers' changes differ. So one may be this many times another peer's.
+  static constexpr float kTolerance = 8;
+  static bool dwarfs(float jump, float others) { return jump > kTolerance * others; }
 
   /// The references must outlive this.
   JumpGuard(const EngineContext& context, Executor& executor)

@@ -23,7 +23,7 @@ std::uint64_t stamp(const Member& record) {
 }  // namespace
 
 MemberList::MemberList(const Topology& topology, Member self)
-    : topology_(topology), self_(std::move(self)) {
+    : topology_(topology), self_(std::move(self)), by_rank_(topology.names.size()) {
   if (self_.id >= topology.names.size()) return;
   self_.links = topology.graph.neighbours(self_.id);
   std::ranges::sort(self_.links);
@@ -64,8 +64,10 @@ void MemberList::refresh() {
 }
 
 void MemberList::find_tree() {
-  present_ = explore(self_.id);
-  const Rank root = present_->begin()->first;
+  const auto reached = explore(self_.id);
+  present_.emplace();
+  for (const auto& [id, visit] : reached) present_->insert(id);
+  const Rank root = reached.begin()->first;
   const auto visits = explore(root);
   tree_ = {};
   if (root != self_.id) tree_.parent = visits.at(self_.id).from;
@@ -107,6 +109,7 @@ bool MemberList::has_namesake() const { return overwrites_ > kMaxOverwrites; }
 
 const Member* MemberList::record(Rank id) const {
   if (id == self_.id) return &self_;
+  if (id < by_rank_.size()) return by_rank_[id];
   const auto found = records_.find(id);
   return found == records_.end() ? nullptr : &found->second;
 }
@@ -238,6 +241,7 @@ void MemberList::store(const Member& record) {
     if (record.contact) newcomers_.emplace(*record.contact, record.id);
   }
   place->second = record;
+  if (record.id < by_rank_.size()) by_rank_[record.id] = &place->second;
 }
 
 }  // namespace rumor

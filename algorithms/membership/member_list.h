@@ -3,6 +3,7 @@
 #include <map>
 #include <optional>
 #include <set>
+#include <unordered_set>
 #include <vector>
 
 #include "algorithms/node/messages.h"
@@ -19,6 +20,8 @@ class MemberList {
  public:
   /// `topology` must outlive this. `self` needs no version and no links.
   MemberList(const Topology& topology, Member self);
+  MemberList(const MemberList&) = delete;
+  MemberList& operator=(const MemberList&) = delete;
 
   const Topology& topology() const { return topology_; }
   /// This peer's own record. A change takes effect at the next `refresh` or `announce`.
@@ -86,13 +89,14 @@ class MemberList {
   const Topology& topology_;
   Member self_;
   std::map<Rank, Member> records_;
+  std::vector<const Member*> by_rank_;  // A faster index of the topology's peers in `records_`.
   // Maps each contact to the newcomers that joined through it.
   std::multimap<Rank, Rank> newcomers_;
   std::uint64_t view_ = 0;
   std::map<Rank, Rank> news_;  // The records to announce, each with the neighbour that sent it.
   std::size_t overwrites_ = 0;
   // The present peers. None means all peers of the topology.
-  std::optional<std::map<Rank, Visit>> present_;
+  std::optional<std::unordered_set<Rank>> present_;
   bool has_new_edges_ = false;
   std::vector<Rank> explored_links_;
   bool settled_ = true;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -132,6 +133,13 @@ struct IntervalVote {
 struct JumpReport {
   float limit = 0;     ///< The largest diff that the sender lets pass, or 0 if it has no limit.
   float withheld = 0;  ///< The size of the jump that it is withholding, or 0.
+  float change = 0;    ///< Its largest change of a weight, while a neighbour withholds. Else 0.
+
+  /// Keeps the greater of each field.
+  void merge(const JumpReport& other) {
+    *this = {std::max(limit, other.limit), std::max(withheld, other.withheld),
+             std::max(change, other.change)};
+  }
 };
 
 /// One round of a peer's published weights p.

@@ -72,7 +72,7 @@ struct Validator {
         (it.portion != Portion::kAll && it.kind != Kind::kDiff) ||
         std::max(it.round, it.progress) >= kMaxCount || it.degree >= kMaxPeers ||
         !is_choice(it.vote.interval) || !is_choice(it.vote.proposal) || !is_size(it.jumps.limit) ||
-        !is_size(it.jumps.withheld)) {
+        !is_size(it.jumps.withheld) || !is_size(it.jumps.change)) {
       return false;
     }
     if (it.is_encoded()) return schedule.is_valid_diff(it.slice(), it.payload, it.ends, it.portion);

@@ -98,6 +98,7 @@ void write(const Publication& it, Packet& packet) {
   body.set_lineage(it.lineage);
   body.set_jump_limit(it.jumps.limit);
   body.set_withheld_jump(it.jumps.withheld);
+  body.set_largest_change(it.jumps.change);
   body.set_is_offer(it.is_offer);
   packet.timed = it.vote.interval > 0 || it.portion == Portion::kHead;
 }
@@ -261,7 +262,7 @@ Message to_message(Packet packet) {
                          : it.follows_head() ? Portion::kRest
                                              : Portion::kAll,
                          it.lineage(),
-                         {it.jump_limit(), it.withheld_jump()},
+                         {it.jump_limit(), it.withheld_jump(), it.largest_change()},
                          it.is_offer()};
     }
     case wire::Header::kReady: {
