@@ -72,7 +72,8 @@ class StatusCollector final : public prometheus::Collectable {
     scrape.add("waiting_seconds_total", "Time spent waiting for others.", it.seconds_waiting());
     scrape.add("sent_bytes_total", "Payloads and framing, on all links.", it.bytes_sent());
     scrape.add("received_bytes_total", "Payloads and framing, on all links.", it.bytes_received());
-    scrape.add("rollbacks_total", "Times that NaN, Inf or a jump sent the weights back.", it.rollbacks());
+    scrape.add("rollbacks_total", "Times that NaN, Inf or a jump sent the weights back.",
+               it.rollbacks());
     scrape.add("disagreement_ratio", "The mean distance from a neighbour, over the weights' size.",
                it.disagreement(), it.has_disagreement());
     scrape.add_links("waiting_seconds_total", "Time spent waiting for it.", &Link::seconds_waiting);
