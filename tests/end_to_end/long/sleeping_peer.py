@@ -4,6 +4,7 @@ The others write their held-out loss after each step to FOLDER/RANK.json.
 """
 
 import json
+import math
 import os
 import signal
 import sys
@@ -43,7 +44,7 @@ def main(folder, algorithm):
     torch.manual_seed(0)
     held_out, training = windows[torch.randperm(len(windows))].tensor_split([256])
     model = Transformer()
-    optimizer = torch.optim.AdamW(model.parameters(), lr=2e-3)
+    optimizer = torch.optim.AdamW(model.parameters())
     history = []
     with rumor.torch.Gossip(model, optimizer, algorithm=algorithm, failure_timeout=2) as gossip:
         torch.manual_seed(gossip.rank)
@@ -52,6 +53,8 @@ def main(folder, algorithm):
                 os.kill(os.getpid(), signal.SIGSTOP)
             if gossip.rank == 0 and step == 2 * STEPS // 3:
                 Path(folder, "wake").touch()
+            # At a constant rate, the loss wanders by 0.02 even without a fault.
+            optimizer.param_groups[0]["lr"] = 2e-3 * math.cos(math.pi / 2 * step / STEPS) ** 2
             optimizer.zero_grad()
             model(training[torch.randint(len(training), (32,))]).backward()
             optimizer.step()
