@@ -42,6 +42,8 @@ struct Algorithm {
   /// Whether peers average their gradients, so that a binding must call `reduce_gradients` before
   /// each optimizer step.
   bool reduces_gradients = false;
+  /// Whether a round's payload goes to only one neighbour, on any graph.
+  bool has_one_partner = false;
 };
 
 /// All registered algorithms, the built-in ones first.

@@ -19,6 +19,8 @@ std::span<const OptionInfo> option_table() {
       {"float_steps", &Options::float_steps, kDecidesResult, 0, 1e9},
       {"interval", &Options::interval, kDecidesResult | kPerAlgorithm},
       {"skew_correction", &Options::skew_correction, kShared | kJobKey | kPerAlgorithm},
+      {"outer_lr", &Options::outer_lr, kDecidesResult | kPerAlgorithm, 0.01, 2},
+      {"outer_momentum", &Options::outer_momentum, kDecidesResult | kPerAlgorithm, 0, 0.99},
       {"overlap", &Options::overlap, kDecidesResult},
       {"staleness", &Options::staleness, kDecidesResult | kPerAlgorithm, 0, 1000},
       {"init", &Options::init, kDecidesResult},
@@ -46,6 +48,9 @@ std::string OptionInfo::text(const Options& options) const {
   const Overloaded format = {[](const Interval& value) { return value.text(); },
                              [](bool value) -> std::string { return value ? "true" : "false"; },
                              [](double value) { return shortest(value); },
+                             [](const std::optional<double>& value) {
+                               return value ? shortest(*value + 0.0) : "the default";
+                             },
                              [](const auto& value) { return cat(value); }};
   return std::visit([&](auto member) { return format(options.*member); }, field);
 }

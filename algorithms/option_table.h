@@ -25,10 +25,10 @@ struct OptionInfo {
 
   const char* name;
   std::variant<std::string Options::*, Interval Options::*, bool Options::*, int Options::*,
-               std::uint64_t Options::*, double Options::*>
+               std::uint64_t Options::*, double Options::*, std::optional<double> Options::*>
       field;
   unsigned flags = 0;
-  /// The range of an int or a double.
+  /// The range of a number.
   double least = 0;
   double most = 0;
 };

@@ -2,6 +2,7 @@
 #include "algorithms/allreduce/allreduce.h"
 #include "algorithms/gossip/choco.h"
 #include "algorithms/gossip/dcd_psgd.h"
+#include "algorithms/pairwise/pairwise.h"
 #include "core/util/text.h"
 
 namespace rumor {
@@ -13,6 +14,7 @@ std::deque<Algorithm>& registry() {
       low_precision_algorithm(),
       choco_algorithm(),
       allreduce_algorithm(),
+      pairwise_algorithm(),
   };
   return entries;
 }

@@ -42,6 +42,9 @@ class SyncProtocol {
   /// Whether a neighbour's messages show that it trains from another checkpoint.
   virtual bool sees_other_lineage() const { return false; }
 
+  /// The references that a checkpoint must keep, without their values.
+  virtual std::vector<Reference> references() const { return {}; }
+
   // Links and messages. `receive` throws Violation.
 
   virtual void on_open(Rank neighbour) = 0;
@@ -63,8 +66,8 @@ class SyncProtocol {
   virtual void begin_reduce(const ReduceRequest& /*request*/) {}
   /// The user has replaced the weights, and the published weights now equal them.
   virtual void resync() = 0;
-  /// The tensors now come from a checkpoint that was saved at `clock`.
-  virtual void restore(const Clock& clock) = 0;
+  /// The tensors now come from a checkpoint.
+  virtual void restore(const RestoreRequest& saved) = 0;
   /// The tensors are now this result of `average()`.
   virtual void take_average(const Result& average) = 0;
   /// Called until it, or the task that it returns, has put a payload or an error in the outcome.

@@ -35,6 +35,9 @@ void check_range(const OptionInfo& option, const Options& options) {
   if (const auto* field = std::get_if<double Options::*>(&option.field)) {
     within(option.name, options.**field, option.least, option.most);
   }
+  if (const auto* field = std::get_if<std::optional<double> Options::*>(&option.field)) {
+    within(option.name, (options.**field).value_or(option.least), option.least, option.most);
+  }
 }
 
 bool lists(const std::vector<std::string_view>& names, std::string_view name) {

@@ -12,6 +12,10 @@ SETTINGS = [
     ("ring", ["codec=minmax4"]),
     ("ring", ["interval=8"]),
     ("ring", ["overlap=false"]),
+    ("ring", ["algorithm=pairwise"]),
+    ("ring", ["algorithm=pairwise", "outer_momentum=0"]),
+    ("ring", ["algorithm=pairwise", "codec=minmax4", "interval=16"]),
+    ("ring", ["algorithm=pairwise", "codec=minmax4", "interval=16", "outer_momentum=0"]),
 ]
 SEEDS = [0, 1, 2]
 

@@ -5,6 +5,8 @@ import json
 import secrets
 import shutil
 import subprocess
+import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Self
 
@@ -67,3 +69,22 @@ class Namespaces(contextlib.ExitStack):
     @staticmethod
     def ip(namespace: str, command: str) -> None:
         call("ip", "-n", namespace, *command.split())
+
+
+@contextlib.contextmanager
+def shaped_hosts(count: int, rate: str, burst: str, delay: float) -> Iterator[Namespaces]:
+    """Hosts with uplinks of that rate, if one is given, and that one-way delay in seconds."""
+    with Namespaces(count) as hosts:
+        if delay:
+            places = map("{}={}".format, hosts.names, hosts.addresses)
+            script = str(Path(__file__).with_name("relay.py"))
+            command = ["ip", "netns", "exec", hosts.switch, sys.executable, script]
+            relay = subprocess.Popen(
+                [*command, str(delay), *places], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+            )
+            hosts.enter_context(relay)
+            if relay.stdout is None or not relay.stdout.readline():
+                raise Unavailable("a link with a delay needs /dev/net/tun")
+        for index in range(count if rate else 0):
+            hosts.throttle(index, rate, burst)
+        yield hosts

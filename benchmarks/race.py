@@ -4,7 +4,6 @@ It prints tables, and writes every heat's result and a chart to the folder `--ou
 """
 
 import argparse
-import contextlib
 import importlib.util
 import json
 import os
@@ -12,12 +11,11 @@ import secrets
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from contenders import CONTENDERS, HEAVY
-from namespaces import Namespaces, Unavailable
+from namespaces import Unavailable, shaped_hosts
 from race_report import report
 from racer import STEPS
 
@@ -33,26 +31,8 @@ LINKS = {
 Heat = dict[str, Any]
 
 
-@contextlib.contextmanager
-def hosts_on(link: str) -> Iterator[Namespaces]:
-    rate, burst, delay = LINKS[link]
-    with Namespaces(PEERS) as hosts:
-        if delay:
-            places = map("{}={}".format, hosts.names, hosts.addresses)
-            command = ["ip", "netns", "exec", hosts.switch, sys.executable, str(HERE / "relay.py")]
-            relay = subprocess.Popen(
-                [*command, str(delay), *places], stdin=subprocess.PIPE, stdout=subprocess.PIPE
-            )
-            hosts.enter_context(relay)
-            if relay.stdout is None or not relay.stdout.readline():
-                raise Unavailable("a link with a delay needs /dev/net/tun")
-        for index in range(PEERS if rate else 0):
-            hosts.throttle(index, rate, burst)
-        yield hosts
-
-
 def run_together(link: str, heats: list[Heat]) -> list[Heat]:
-    with hosts_on(link) as hosts, tempfile.TemporaryDirectory() as folder:
+    with shaped_hosts(PEERS, *LINKS[link]) as hosts, tempfile.TemporaryDirectory() as folder:
         shared = {
             **os.environ,
             "OMP_NUM_THREADS": "1",

@@ -20,7 +20,8 @@ void add_graph_options(CLI::App& command, TopologyArguments& arguments, CLI::Opt
   add_peers_option(command, arguments);
   command
       .add_option("--graph", arguments.graph,
-                  "ring (the default), torus, random, exponential, complete, one_peer_exponential, "
+                  "ring (the default), torus, random, exponential, hypercube, complete, "
+                  "one_peer_exponential, "
                   "shift_one, or a map such as '{kind: random, degree: 3}' or '{file: my.edges}'")
       ->type_name("GRAPH")
       ->excludes(file);

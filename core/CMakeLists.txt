@@ -1,7 +1,7 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 rumor_library(core ${sources})
 
-set(simd dense_loops.cpp minmax_round.cpp kernels.cpp sparse_loops.cpp)
+set(simd dense_loops.cpp minmax_round.cpp kernels.cpp sparse_loops.cpp turn_loops.cpp)
 list(TRANSFORM simd PREPEND backend/cpu/)
 
 # Highway compiles a file by including it once per SIMD target, so these cannot join a unity build.

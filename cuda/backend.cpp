@@ -1,6 +1,7 @@
 #include "cuda/backend.h"
 
 #include <algorithm>
+#include <array>
 #include <map>
 
 #include "cuda/device_backend.h"
@@ -26,6 +27,7 @@ class CudaBackend final : public DeviceBackend {
         schedule_(schedule),
         rule_(std::move(rule)),
         published_(flat_bytes()),
+        states_(rule_.sends == UpdateRule::Sends::kOffers ? flat_bytes() : 0),
         master_offsets_(layout_.tensors().size()) {
     std::size_t range_bytes = 0;
     for (const std::vector<Segment>& segments : schedule.phases()) {
@@ -42,7 +44,8 @@ class CudaBackend final : public DeviceBackend {
         master_bytes += padded(layout_[tensor].count * sizeof(float));
     }
     masters_ = Memory(master_bytes);
-    for (const Memory* memory : {&published_, &scratch_}) clear(memory->get(), memory->size());
+    for (const Memory* memory : {&published_, &states_, &scratch_})
+      clear(memory->get(), memory->size());
     resize(replicas);
   }
 
@@ -64,6 +67,60 @@ class CudaBackend final : public DeviceBackend {
                       plan.replica_window.count, outgoing_.get<unsigned long long>()},
                      stream_);
     return download_result(plan, sent);
+  }
+
+  // The result starts with the checksum and the findings.
+  RoundResult offer(const OfferPlan& plan) override {
+    const OnDevice on_device(device_);
+    const Phase& sent = phase(plan.slice);
+    auto* const sums = outgoing_.get<unsigned long long>();
+    OfferFindings findings{};
+    clear(sums, sizeof *sums + sizeof findings);
+    for (const Slots& slots : sent) {
+      launch_offer({turn_arrays(slots, plan.reference), plan.step.has_value(),
+                    plan.step.value_or(OuterStep()), plan.jump_limit, outgoing_.get() + sum_bytes_,
+                    reinterpret_cast<OfferFindings*>(sums + 1)},
+                   stream_);
+    }
+    if (plan.reference) {
+      launch_checksums({replica(*plan.reference) + plan.window.offset, plan.window.count, nullptr,
+                        0, 0, 0, sums},
+                       stream_);
+    }
+    const Phase& encoded = plan.reference ? sent : none_;
+    RoundResult result;
+    channel_.begin_download(outgoing_.get(), sum_bytes_ + bytes_of(encoded), stream_);
+    channel_.take(&result.checksum, sizeof result.checksum);
+    channel_.take(&findings, sizeof findings);
+    channel_.take(nullptr, sum_bytes_ - sizeof result.checksum - sizeof findings);
+    take_diff(encoded, result);
+    if (findings.non_finite != 0) result.non_finite = ~findings.non_finite;
+    result.has_withheld = findings.has_withheld != 0;
+    return result;
+  }
+
+  void exchange(const ExchangePlan& plan) override {
+    const OnDevice on_device(device_);
+    const Phase& mixed = phase(plan.slice);
+    upload_diffs(
+        mixed, std::array<MixInput, 2>{{{plan.reference, 0, plan.ours},
+                                        {plan.reference, 0, plan.theirs.diff, plan.theirs.ends}}});
+    for (const Slots& slots : mixed) {
+      launch_exchange({turn_arrays(slots, plan.reference), incoming_.get<Neighbour>(), plan.weight,
+                       plan.momentum_share},
+                      stream_);
+    }
+    finish();
+  }
+
+  void download_states(std::span<float> states) override {
+    if (states_.size() == 0) return;
+    const OnDevice on_device(device_);
+    channel_.download(states.data(), states_.get(), states_.size(), stream_);
+  }
+
+  void upload_states(std::span<const float> states) override {
+    if (states_.size() > 0) upload(states_.get<float>(), states);
   }
 
   std::optional<std::size_t> find_non_finite() override {
@@ -118,6 +175,12 @@ class CudaBackend final : public DeviceBackend {
     check(cudaMemcpyAsync(replica(index), published(), flat_bytes(), cudaMemcpyDeviceToDevice,
                           stream_),
           "copy the published weights");
+  }
+
+  void clear_replica(std::size_t index) override {
+    const OnDevice on_device(device_);
+    clear(replica(index), flat_bytes());
+    finish();
   }
 
  private:
@@ -176,6 +239,15 @@ class CudaBackend final : public DeviceBackend {
         stream_);
   }
 
+  TurnArrays turn_arrays(const Slots& slots, std::optional<std::size_t> reference) const {
+    return {slots.segments()[0].codec->kernel(0).value(),
+            tensors_.get<Tensor>(),
+            slots.tiles(),
+            published(),
+            states_.get<float>(),
+            reference ? replica(*reference) : nullptr};
+  }
+
   void clear(void* memory, std::size_t bytes) {
     if (bytes > 0) check(cudaMemsetAsync(memory, 0, bytes, stream_), "clear memory");
   }
@@ -185,9 +257,10 @@ class CudaBackend final : public DeviceBackend {
     while (replicas_.size() < replicas)
       clear(replicas_.emplace_back(flat_bytes()).get(), flat_bytes());
     replicas_.resize(replicas);
-    neighbour_bytes_ = padded(replicas * sizeof(Neighbour));
+    const std::size_t inputs = rule_.sends == UpdateRule::Sends::kOffers ? 2 : replicas;
+    neighbour_bytes_ = padded(inputs * sizeof(Neighbour));
     sum_bytes_ = padded((1 + replicas) * sizeof(std::uint64_t));
-    incoming_ = Memory(neighbour_bytes_ + replicas * diff_bytes_);
+    incoming_ = Memory(neighbour_bytes_ + inputs * diff_bytes_);
     outgoing_ = Memory(sum_bytes_ + diff_bytes_);
     clear(outgoing_.get(), outgoing_.size());
     finish();
@@ -228,13 +301,17 @@ class CudaBackend final : public DeviceBackend {
     channel_.take(&result.checksum, sizeof result.checksum);
     channel_.take(result.replica_checksums.data(), plan.inputs.size() * sizeof(std::uint64_t));
     channel_.take(nullptr, sum_bytes_ - (1 + plan.inputs.size()) * sizeof(std::uint64_t));
+    take_diff(sent, result);
+    return result;
+  }
+
+  void take_diff(const Phase& sent, RoundResult& result) {
     for (const Slots& slots : sent) {
       for (const Segment& segment : slots.segments()) {
         const Bytes part = pool_.take(segment.max_bytes);
         result.diff.push_back(part.slice(0, slots.take(channel_, segment, part.data(), result)));
       }
     }
-    return result;
   }
 
   void launch_on_all_tiles(TileJob job) {
@@ -284,6 +361,7 @@ class CudaBackend final : public DeviceBackend {
   std::size_t neighbour_bytes_ = 0;
   std::size_t sum_bytes_ = 0;
   Memory published_;
+  Memory states_;  // The momentum of pairwise gossip.
   std::vector<Memory> replicas_;
   Memory masters_;
   Memory incoming_;  // One Neighbour per input, and then their diffs.
@@ -299,9 +377,15 @@ class CudaBackend final : public DeviceBackend {
 }  // namespace cuda
 
 bool has_cuda_kernels(const Schedule& schedule, const UpdateRule& rule) {
-  const auto has_kernel = [](const Segment& it) { return cuda::kernel_of(it, 0).has_value(); };
   if (!cuda::gossips(rule)) return true;
-  return rule.has_fused_kernels() && std::ranges::all_of(schedule.phases(), [&](const auto& phase) {
+  const bool offers = rule.sends == UpdateRule::Sends::kOffers;
+  const auto has_kernel = [offers](const Segment& segment) {
+    const std::optional<Kernel> kernel = cuda::kernel_of(segment, 0);
+    return kernel &&
+           (!offers || (cuda::takes_long_blocks(kernel->kind) && cuda::fits_tiles(segment)));
+  };
+  return (offers || rule.has_fused_kernels()) &&
+         std::ranges::all_of(schedule.phases(), [&](const auto& phase) {
            return std::ranges::all_of(phase, has_kernel);
          });
 }

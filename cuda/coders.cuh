@@ -68,9 +68,20 @@ template <int Bits>
 struct GridCoder {
   static constexpr std::uint32_t kTop = (1U << Bits) - 1;
 
-  __device__ static Floats read(const Coding& /*it*/, const Slot& slot, const std::byte* codes) {
+  /// A slot's padding need not hold all three bytes of a last thread's 3-bit codes.
+  __device__ static std::uint32_t bytes_of(const Place& place) {
+    return (Bits * place.count + 7) / 8;
+  }
+
+  __device__ static Floats read(const Coding& it, const Slot& slot, const std::byte* codes) {
     if constexpr (Bits == 4) {
       return decode(grid_of(slot), read_word<std::uint32_t>(codes));
+    } else if constexpr (Bits == 3) {
+      const std::uint8_t* bytes = global(reinterpret_cast<const std::uint8_t*>(codes));
+      std::uint32_t word = 0;
+      for (std::uint32_t i = 0; i < bytes_of(it.place); ++i)
+        word |= std::uint32_t{bytes[3 * threadIdx.x + i]} << (8 * i);
+      return decode(grid_of(slot), word);
     } else {
       const uint2 words = global(reinterpret_cast<const uint2*>(codes))[threadIdx.x];
       return decode(grid_of(slot), words.x | std::uint64_t{words.y} << 32);
@@ -91,6 +102,10 @@ struct GridCoder {
     const auto low = static_cast<std::uint32_t>(packed);
     if constexpr (Bits == 4) {
       write_word<std::uint32_t>(draft.codes, it.place, low);
+    } else if constexpr (Bits == 3) {
+      std::uint8_t* bytes = global(reinterpret_cast<std::uint8_t*>(draft.codes));
+      for (std::uint32_t i = 0; i < bytes_of(it.place); ++i)
+        bytes[3 * threadIdx.x + i] = static_cast<std::uint8_t>(low >> (8 * i));
     } else if (it.place.count > 0) {
       __stwb(reinterpret_cast<uint2*>(draft.codes) + threadIdx.x,
              make_uint2(low, static_cast<std::uint32_t>(packed >> 32)));
@@ -116,6 +131,8 @@ template <>
 struct Coder<Kernel::kMinMax8> : GridCoder<8> {};
 template <>
 struct Coder<Kernel::kMinMax4> : GridCoder<4> {};
+template <>
+struct Coder<Kernel::kMinMax3> : GridCoder<3> {};
 
 template <>
 struct Coder<Kernel::kSign> {

@@ -123,6 +123,98 @@ __global__ void __launch_bounds__(kThreads, takes_long_blocks(Kind) ? kResidentT
   store_live(tensor, place, x);
 }
 
+// Returns whether the tile may take its outer step. All its threads must call this.
+__device__ __forceinline__ bool check_progress(const Offer& offer, const Tile& tile,
+                                               const Floats& progress) {
+  // One sum counts both the threads that have a jump, and those that have NaN or Inf.
+  constexpr float kNonFinite = 2 * kThreads;
+  float own = 0;
+  for (const float value : progress.at) {
+    if (fabsf(value) > offer.jump_limit) own = fmaxf(own, 1);
+    if (!(fabsf(value) <= kValueLimit)) own = kNonFinite;
+  }
+  const float all = sum_of_tile(own).total;
+  if (threadIdx.x == 0 && all >= kNonFinite) {
+    atomicMax(&offer.findings->non_finite, ~tile.tensor);
+  } else if (threadIdx.x == 0 && all > 0) {
+    atomicMax(&offer.findings->has_withheld, 1U);
+  }
+  return all == 0;
+}
+
+template <Kernel::Kind Kind>
+__global__ void __launch_bounds__(kThreads, kResidentTiles) offer_kernel(const Offer offer) {
+  const TurnArrays& arrays = offer.arrays;
+  const Tile& tile = arrays.tiles.data[blockIdx.x];
+  const Tensor& tensor = arrays.tensors[tile.tensor];
+  const Place place(tile);
+
+  Floats x = load_live(tensor, place);
+  Floats p = load(arrays.published + place.flat, place.count);
+  Floats progress;
+  RUMOR_FOR_LANES(i) progress.at[i] = i < place.count ? x.at[i] - p.at[i] : 0;
+  if (offer.steps && check_progress(offer, tile, progress)) {
+    Floats m = load(arrays.momentum + place.flat, place.count);
+    RUMOR_FOR_LANES(i) {
+      x.at[i] += offer.step.progress_gain * progress.at[i] + offer.step.momentum_gain * m.at[i];
+      m.at[i] = offer.step.decay * m.at[i] + progress.at[i];
+    }
+    p = x;
+    store(arrays.momentum + place.flat, place.count, m);
+    store(arrays.published + place.flat, place.count, p);
+  }
+  store_live(tensor, place, x);
+  if (arrays.reference == nullptr) return;
+
+  Floats diff = load(arrays.reference + place.flat, place.count);
+  Range range = {INFINITY, -INFINITY};
+  RUMOR_FOR_LANES(i) {
+    diff.at[i] = p.at[i] - diff.at[i];
+    if (i < place.count) range = {fminf(range.least, diff.at[i]), fmaxf(range.most, diff.at[i])};
+  }
+  range = range_of_tile(range);
+  Slot slot = {0, 0, range.is_zero() ? Slot::kAbsent : Slot::kPresent};
+  if (slot.state == Slot::kPresent) {
+    Coder<Kind>::write({arrays.kernel, place, tile.count},
+                       {diff, range, 0, slot, offer.diff + tile.codes});
+  }
+  if (threadIdx.x == 0) *reinterpret_cast<Slot*>(offer.diff + tile.slot) = slot;
+}
+
+__device__ __forceinline__ Floats plus(Floats values, float factor, const Floats& change) {
+  RUMOR_FOR_LANES(i) values.at[i] += factor * change.at[i];
+  return values;
+}
+
+template <Kernel::Kind Kind>
+__global__ void __launch_bounds__(kThreads, kResidentTiles)
+    exchange_kernel(const Exchange exchange) {
+  const TurnArrays& arrays = exchange.arrays;
+  const Tile& tile = arrays.tiles.data[blockIdx.x];
+  const Tensor& tensor = arrays.tensors[tile.tensor];
+  const Place place(tile);
+  const Coding coding = {arrays.kernel, place, tile.count};
+  const auto add_to = [&](float* array, float factor, const Floats& change) {
+    store(array + place.flat, place.count,
+          plus(load(array + place.flat, place.count), factor, change));
+  };
+
+  Floats ours;
+  Floats theirs;
+  add_diff<Kind>(coding, exchange.offers[0].diff, tile, ours);
+  add_diff<Kind>(coding, exchange.offers[1].diff, tile, theirs);
+  add_to(arrays.reference, 0.5F, plus(ours, 1, theirs));
+  Floats x = load_live(tensor, place);
+  if (exchange.weight != 0) {
+    Floats pull;
+    RUMOR_FOR_LANES(i) pull.at[i] = exchange.weight * (theirs.at[i] - ours.at[i]);
+    x = plus(x, 1, pull);
+    add_to(arrays.published, 1, pull);
+    add_to(arrays.momentum, exchange.momentum_share, pull);
+  }
+  store_live(tensor, place, x);
+}
+
 __global__ void __launch_bounds__(kThreads) tile_job_kernel(const TileJob job) {
   const Tile tile = job.tiles.data[blockIdx.x];
   const Tensor& tensor = job.tensors[tile.tensor];
@@ -198,6 +290,18 @@ void with_kind(Kernel::Kind kind, const Body& body) {
 void launch_round(const Round& round, cudaStream_t stream) {
   with_kind(round.kernel.kind,
             [&](auto kind) { launch_stages<decltype(kind)::value>(round, stream); });
+}
+
+void launch_offer(const Offer& offer, cudaStream_t stream) {
+  with_kind<Kernel::kMinMax3>(offer.arrays.kernel.kind, [&](auto kind) {
+    launch(offer_kernel<decltype(kind)::value>, offer.arrays.tiles.count, offer, stream);
+  });
+}
+
+void launch_exchange(const Exchange& exchange, cudaStream_t stream) {
+  with_kind<Kernel::kMinMax3>(exchange.arrays.kernel.kind, [&](auto kind) {
+    launch(exchange_kernel<decltype(kind)::value>, exchange.arrays.tiles.count, exchange, stream);
+  });
 }
 
 void launch_tile_job(const TileJob& job, cudaStream_t stream) {

@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "core/backend/outer_step.h"
 #include "core/codec/builtin/formulas.h"
 
 // What the kernels take, and the calls that launch them. All pointers are to device memory.
@@ -47,7 +48,7 @@ struct Kept {
 };
 
 /// Whether the kernel takes blocks longer than a tile.
-constexpr bool takes_long_blocks(Kernel::Kind kind) { return kind <= Kernel::kMinMax4; }
+constexpr bool takes_long_blocks(Kernel::Kind kind) { return kind <= Kernel::kMinMax3; }
 
 /// The work of one thread block: a codec block, or a piece of a long one.
 struct Tile {
@@ -90,6 +91,45 @@ struct Round {
 };
 
 void launch_round(const Round& round, cudaStream_t stream);
+
+/// What both passes of pairwise gossip work on. They take the codecs that take long blocks, but
+/// each block must fit a tile.
+struct TurnArrays {
+  Kernel kernel{};
+  const Tensor* tensors = nullptr;
+  Tiles tiles{};
+  float* published = nullptr;
+  float* momentum = nullptr;
+  float* reference = nullptr;  ///< Null without a partner.
+};
+
+/// What an offer has found in the blocks that took no step. It starts as zeros.
+struct OfferFindings {
+  std::uint32_t non_finite;  ///< The greatest ~tensor of a block that is not finite.
+  std::uint32_t has_withheld;
+};
+
+/// As OfferPlan.
+struct Offer {
+  TurnArrays arrays;
+  bool steps;
+  OuterStep step;
+  float jump_limit;
+  std::byte* diff;
+  OfferFindings* findings;
+};
+
+void launch_offer(const Offer& offer, cudaStream_t stream);
+
+/// As ExchangePlan.
+struct Exchange {
+  TurnArrays arrays;
+  const Neighbour* offers;  ///< This peer's, then its partner's.
+  float weight;
+  float momentum_share;
+};
+
+void launch_exchange(const Exchange& exchange, cudaStream_t stream);
 
 struct TileJob {
   enum Job {

@@ -7,11 +7,14 @@
 
 namespace rumor::cuda {
 
+bool fits_tiles(const Segment& segment) {
+  return std::ranges::all_of(segment.blocks,
+                             [](const Block& it) { return it.count <= kTileValues; });
+}
+
 std::optional<Kernel> kernel_of(const Segment& segment, std::uint64_t round) {
   const std::optional<Kernel> kernel = segment.codec->kernel(round);
-  const auto fits = [](const Block& block) { return block.count <= kTileValues; };
-  if (!kernel || takes_long_blocks(kernel->kind)) return kernel;
-  return std::ranges::all_of(segment.blocks, fits) ? kernel : std::nullopt;
+  return kernel && (takes_long_blocks(kernel->kind) || fits_tiles(segment)) ? kernel : std::nullopt;
 }
 
 Slots::Slots(const Kernel& kernel, std::span<const Segment> segments, std::size_t start,
@@ -86,9 +89,9 @@ std::size_t Slots::code_bytes(std::size_t count) const {
     case Kernel::kFp32:
       return count * sizeof(float);
     case Kernel::kMinMax8:
-      return count;
     case Kernel::kMinMax4:
-      return bytes_for(4 * count);
+    case Kernel::kMinMax3:
+      return bytes_for(kernel_.minmax_bits() * count);
     case Kernel::kSign:
       return bytes_for(count);
     case Kernel::kSketch:

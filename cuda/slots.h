@@ -10,6 +10,9 @@
 
 namespace rumor::cuda {
 
+/// Whether no block of the segment is longer than a tile.
+bool fits_tiles(const Segment& segment);
+
 /// The kernel for all of a segment's blocks in that round, if there is one.
 std::optional<Kernel> kernel_of(const Segment& segment, std::uint64_t round);
 

@@ -31,6 +31,17 @@ class StagedBackend final : public DeviceBackend {
     return result;
   }
 
+  RoundResult offer(const OfferPlan& plan) override {
+    RoundResult result = fetched().offer(plan);
+    put_back();
+    return result;
+  }
+
+  void exchange(const ExchangePlan& plan) override {
+    fetched().exchange(plan);
+    put_back();
+  }
+
   std::optional<std::size_t> find_non_finite() override { return fetched().find_non_finite(); }
   void capture() override { fetched().capture(); }
   void read_live(std::span<float> out) override { fetched().read_live(out); }
@@ -55,6 +66,7 @@ class StagedBackend final : public DeviceBackend {
     host_->write_replica(replica, weights);
   }
   void copy_published_to(std::size_t replica) override { host_->copy_published_to(replica); }
+  void clear_replica(std::size_t replica) override { host_->clear_replica(replica); }
 
  private:
   Backend& fetched() {

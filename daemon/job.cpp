@@ -35,15 +35,32 @@ fs::path read_path(const Setting& setting, const fs::path& job_file) {
                      path.is_absolute() ? "." : ", beside the job file or in this directory."));
 }
 
+GptSpec read_gpt(const Setting& spec) {
+  spec.allow_keys({"kind", "context", "width", "layers", "heads"});
+  GptSpec gpt;
+  for (const Setting& it : spec.children) {
+    if (it.key == "context") gpt.context = it.integer(1, 1 << 16);
+    if (it.key == "width") gpt.width = it.integer(1, 1 << 14);
+    if (it.key == "layers") gpt.layers = it.integer(1, 256);
+    if (it.key == "heads") gpt.heads = it.integer(1, 256);
+  }
+  if (gpt.width % gpt.heads != 0)
+    spec.refuse(
+        cat("width is ", gpt.width, ", but must be a multiple of the ", gpt.heads, " heads."));
+  return gpt;
+}
+
 ModelSpec read_model(const Setting& setting, const fs::path& job_file) {
   const Setting spec = setting.with_kind();
-  spec.allow_keys({"kind", "hidden", "file"});
+  spec.allow_keys({"kind", "hidden", "file", "context", "width", "layers", "heads"});
   ModelSpec model;
-  model.kind = spec.require("kind").keyword({"mlp", "lenet", "resnet20", "torchscript"});
+  model.kind = spec.require("kind").keyword({"mlp", "lenet", "resnet20", "gpt", "torchscript"});
   model.place = spec.place;
   if (model.kind == "torchscript") {
     spec.allow_keys({"kind", "file"});
     model.file = read_path(spec.require("file"), job_file);
+  } else if (model.kind == "gpt") {
+    model.gpt = read_gpt(spec);
   } else if (model.kind != "mlp") {
     spec.allow_keys({"kind"});
   } else {
@@ -56,9 +73,21 @@ ModelSpec read_model(const Setting& setting, const fs::path& job_file) {
   return model;
 }
 
+DataSpec read_text_data(const Setting& spec, const GptSpec& gpt, const fs::path& job_file) {
+  spec.allow_keys({"path"});
+  return {.path = read_path(spec.require("path"), job_file),
+          .dirichlet = std::nullopt,
+          .objective = Objective::kLanguage,
+          .context = gpt.context};
+}
+
 DataSpec read_data(const Setting& spec, const fs::path& job_file) {
-  spec.allow_keys({"path", "split", "normalise"});
+  spec.allow_keys({"path", "split", "normalise", "task"});
   DataSpec data;
+  if (const Setting* task = spec.find("task")) {
+    const bool regresses = task->keyword({"classification", "regression"}) == "regression";
+    data.objective = regresses ? Objective::kRegression : Objective::kClassification;
+  }
   if (const Setting* split = spec.find("split")) {
     if (split->kind == Setting::Kind::kMap) {
       split->allow_keys({"dirichlet"});
@@ -120,6 +149,7 @@ void read_option(const Setting& setting, Options& options) {
       [&](int& value) { value = static_cast<int>(setting.integer(0, INT_MAX)); },
       [&](std::uint64_t& value) { value = setting.integer(0, INT64_MAX); },
       [&](double& value) { value = setting.number(0, 1e9); },
+      [&](std::optional<double>& value) { value = setting.number(0, 1e9); },
       [&](auto& value) { value = setting.text(); }};
   const auto option = std::ranges::find(option_table(), setting.key, &OptionInfo::name);
   std::visit([&](auto field) { read(options.*field); }, option->field);
@@ -153,6 +183,11 @@ Options read_gossip(const Setting& spec, const fs::path& job_file) {
 }
 
 }  // namespace
+
+std::string_view name_of(Objective objective) {
+  if (objective == Objective::kLanguage) return "language";
+  return objective == Objective::kRegression ? "regression" : "classification";
+}
 
 double OptimizerSpec::rate_at(std::int64_t step, std::int64_t steps) const {
   if (step < warmup_steps) {
@@ -202,7 +237,9 @@ Job read_job(const fs::path& file, const std::vector<std::string>& overrides) {
   const Setting* steps = root.find("steps");
   if (steps != nullptr && job.epochs) steps->refuse("both steps and epochs are set. Keep one.");
   if (steps == nullptr && !job.epochs) root.refuse("the job has no length. Set steps or epochs.");
-  job.data = read_data(root.require("data"), file);
+  const Setting& data = root.require("data");
+  job.data =
+      job.model.kind == "gpt" ? read_text_data(data, job.model.gpt, file) : read_data(data, file);
   return job;
 }
 

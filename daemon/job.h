@@ -6,21 +6,37 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace rumor::daemon {
+
+/// What a model learns to predict.
+enum class Objective { kClassification, kRegression, kLanguage };
+
+std::string_view name_of(Objective objective);
+
+struct GptSpec {
+  std::int64_t context = 64;  ///< How many bytes it sees at once.
+  std::int64_t width = 64;
+  std::int64_t layers = 2;
+  std::int64_t heads = 2;
+};
 
 struct ModelSpec {
   std::string kind;
   std::string place;  ///< Where the job file names it.
   std::vector<std::int64_t> hidden = {256};
   std::filesystem::path file;
+  GptSpec gpt;
 };
 
 struct DataSpec {
   std::filesystem::path path;
   std::optional<double> dirichlet;  ///< The concentration of a skewed split; none for iid.
   bool normalise = true;
+  std::optional<Objective> objective{};  ///< If none, the labels decide.
+  std::int64_t context = 0;              ///< For text: the bytes of input in a sample.
 };
 
 struct OptimizerSpec {

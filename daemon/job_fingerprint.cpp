@@ -25,11 +25,18 @@ std::string fingerprint(const Samples& samples) {
   const auto inputs =
       std::visit(Overloaded{of_rounded, [](const auto& it) { return checksum_of(it); }},
                  samples.inputs.values);
-  return fmt::format("checksum {:x}", inputs + checksum_of(samples.labels));
+  const auto outputs =
+      samples.targets.empty() ? checksum_of(samples.labels) : checksum_of(samples.targets);
+  return fmt::format("checksum {:x}", inputs + outputs);
 }
 
 std::string describe(const ModelSpec& model) {
   if (model.kind == "mlp") return cat("mlp [", join(model.hidden), "]");
+  if (model.kind == "gpt") {
+    const auto [context, width, layers, heads] = model.gpt;
+    return cat("gpt with context ", context, ", width ", width, ", layers ", layers, ", heads ",
+               heads);
+  }
   if (model.file.empty()) return model.kind;
   return fmt::format("{} with checksum {:x}", model.kind,
                      checksum_of(read_file(model.file, SIZE_MAX)));

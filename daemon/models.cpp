@@ -7,27 +7,16 @@
 #include <torch/nn/modules/linear.h>
 
 #include "core/util/text.h"
+#include "daemon/built_in_model.h"
+#include "daemon/gpt.h"
 
 namespace rumor::daemon {
 namespace {
 
 namespace nn = torch::nn;
 
-class BuiltIn : public Model, public nn::Module {
- public:
-  void set_training(bool training) final { train(training); }
-  std::vector<at::Tensor> parameters() final { return nn::Module::parameters(); }
-
-  Gossip::NamedTensors state() final {
-    Gossip::NamedTensors state = named_parameters().pairs();
-    for (auto& buffer : named_buffers().pairs()) state.push_back(std::move(buffer));
-    return state;
-  }
-
-  std::unique_ptr<Gossip> gossip(torch::optim::Optimizer& optimizer, const Options& options) final {
-    return std::make_unique<Gossip>(*this, optimizer, options);
-  }
-
+// A network that ends in fully connected layers.
+class WithHead : public BuiltInModel {
  protected:
   // Adds fully connected layers fc1, fc2, ... between these widths.
   void add_head(const std::vector<std::int64_t>& widths) {
@@ -36,7 +25,7 @@ class BuiltIn : public Model, public nn::Module {
     }
   }
 
-  at::Tensor classify(const at::Tensor& features) {
+  at::Tensor run_head(const at::Tensor& features) {
     at::Tensor x = head_[0](features.flatten(1));
     for (std::size_t i = 1; i < head_.size(); ++i) x = head_[i](x.relu());
     return x;
@@ -46,19 +35,19 @@ class BuiltIn : public Model, public nn::Module {
   std::vector<nn::Linear> head_;
 };
 
-class Mlp final : public BuiltIn {
+class Mlp final : public WithHead {
  public:
   Mlp(const Dataset& data, std::vector<std::int64_t> widths) {
     widths.insert(widths.begin(), static_cast<std::int64_t>(data.sample_size()));
-    widths.push_back(data.classes);
+    widths.push_back(data.outputs);
     add_head(widths);
   }
 
-  at::Tensor forward(const at::Tensor& inputs) override { return classify(inputs); }
+  at::Tensor forward(const at::Tensor& inputs) override { return run_head(inputs); }
 };
 
 // LeNet-5 (LeCun et al., 1998), with ReLU and max pooling.
-class LeNet final : public BuiltIn {
+class LeNet final : public WithHead {
  public:
   static constexpr std::int64_t kLeastSide = 12;
 
@@ -67,12 +56,12 @@ class LeNet final : public BuiltIn {
                                nn::Conv2d(nn::Conv2dOptions(data.shape[0], 6, 5).padding(2)))),
         conv2_(register_module("conv2", nn::Conv2d(6, 16, 5))) {
     const auto shrunk = [](std::int64_t side) { return (side / 2 - 4) / 2; };
-    add_head({16 * shrunk(data.shape[1]) * shrunk(data.shape[2]), 120, 84, data.classes});
+    add_head({16 * shrunk(data.shape[1]) * shrunk(data.shape[2]), 120, 84, data.outputs});
   }
 
   at::Tensor forward(const at::Tensor& inputs) override {
     const at::Tensor x = at::max_pool2d(conv1_(inputs).relu(), 2);
-    return classify(at::max_pool2d(conv2_(x).relu(), 2));
+    return run_head(at::max_pool2d(conv2_(x).relu(), 2));
   }
 
  private:
@@ -81,7 +70,7 @@ class LeNet final : public BuiltIn {
 };
 
 // ResNet-20 (He et al., 2015, section 4.2). Its shortcuts subsample and pad, and have no weights.
-class ResNet20 final : public BuiltIn {
+class ResNet20 final : public WithHead {
  public:
   static constexpr std::int64_t kLeastSide = 8;
 
@@ -93,7 +82,7 @@ class ResNet20 final : public BuiltIn {
       add_layer(width, width, 1);
       channels = width;
     }
-    add_head({channels, data.classes});
+    add_head({channels, data.outputs});
   }
 
   at::Tensor forward(const at::Tensor& inputs) override {
@@ -106,7 +95,7 @@ class ResNet20 final : public BuiltIn {
       }
       x = (x + residual).relu();
     }
-    return classify(x.mean({2, 3}));
+    return run_head(x.mean({2, 3}));
   }
 
  private:
@@ -195,9 +184,12 @@ std::unique_ptr<Model> load_scripted(const ModelSpec& spec, const Dataset& data)
   } catch (const std::exception& error) {
     refuse(cat("fails on a batch of shape [", join(shape), "]: ", cause_of(error)));
   }
-  if (logits.dim() != 2 || logits.size(0) != 2 || logits.size(1) < data.classes) {
+  const bool fits = data.objective == Objective::kRegression
+                        ? logits.numel() == 2 * data.outputs
+                        : logits.dim() == 2 && logits.size(1) >= data.outputs;
+  if (!fits || logits.size(0) != 2) {
     refuse(cat("returns the shape ", logits.sizes(), " for 2 samples, but the data needs [2, ",
-               data.classes, "]."));
+               data.outputs, "]."));
   }
   return model;
 }
@@ -216,6 +208,7 @@ std::unique_ptr<Model> make_for_images(const ModelSpec& spec, const Dataset& dat
 
 std::unique_ptr<Model> make_model(const ModelSpec& spec, const Dataset& data) {
   if (spec.kind == "mlp") return std::make_unique<Mlp>(data, spec.hidden);
+  if (spec.kind == "gpt") return make_gpt(spec.gpt, data.outputs);
   if (spec.kind == "lenet") return make_for_images<LeNet>(spec, data);
   if (spec.kind == "resnet20") return make_for_images<ResNet20>(spec, data);
   return load_scripted(spec, data);

@@ -10,12 +10,12 @@
 
 namespace rumor::daemon {
 
-/// A classifier: a libtorch module or a TorchScript one.
+/// A libtorch module or a TorchScript one.
 class Model {
  public:
   virtual ~Model() = default;
 
-  /// Takes a batch, and returns one logit per sample and class.
+  /// Takes a batch, and returns `Dataset::outputs` numbers per sample, or per byte of text.
   virtual at::Tensor forward(const at::Tensor& inputs) = 0;
   virtual void set_training(bool training) = 0;
   virtual std::vector<at::Tensor> parameters() = 0;

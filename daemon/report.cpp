@@ -1,8 +1,6 @@
 #include "daemon/report.h"
 
 #include <ATen/core/grad_mode.h>
-#include <ATen/ops/cross_entropy_loss.h>
-#include <ATen/ops/empty.h>
 
 #include <algorithm>
 #include <map>
@@ -10,11 +8,13 @@
 
 #include "core/buffer/checksum.h"
 #include "core/util/text.h"
+#include "daemon/batch.h"
 
 namespace rumor::daemon {
 namespace {
 
 constexpr std::size_t kTestBatch = 256;
+constexpr std::size_t kTestBytes = 4096;
 
 // What each peer gives to gather().
 enum Column {
@@ -62,15 +62,18 @@ void test(Model& model, const Dataset& data, Row& row, const std::function<void(
   row[kCorrect] = row[kLoss] = 0;
   std::vector<std::size_t> batch;
   const std::size_t count = data.test.labels.size();
+  // A sample of text has as many outputs as bytes.
+  const std::size_t batch_size =
+      data.objective == Objective::kLanguage ? kTestBytes / data.shape[0] + 1 : kTestBatch;
   const auto stride = static_cast<std::size_t>(row[kShares]);
   for (auto index = static_cast<std::size_t>(row[kShare]); index < count; index += stride) {
     batch.push_back(index);
-    if (batch.size() < kTestBatch && index + stride < count) continue;
+    if (batch.size() < batch_size && index + stride < count) continue;
     between();
-    const auto [inputs, labels] = load_batch(data, data.test, std::exchange(batch, {}));
-    const at::Tensor logits = model.forward(inputs);
-    row[kCorrect] += logits.argmax(1).eq(labels).sum().item<double>();
-    row[kLoss] += at::cross_entropy_loss(logits, labels, {}, at::Reduction::Sum).item<double>();
+    const Batch loaded(data, data.test, std::exchange(batch, {}));
+    const at::Tensor outputs = model.forward(loaded.inputs());
+    row[kCorrect] += loaded.correct(outputs);
+    row[kLoss] += loaded.loss(outputs, at::Reduction::Sum).item<double>();
   }
 }
 
@@ -102,20 +105,8 @@ void list_peers(std::map<std::string, Row> rows, const std::vector<std::string>&
 
 }  // namespace
 
-std::pair<at::Tensor, at::Tensor> load_batch(const Dataset& data, const Samples& samples,
-                                             const std::vector<std::size_t>& indices) {
-  std::vector<std::int64_t> shape = data.shape;
-  shape.insert(shape.begin(), static_cast<std::int64_t>(indices.size()));
-  const at::Tensor inputs = at::empty(shape, at::kFloat);
-  data.gather(samples, indices, inputs.data_ptr<float>());
-  const at::Tensor labels = at::empty({shape[0]}, at::kLong);
-  std::ranges::transform(indices, labels.data_ptr<std::int64_t>(),
-                         [&](std::size_t index) { return samples.labels[index]; });
-  return {inputs, labels};
-}
-
-double test_share(Model& model, const Dataset& data, std::size_t share, std::size_t shares,
-                  const std::function<void()>& between) {
+Score test_share(Model& model, const Dataset& data, std::size_t share, std::size_t shares,
+                 const std::function<void()>& between) {
   const std::size_t count = data.test.labels.size();
   shares = std::min(shares, count);
   share %= shares;
@@ -125,7 +116,8 @@ double test_share(Model& model, const Dataset& data, std::size_t share, std::siz
   test(model, data, row, between);
   model.set_training(true);
   const std::size_t tested = (count - share + shares - 1) / shares;
-  return 100 * row[kCorrect] / static_cast<double>(tested);
+  return {100 * row[kCorrect] / static_cast<double>(tested),
+          row[kLoss] / static_cast<double>(tested)};
 }
 
 void check_can_save(Model& model) {
@@ -163,11 +155,12 @@ Report::Report(Model& model, const Dataset& data, Gossip& gossip,
     rows = {{gossip.name(), own}};
   }
   for (const auto& [name, row] : rows) {
-    summary.test_accuracy += 100 * row[kCorrect];
-    summary.test_loss += row[kLoss];
+    summary.test.accuracy += 100 * row[kCorrect];
+    summary.test.loss += row[kLoss];
   }
-  summary.test_accuracy /= static_cast<double>(data.test.labels.size());
-  summary.test_loss /= static_cast<double>(data.test.labels.size());
+  summary.test.accuracy /= static_cast<double>(data.test.labels.size());
+  summary.test.loss /= static_cast<double>(data.test.labels.size());
+  summary.objective = data.objective;
   summary.parameters = stats.parameters;
   summary.kernel = stats.kernel;
 }

@@ -2,7 +2,6 @@
 
 #include <functional>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "daemon/models.h"
@@ -10,14 +9,9 @@
 
 namespace rumor::daemon {
 
-/// The inputs and the labels of those samples.
-std::pair<at::Tensor, at::Tensor> load_batch(const Dataset& data, const Samples& samples,
-                                             const std::vector<std::size_t>& indices);
-
-/// Returns a model's accuracy in percent on one share of the test samples. `between` runs between
-/// batches.
-double test_share(Model& model, const Dataset& data, std::size_t share, std::size_t shares,
-                  const std::function<void()>& between);
+/// Tests a model on one share of the test samples. `between` runs between batches.
+Score test_share(Model& model, const Dataset& data, std::size_t share, std::size_t shares,
+                 const std::function<void()>& between);
 
 /// Throws InvalidArgument if `Report::write` could not store the model.
 void check_can_save(Model& model);

@@ -39,8 +39,9 @@ RunLog::RunLog(const std::filesystem::path& folder, const std::string& peer)
   }
 }
 
-void RunLog::start(const Job& job, std::int64_t steps, std::int64_t first_step, std::size_t samples,
-                   const std::vector<std::string>& neighbours, const Stats& stats) {
+void RunLog::start(const Job& job, Objective objective, std::int64_t steps, std::int64_t first_step,
+                   std::size_t samples, const std::vector<std::string>& neighbours,
+                   const Stats& stats) {
   start_ = std::chrono::steady_clock::now();
   const std::chrono::duration<double> now = std::chrono::system_clock::now().time_since_epoch();
   write(dump({{"event", "start"},
@@ -52,6 +53,7 @@ void RunLog::start(const Job& job, std::int64_t steps, std::int64_t first_step, 
               {"first_step", first_step},
               {"samples", samples},
               {"model", job.model.kind},
+              {"task", name_of(objective)},
               {"parameters", stats.parameters},
               {"algorithm", job.gossip.algorithm},
               {"codec", job.gossip.codec},
@@ -76,7 +78,8 @@ void RunLog::step(std::int64_t step, const Stretch& stretch, double rate, std::s
                {"interval", stats.interval},
                {"seconds_waiting", stats.seconds_waiting},
                {"rollbacks", stats.rollbacks}};
-  if (stretch.test_accuracy) line["test_accuracy"] = *stretch.test_accuracy;
+  if (stretch.test)
+    line.update({{"test_accuracy", stretch.test->accuracy}, {"test_loss", stretch.test->loss}});
   write(dump(line));
 }
 
@@ -84,8 +87,8 @@ void RunLog::end(std::int64_t step, const Summary& summary, const Stats& stats) 
   write(dump({{"event", "end"},
               {"seconds", seconds()},
               {"step", step},
-              {"test_accuracy", summary.test_accuracy},
-              {"test_loss", summary.test_loss},
+              {"test_accuracy", summary.test.accuracy},
+              {"test_loss", summary.test.loss},
               {"bytes_sent", stats.bytes_sent}}));
 }
 
@@ -133,11 +136,17 @@ void write_summary(const std::filesystem::path& folder, const Summary& summary) 
                      {"bytes_sent", peer.bytes_sent},
                      {"rollbacks", peer.rollbacks}});
   }
-  const Json json = {{"format", kResultsFormat},       {"test_accuracy", summary.test_accuracy},
-                     {"test_loss", summary.test_loss}, {"parameters", summary.parameters},
-                     {"kernel", summary.kernel},       {"codec", summary.codec},
-                     {"seconds", summary.seconds},     {"peers", peers},
-                     {"lost", summary.lost},           {"left_out", summary.left_out}};
+  const Json json = {{"format", kResultsFormat},
+                     {"test_accuracy", summary.test.accuracy},
+                     {"test_loss", summary.test.loss},
+                     {"parameters", summary.parameters},
+                     {"kernel", summary.kernel},
+                     {"codec", summary.codec},
+                     {"seconds", summary.seconds},
+                     {"peers", peers},
+                     {"lost", summary.lost},
+                     {"left_out", summary.left_out},
+                     {"task", name_of(summary.objective)}};
   replace_file(folder / "summary.json", dump(json, 2) + "\n");
 }
 
@@ -157,6 +166,12 @@ void write_model(const std::filesystem::path& folder, std::vector<SavedTensor> t
                    {"input_shape", dump(data.shape)},
                    {"input_offset", dump(data.offset)},
                    {"input_scale", dump(data.scale)}}}};
+  Json& metadata = header["__metadata__"];
+  if (data.objective == Objective::kRegression) {
+    metadata["output_offset"] = dump(data.output_offset);
+    metadata["output_scale"] = dump(data.output_scale);
+  }
+  if (job.model.kind == "gpt") metadata["heads"] = cat(job.model.gpt.heads);
   std::size_t offset = 0;
   for (const SavedTensor& tensor : tensors) {
     header[tensor.name] = {{"dtype", tensor.dtype},

@@ -26,9 +26,15 @@ struct PeerTotals {
   std::uint64_t rollbacks = 0;
 };
 
+/// How well a model does on test samples.
+struct Score {
+  double accuracy = 0;  ///< In percent. A regression has NaN here, which the files show as null.
+  double loss = 0;
+};
+
 struct Summary {
-  double test_accuracy = 0;  ///< Percent.
-  double test_loss = 0;
+  Objective objective = Objective::kClassification;
+  Score test;
   std::uint64_t parameters = 0;
   std::string kernel;
   std::string codec;
@@ -43,7 +49,7 @@ struct Stretch {
   double steps = 0;
   double losses = 0;
   double accuracies = 0;
-  std::optional<double> test_accuracy{};
+  std::optional<Score> test{};
 };
 
 struct SavedTensor {
@@ -60,8 +66,8 @@ class RunLog {
   RunLog(const std::filesystem::path& folder, const std::string& peer);
 
   /// Starts the clock.
-  void start(const Job& job, std::int64_t steps, std::int64_t first_step, std::size_t samples,
-             const std::vector<std::string>& neighbours, const Stats& stats);
+  void start(const Job& job, Objective objective, std::int64_t steps, std::int64_t first_step,
+             std::size_t samples, const std::vector<std::string>& neighbours, const Stats& stats);
   void step(std::int64_t step, const Stretch& stretch, double rate, std::size_t members,
             const Stats& stats);
   void end(std::int64_t step, const Summary& summary, const Stats& stats);

@@ -7,6 +7,7 @@
 
 #include "algorithms/gossip/mixing.h"
 #include "core/util/text.h"
+#include "daemon/batch.h"
 #include "daemon/checkpoints.h"
 #include "daemon/data/split.h"
 #include "daemon/optimizers.h"
@@ -115,7 +116,8 @@ class Trainer {
 
   std::string train_to_end() {
     catch_up();
-    log_.start(job_, steps_, step_, shard_.size(), gossip_->neighbours(), gossip_->stats());
+    log_.start(job_, data_.objective, steps_, step_, shard_.size(), gossip_->neighbours(),
+               gossip_->stats());
     try {
       take_steps();
       return finish();
@@ -154,10 +156,10 @@ class Trainer {
       catch_up();
 
       if (passes(job_.test_every) && step_ < steps_) {
-        stretch.test_accuracy = test_share(*model_, data_, gossip_->rank(), gossip_->size(),
-                                           [this] { check_interrupted(); });
+        stretch.test = test_share(*model_, data_, gossip_->rank(), gossip_->size(),
+                                  [this] { check_interrupted(); });
       }
-      if (passes(job_.log_every) || stretch.test_accuracy || step_ == steps_) {
+      if (passes(job_.log_every) || stretch.test || step_ == steps_) {
         log_.step(step_, std::exchange(stretch, {}), rate, gossip_->members().size(),
                   gossip_->stats());
       }
@@ -166,15 +168,14 @@ class Trainer {
   }
 
   void find_gradient(Stretch& stretch) {
-    const auto [inputs, labels] = load_batch(data_, data_.train, sampler_.next(job_.batch_size));
+    const Batch batch(data_, data_.train, sampler_.next(job_.batch_size));
     optimizer_->zero_grad();
-    const at::Tensor logits = model_->forward(inputs);
-    const at::Tensor loss = at::cross_entropy_loss(logits, labels);
+    const at::Tensor outputs = model_->forward(batch.inputs());
+    const at::Tensor loss = batch.loss(outputs, at::Reduction::Mean);
     loss.backward();
     ++stretch.steps;
     stretch.losses += loss.item<double>();
-    stretch.accuracies += 100 * logits.argmax(1).eq(labels).sum().item<double>() /
-                          static_cast<double>(job_.batch_size);
+    stretch.accuracies += 100 * batch.correct(outputs) / static_cast<double>(job_.batch_size);
     gossip_->report_loss(stretch.losses / stretch.steps);
     gossip_->reduce_gradients();
   }
@@ -236,8 +237,9 @@ class Trainer {
     summary.left_out = std::move(left_out);
     summary.codec = job_.gossip.codec;
     summary.seconds = log_.seconds();
-    if (topology_.graph.is_time_varying() &&
-        !find_algorithm(job_.gossip.algorithm).reduces_gradients) {
+    const Algorithm& algorithm = find_algorithm(job_.gossip.algorithm);
+    if (algorithm.has_one_partner ||
+        (topology_.graph.is_time_varying() && !algorithm.reduces_gradients)) {
       for (PeerTotals& peer : summary.peers)
         peer.neighbours = std::min<std::uint64_t>(peer.neighbours, 1);
     }
@@ -252,8 +254,10 @@ class Trainer {
     }
     report.write(folder, job_, data_);
     log_.end(step_, summary, gossip_->stats());
-    return fmt::format("test accuracy {:.2f}%; results in {}", summary.test_accuracy,
-                       folder.string());
+    const std::string score = data_.objective == Objective::kClassification
+                                  ? fmt::format("accuracy {:.2f}%", summary.test.accuracy)
+                                  : fmt::format("loss {:.4g}", summary.test.loss);
+    return cat("test ", score, "; results in ", folder.string());
   }
 
   const Job& job_;

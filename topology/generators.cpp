@@ -1,5 +1,6 @@
 #include "topology/generators.h"
 
+#include <bit>
 #include <numeric>
 
 #include "core/util/invariant.h"
@@ -53,6 +54,22 @@ Graph torus_graph(std::size_t rows, std::size_t cols) {
 Graph exponential_graph(std::size_t size) {
   std::vector<Edge> edges;
   for (std::size_t step = 1; step < size; step *= 2) add_chords(size, step, edges);
+  return {size, edges};
+}
+
+// The Knödel graph links the j-th even rank to the (j + 2^k - 1)-th odd rank. An odd size lacks the
+// last rank of the next size, which would cut a graph of degree 2 into a path.
+Graph hypercube_graph(std::size_t size) {
+  const bool is_whole = std::has_single_bit(size);
+  if (!is_whole && size < 7) return ring_graph(size);
+  const std::size_t even = size + size % 2;
+  std::vector<Edge> edges;
+  for (std::size_t bit = 1; 2 * bit <= even; bit *= 2) {
+    for (Rank rank = 0; rank < size; rank += is_whole ? 1 : 2) {
+      const Rank other = is_whole ? rank ^ bit : (rank + 2 * bit - 1) % even;
+      if (other < size) edges.emplace_back(rank, other);
+    }
+  }
   return {size, edges};
 }
 

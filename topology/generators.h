@@ -11,6 +11,9 @@ Graph ring_graph(std::size_t size);
 Graph torus_graph(std::size_t rows, std::size_t cols);
 /// Links i with i + 2^k and i - 2^k.
 Graph exponential_graph(std::size_t size);
+/// Links the ranks that differ in one bit. For a size that is no power of two, it is the Knödel
+/// graph, which has the same degree and mixes about as fast.
+Graph hypercube_graph(std::size_t size);
 Graph complete_graph(std::size_t size);
 /// A time-varying graph. It has the edges of all its turns.
 Graph rotating_graph(std::size_t size, Rotation rotation);

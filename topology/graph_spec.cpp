@@ -49,14 +49,15 @@ Graph read_random(const Setting& spec, Topology& topology) {
 
 Graph read_kind(const Setting& spec, Topology& topology) {
   const std::string kind = spec.require("kind").keyword(
-      {"ring", "torus", "random", "exponential", "complete", name_of(Rotation::kOnePeerExponential),
-       name_of(Rotation::kShiftOne)});
+      {"ring", "torus", "random", "exponential", "hypercube", "complete",
+       name_of(Rotation::kOnePeerExponential), name_of(Rotation::kShiftOne)});
   if (kind == "torus") return read_torus(spec, topology);
   if (kind == "random") return read_random(spec, topology);
   spec.allow_keys({"kind"});
   const std::size_t size = topology.names.size();
   if (kind == "ring") return ring_graph(size);
   if (kind == "complete") return complete_graph(size);
+  if (kind == "hypercube") return hypercube_graph(size);
   if (kind == "exponential") return exponential_graph(size);
   return rotating_graph(size, kind == name_of(Rotation::kShiftOne) ? Rotation::kShiftOne
                                                                    : Rotation::kOnePeerExponential);

@@ -64,7 +64,8 @@ class TreeAllreduce final : public SyncProtocol {
 
   void resync() override { out_of_sync_ = true; }
 
-  void restore(const Clock& clock) override {
+  void restore(const RestoreRequest& saved) override {
+    const Clock& clock = saved.clock;
     clock_.progress = clock.progress;
     if (clock.round >= clock_.round) clock_ = clock;
     checksum_due_ = true;

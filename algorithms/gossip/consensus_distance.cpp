@@ -24,6 +24,15 @@ double squared_distance(std::span<const float> own, const float* other) {
   return sum;
 }
 
+// Only the first block of a segment can be found without decoding those before it.
+std::vector<float> decode_first_block(const Segment& segment, Pieces encoded) {
+  std::vector<float> values(segment.blocks[0].count);
+  SegmentReader reader;
+  reader.open(*segment.codec, segment.blocks.size(), encoded);
+  reader.add_to(values, 0);
+  return values;
+}
+
 }  // namespace
 
 double ConsensusDistance::relative(std::size_t input) const {
@@ -49,13 +58,10 @@ ConsensusDistance distance_to_replicas(const Schedule& schedule, Backend& backen
   return sample;
 }
 
-// This samples the first block of some segments, since any other block can be found only by
-// decoding those before it.
 ConsensusDistance distance_to_sent_weights(const Schedule& schedule, Backend& backend,
                                            const RoundPlan& plan) {
   const auto segments = schedule.segments(*plan.mix);
   ConsensusDistance sample{0, std::vector<double>(plan.inputs.size())};
-  SegmentReader reader;
   for (std::size_t at = 0; at < segments.size(); at += 1 + segments.size() / kSampleWindows) {
     const Block& block = segments[at].blocks[0];
     std::vector<float> own(block.count);
@@ -63,14 +69,25 @@ ConsensusDistance distance_to_sent_weights(const Schedule& schedule, Backend& ba
     sample.weights += squared_distance(own, nullptr);
     for (std::size_t i = 0; i < plan.inputs.size(); ++i) {
       const MixInput& input = plan.inputs[i];
-      std::vector<float> theirs(block.count);
-      if (input.diff != nullptr) {
-        reader.open(*segments[at].codec, segments[at].blocks.size(), input.segment(at));
-        reader.add_to(theirs, 0);
-      }
-      sample.inputs[i] +=
-          squared_distance(own, input.diff != nullptr ? theirs.data() : input.flat + block.flat);
+      sample.inputs[i] += squared_distance(
+          own, input.diff != nullptr ? decode_first_block(segments[at], input.segment(at)).data()
+                                     : input.flat + block.flat);
     }
+  }
+  return sample;
+}
+
+ConsensusDistance distance_between_offers(const Schedule& schedule, Backend& backend,
+                                          const ExchangePlan& plan) {
+  const auto segments = schedule.segments(plan.slice);
+  ConsensusDistance sample{0, {0}};
+  for (std::size_t at = 0; at < segments.size(); at += 1 + segments.size() / kSampleWindows) {
+    std::vector<float> own(segments[at].blocks[0].count);
+    backend.read_published(own, segments[at].blocks[0].flat);
+    sample.weights += squared_distance(own, nullptr);
+    sample.inputs[0] +=
+        squared_distance(decode_first_block(segments[at], {&(*plan.ours)[at], 1}),
+                         decode_first_block(segments[at], plan.theirs.segment(at)).data());
   }
   return sample;
 }

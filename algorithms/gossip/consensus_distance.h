@@ -24,6 +24,10 @@ ConsensusDistance distance_to_replicas(const Schedule& schedule, Backend& backen
 ConsensusDistance distance_to_sent_weights(const Schedule& schedule, Backend& backend,
                                            const RoundPlan& plan);
 
+/// For pairwise gossip: the distance between the two offers that `plan` is about to exchange.
+ConsensusDistance distance_between_offers(const Schedule& schedule, Backend& backend,
+                                          const ExchangePlan& plan);
+
 /// Notices when peers diverge from each other.
 ///
 /// Peers always differ somewhat, and may start far apart. So it warns only when they differ by a

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/util/invariant.h"
 #include "core/util/text.h"
 
 namespace rumor {
@@ -16,7 +15,6 @@ constexpr float kStaleDamping = 0.75F;
 }  // namespace
 
 using Kind = Publication::Kind;
-using LinkState = GossipLink::State;
 using PendingSnapshot = GossipLink::PendingSnapshot;
 
 std::unique_ptr<SyncProtocol> make_gossip_rounds(Services& services) {
@@ -24,44 +22,9 @@ std::unique_ptr<SyncProtocol> make_gossip_rounds(Services& services) {
 }
 
 GossipRounds::GossipRounds(Services& services)
-    : services_(services),
-      options_(services.context.options),
-      staleness_(options_.staleness),
+    : Rounds(services),
       keeps_replicas_(services.context.rule.keeps_replicas()),
-      mixing_(services.context, services.self()),
-      executor_(services.context, services.executor, services.jump_guard, services.self()),
-      links_(services.context, services.self(), mixing_, services.outbox) {
-  if (options_.fixed_interval > 0) return;
-  // No two peers are further apart than their path through the first peer.
-  const Graph& graph = services.context.topology.graph;
-  const std::size_t hops = std::min(2 * graph.depth(), graph.size() - 1);
-  vote_ = adaptive_interval_.emplace((staleness_ + 1) * hops + 3).vote();
-}
-
-std::vector<Rank> GossipRounds::awaited() const {
-  return links_.ids_where([this](const GossipLink& link) { return awaits(link); });
-}
-
-std::uint64_t GossipRounds::max_lead() const {
-  return (staleness_ + 1) * services_.member_list().reach();
-}
-
-// Peers load their checkpoints at different moments. So only the rounds count that both ends have
-// published since this peer's own load.
-bool GossipRounds::sees_other_lineage() const {
-  const Lineage& own = services_.sides.lineage();
-  return std::ranges::any_of(links_, [&](const GossipLink& link) {
-    const auto& last = link.queue.last_received();
-    return link.is_active() && last && last->lineage != own.id && last->round > own.round &&
-           last->round <= clock_.round;
-  });
-}
-
-void GossipRounds::on_open(Rank neighbour) {
-  GossipLink& link = links_.open(neighbour);
-  link.opened_before_faults = !services_.membership.is_disturbed();
-  if (services_.bootstrap.has_weights()) link.start(false, false, services_.outbox);
-}
+      executor_(services.context, services.executor, services.jump_guard, services.self()) {}
 
 // After a change of members, some neighbours may never get the last average.
 void GossipRounds::on_new_view() {
@@ -84,7 +47,6 @@ void GossipRounds::adopt(const Tensors& from) {
 
 void GossipRounds::receive(Rank from, Publication&& publication) {
   GossipLink& link = *links_.find(from);
-  const std::uint64_t round = publication.round;
   if (publication.kind == Kind::kDiff) {
     auto diff = link.heads.receive(from, std::move(publication), services_.context.schedule);
     if (!diff) return;
@@ -94,23 +56,13 @@ void GossipRounds::receive(Rank from, Publication&& publication) {
   }
   if (adaptive_interval_ && publication.is_encoded())
     adaptive_interval_->on_diff(from, publication);
-  // A neighbour may be `staleness` rounds ahead, both before and after it skips rounds. The other 6
-  // places are for the rounds in flight, with their snapshots and averages.
-  if (!link.offers.on_receive(publication) ||
-      !link.queue.push(std::move(publication), 2 * staleness_ + 6)) {
-    throw Violation{from, cat("sent round ", round, " out of turn")};
-  }
-  if (!services_.sides.is_released(from)) link.bar_received();
+  if (!link.offers.on_receive(publication))
+    throw Violation{from, cat("sent round ", publication.round, " out of turn")};
+  enqueue(link, std::move(publication));
 }
 
-void GossipRounds::begin_step(const StepRequest& request) {
-  RUMOR_ASSERT(!running());
-  if (adaptive_interval_) adaptive_interval_->on_step(request.seconds);
-  stage_ = Stage::kPublish;
-  is_step_ = true;
-}
-
-void GossipRounds::restore(const Clock& clock) {
+void GossipRounds::restore(const RestoreRequest& saved) {
+  const Clock& clock = saved.clock;
   clock_.progress = clock.progress;
   // The round must never fall. With a checkpoint from an earlier round, this peer keeps its round,
   // and treats the weights as if the user had written them.
@@ -129,7 +81,7 @@ void GossipRounds::take_average(const Result& average) {
   average_ = {average.attempt.id(), average.payload[0]};
   for (GossipLink& link : links_) {
     link.forget_sent();
-    if (link.state != LinkState::kPublishing) continue;
+    if (link.state != GossipLink::State::kPublishing) continue;
     link.awaits_average = average.attempt.view == services_.view.id;
     services_.outbox.push_back(
         {link.neighbour, Publication{.round = clock_.round,
@@ -167,50 +119,23 @@ Task GossipRounds::read_replica(Rank neighbour) {
   return {};
 }
 
-// If a neighbour has already completed this collective, its later rounds are no reason to run one:
-// our own result is on its way.
-std::optional<std::uint64_t> GossipRounds::wait_in_collective() {
-  const bool is_behind = std::ranges::any_of(links_, [this](const GossipLink& link) {
-    const auto& last = link.queue.last_received();
-    return !link.has_left() && last && last->round > clock_.round &&
-           last->collectives <= services_.results.count();
-  });
-  if (!is_behind && !services_.last_round) return clock_.round;
-  stage_ = Stage::kPublish;
-  is_step_ = false;
-  return std::nullopt;
-}
-
 Task GossipRounds::next_task(bool paused) {
   if (const std::size_t count = std::exchange(replicas_to_start_, 0); count > 0) {
     return make_task([this, count] { executor_.start_replicas(count); }, [] {});
   }
   if (services_.bootstrap.has_weights() && std::ranges::any_of(links_, &GossipLink::needs_snapshot))
     return send_snapshots();
-  if (!running() || paused || (services_.sides.pauses() && !services_.last_round)) return {};
+  if (!wants_round(paused)) return {};
   return awaited().empty() ? run_round() : send_speculatively();
 }
 
-bool GossipRounds::is_current(const GossipLink& link) const {
-  const auto& last = link.queue.last_received();
-  return last && last->round + staleness_ >= clock_.round;
-}
-
 bool GossipRounds::awaits(const GossipLink& link) const {
-  return link.state == LinkState::kPublishing &&
+  return link.state == GossipLink::State::kPublishing &&
          (!is_current(link) || (link.awaits_average && !link.queue.has_average(average_->id)));
 }
 
 std::uint64_t GossipRounds::last_round_to_apply(const GossipLink& link) const {
   return staleness_ > 0 ? link.offers.last_round_to_apply() : clock_.round;
-}
-
-// What the replica holds, unless the neighbour may have published it on another side.
-const Publication* GossipRounds::applied_from_own_side(const GossipLink& link) const {
-  const auto& theirs = link.queue.applied();
-  const bool is_trusted = theirs && theirs->lineage == services_.sides.lineage().id &&
-                          !link.is_barred(*theirs) && services_.sides.is_released(link.neighbour);
-  return is_trusted ? &*theirs : nullptr;
 }
 
 // Mix only if both peers used the same interval, or the mixing is not symmetric.
@@ -244,22 +169,6 @@ void GossipRounds::mix_offers(GossipLink& link, RoundWork& work) {
       {slice, weight, *link.replica, pair->is_copied ? link.offer_copy : std::nullopt});
 }
 
-// A neighbour's last vote may belong to the epoch that ends, or already to the next. So the votes
-// are counted before and after the change of epoch.
-IntervalVote GossipRounds::vote_for(std::uint64_t round) {
-  if (!adaptive_interval_) return {};
-  const auto count_votes = [this] {
-    for (const GossipLink& link : links_) {
-      if (link.queue.applied()) adaptive_interval_->count_vote(*link.queue.applied());
-      if (link.queue.last_received()) adaptive_interval_->count_vote(*link.queue.last_received());
-    }
-  };
-  count_votes();
-  adaptive_interval_->enter(round);
-  count_votes();
-  return adaptive_interval_->vote();
-}
-
 // A plain snapshot has degree 0, so a new link takes no part in the snapshot's own round. The other
 // neighbours have already been told the degree that sets the mixing weights of that round.
 Task GossipRounds::send_snapshots() {
@@ -274,7 +183,7 @@ Task GossipRounds::send_snapshots() {
       links_.describe_in(snapshot);
       if (link.pending_snapshot == PendingSnapshot::kPlain) snapshot.degree = 0;
       link.pending_snapshot = PendingSnapshot::kNone;
-      link.state = LinkState::kPublishing;
+      link.state = GossipLink::State::kPublishing;
       send(link, std::move(snapshot), false);
     }
   };
@@ -293,7 +202,7 @@ Task GossipRounds::send_speculatively() {
   speculated_round_ = clock_.round + 1;
   const auto send_heads = [this, slice = *work->publish](const Payload& head) {
     for (GossipLink& link : links_) {
-      if (head.empty() || link.state != LinkState::kPublishing) continue;
+      if (head.empty() || link.state != GossipLink::State::kPublishing) continue;
       services_.outbox.push_back({link.neighbour, link.heads.send_head(slice, head)});
     }
   };
@@ -301,8 +210,7 @@ Task GossipRounds::send_speculatively() {
 }
 
 RoundWork GossipRounds::collect_inputs() {
-  // Dropping a link here, and not when its Leave arrives, keeps timing out of the result.
-  links_.drop_if([this](const GossipLink& link) { return link.has_left() && !is_current(link); });
+  drop_spent_links();
   RoundWork work{.mix = {clock_.round, vote_.interval}};
   work.pulls = staleness_ == 0 && clock_.unmixed &&
                (stage_ == Stage::kMix || (options_.overlap && !resync_));
@@ -334,7 +242,9 @@ Task GossipRounds::run_round() {
     // With nobody to send to, a diff would only add quantization error.
     work.alone = work.inputs.empty() && std::ranges::none_of(links_, &GossipLink::is_in_rounds);
     work.snapshot = resync_ || work.alone;
-    next = next_publication(work);
+    const Kind encoded = keeps_replicas_ ? Kind::kDiff : Kind::kWhole;
+    next = next_publication(work.snapshot ? Kind::kSnapshot : encoded);
+    links_.describe_in(*next);
     work.publish = next->slice();
   }
   const auto finish = [this, next](RoundOutput output) {
@@ -344,30 +254,6 @@ Task GossipRounds::run_round() {
     if (next) publish(*next, std::move(output));
   };
   return make_task([this, work = std::move(work)] { return executor_.run(work); }, finish);
-}
-
-// The round skips ahead to the furthest neighbour's, and the progress to the slowest neighbour's.
-Publication GossipRounds::next_publication(const RoundWork& work) {
-  std::uint64_t round = clock_.round + 1;
-  std::optional<std::uint64_t> slowest;
-  for (const GossipLink& link : links_) {
-    if (const auto& last = link.queue.last_received())
-      round = std::max(round + staleness_, last->round) - staleness_;
-    if (const Publication* applied = applied_from_own_side(link)) {
-      // A neighbour that is ahead has taken steps that this peer is still to take.
-      const std::uint64_t lead = applied->round - std::min(applied->round, clock_.round);
-      slowest = std::min(slowest.value_or(kMaxCount),
-                         applied->progress - std::min(applied->progress, lead));
-    }
-  }
-  const Kind encoded = keeps_replicas_ ? Kind::kDiff : Kind::kWhole;
-  Publication next = {
-      .round = round,
-      .progress = std::max(clock_.progress, slowest.value_or(0)) + (is_step_ ? 1 : 0),
-      .kind = work.snapshot ? Kind::kSnapshot : encoded,
-      .vote = vote_for(round)};
-  links_.describe_in(next);
-  return next;
 }
 
 void GossipRounds::report(const RoundOutput& output) {
@@ -395,18 +281,12 @@ void GossipRounds::publish(Publication publication, RoundOutput output) {
   for (GossipLink& link : links_) {
     if (link.is_in_rounds()) send(link, publication, staleness_ > 0);
   }
-  clock_ = {publication.round, publication.progress, true};
-  vote_ = publication.vote;
-  if (adaptive_interval_)
-    measures_.interval = services_.context.schedule.interval_of(publication.slice());
-  if (!options_.overlap) stage_ = Stage::kMix;
+  on_published(publication);
   resync_ = false;
 }
 
 void GossipRounds::send(GossipLink& link, Publication publication, bool may_offer) {
-  publication.collectives = services_.results.count();
-  publication.lineage = services_.sides.lineage().id;
-  if (!services_.sides.is_released(link.neighbour)) publication.degree = 0;
+  stamp(link, publication);
   if (may_offer) link.offers.on_send(publication);
   links_.send(link, std::move(publication));
 }

@@ -10,7 +10,7 @@ namespace rumor {
 
 Mixing::Mixing(const EngineContext& context, Rank self)
     : self_(self), graph_(context.topology.graph), schedule_(context.schedule) {
-  if (!graph_.is_time_varying()) return;
+  if (!graph_.is_time_varying() || context.rule.sends == UpdateRule::Sends::kOffers) return;
   if (context.rule.keeps_replicas()) {
     throw InvalidArgument(cat("the graph ", name_of(graph_.rotation),
                               " sends whole weights and keeps no replicas, which ",

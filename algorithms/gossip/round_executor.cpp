@@ -5,7 +5,6 @@
 namespace rumor {
 namespace {
 
-constexpr std::size_t kChecksumValues = 4096;
 constexpr std::uint64_t kMixesPerSample = 8;
 
 }  // namespace
@@ -158,13 +157,8 @@ bool RoundExecutor::catch_up(std::size_t replica, std::span<const Publication> b
   });
 }
 
-// A checksum of all weights would cost as much as a round, so each round covers the next window.
 Window RoundExecutor::checksum_window(std::optional<Slice> slice) const {
-  const std::size_t size = context_.layout().flat_size();
-  if (size == 0 || !slice) return {};
-  const std::size_t windows = (size + kChecksumValues - 1) / kChecksumValues;
-  const std::size_t offset = slice->round % windows * kChecksumValues;
-  return {offset, std::min(kChecksumValues, size - offset)};
+  return slice ? window_of_round(context_.layout().flat_size(), slice->round) : Window();
 }
 
 void RoundExecutor::measure_distances(const RoundWork& work, const RoundPlan& plan,

@@ -103,10 +103,10 @@ Task Bootstrap::serve(Rank id, Neighbour& neighbour, const Clock& clock) {
                          services_.sides.lineage()};
   const bool keeps_its_own = reply.founding && !services_.context.options.broadcasts();
   return make_task(
-      [this, keeps_its_own, checksums = neighbour.request->payload] {
+      [this, keeps_its_own, founding = reply.founding, checksums = neighbour.request->payload] {
         if (keeps_its_own) return Payload();
         services_.jump_guard.check_live();
-        return serve_starting_weights(services_.context, services_.executor, checksums);
+        return serve_starting_weights(services_.context, services_.executor, checksums, founding);
       },
       [this, id, reply](Payload parts) {
         // The link may have closed, or been replaced, while the task ran.

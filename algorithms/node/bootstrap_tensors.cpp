@@ -9,12 +9,12 @@
 namespace rumor {
 namespace {
 
-// Where each state buffer that joiners get starts among the rule's states.
+// Where each state buffer that joiners get starts in the executor's memory.
 std::vector<std::size_t> offsets_for_joiners(const EngineContext& context) {
   std::vector<std::size_t> offsets;
   for (std::size_t i = 0; i < context.rule.states.size(); ++i) {
     if (context.rule.states[i].given_to_joiners)
-      offsets.push_back(i * context.layout().flat_size());
+      offsets.push_back(context.schedule.state_size() + i * context.layout().flat_size());
   }
   return offsets;
 }
@@ -31,7 +31,7 @@ Payload checksum_tensors(Executor& executor) {
 }
 
 Payload serve_starting_weights(const EngineContext& context, Executor& executor,
-                               const Payload& checksums) {
+                               const Payload& checksums, bool founding) {
   const Layout& layout = context.layout();
   Payload parts(layout.tensors().size());
   for (std::size_t tensor = 0; tensor < parts.size(); ++tensor) {
@@ -41,8 +41,9 @@ Payload serve_starting_weights(const EngineContext& context, Executor& executor,
       parts[tensor] = values;
   }
   for (const std::size_t offset : offsets_for_joiners(context)) {
-    parts.push_back(to_bytes(
-        text_of(std::as_bytes(executor.rule_states().subspan(offset, layout.flat_size())))));
+    parts.push_back(founding ? Bytes()
+                             : to_bytes(text_of(std::as_bytes(
+                                   executor.read_memory().subspan(offset, layout.flat_size())))));
   }
   return parts;
 }
@@ -52,12 +53,13 @@ void load_starting_weights(const EngineContext& context, Executor& executor,
   const Payload& parts = tensors.payload;
   const std::size_t count = context.layout().tensors().size();
   const std::vector<std::size_t> offsets = offsets_for_joiners(context);
-  std::ranges::fill(executor.memory(), 0.0F);
-  for (std::size_t i = 0; i < parts.size(); ++i) {
+  executor.write_memory([&](std::span<float> memory) {
+    for (std::size_t i = count; i < parts.size(); ++i)
+      std::ranges::copy(parts[i].as<float>(), memory.data() + offsets[i - count]);
+  });
+  for (std::size_t i = 0; i < std::min(count, parts.size()); ++i) {
     if (parts[i].empty()) continue;
-    if (i >= count) {
-      std::ranges::copy(parts[i].as<float>(), executor.rule_states().data() + offsets[i - count]);
-    } else if (context.layout()[i].role == Role::kWeight) {
+    if (context.layout()[i].role == Role::kWeight) {
       executor.backend().write_tensor(i, parts[i].data());
     } else {
       write_received_tensor(executor, i, parts[i].as(), tensors.founding);
@@ -74,7 +76,9 @@ bool are_valid_starting_weights(const EngineContext& context, const Payload& par
     return part.empty() ||
            (part.size() == info.bytes() && (info.role != Role::kWeight || is_finite(info, part)));
   };
-  const auto is_flat = [&](const Bytes& part) { return is_valid_flat(layout, part); };
+  const auto is_flat = [&](const Bytes& part) {
+    return part.empty() || is_valid_flat(layout, part);
+  };
   return std::ranges::equal(Pieces(parts).first(tensors), layout.tensors(), fits) &&
          std::ranges::all_of(Pieces(parts).subspan(tensors), is_flat);
 }

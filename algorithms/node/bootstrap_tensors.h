@@ -6,16 +6,18 @@
 // The tensor work of the bootstrap.
 //
 // Starting weights have one part per tensor, in its own type. A part is empty where the receiver is
-// to keep its own values. Then follows a flat copy of each state buffer that is given to joiners.
+// to keep its own values. Then follows a flat copy of each state buffer that is given to joiners,
+// or an empty part if it is all zero.
 namespace rumor {
 
 /// One checksum per tensor, as the payload of a TensorsRequest.
 Payload checksum_tensors(Executor& executor);
 
 /// The starting weights for a peer that sent these checksums. Without checksums, they include all
-/// tensors but the frozen ones. The live weights must be finite.
+/// tensors but the frozen ones. The live weights must be finite. While the run is `founding`, all
+/// state is still zero.
 Payload serve_starting_weights(const EngineContext& context, Executor& executor,
-                               const Payload& checksums);
+                               const Payload& checksums, bool founding);
 
 /// Takes valid starting weights as this peer's live and published weights. An empty payload keeps
 /// all of this peer's own. Throws InvalidArgument if a weight is then not finite.

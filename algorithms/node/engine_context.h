@@ -1,5 +1,7 @@
 #pragma once
 
+#include <any>
+
 #include "algorithms/validated_options.h"
 #include "core/util/thread_pool.h"
 #include "topology/topology.h"
@@ -14,6 +16,9 @@ struct EngineContext {
   const Schedule& schedule;
   ThreadPool& threads;
   const UpdateRule rule = options.registry_entry.make_rule({options, topology.graph, schedule});
+  /// Where a sync protocol may keep what is the same for all peers, so that a simulation computes
+  /// it only once.
+  mutable std::any protocol_cache{};
 
   const Layout& layout() const { return schedule.layout(); }
   /// The floats that the codecs and the update rule keep between rounds.

@@ -22,6 +22,17 @@ void Executor::bind(std::vector<TensorView> views) {
   views_ = std::move(views);
 }
 
+std::span<const float> Executor::read_memory() {
+  backend_->download_states(rule_states());
+  return memory();
+}
+
+void Executor::write_memory(const std::function<void(std::span<float>)>& fill) {
+  std::ranges::fill(memory(), 0.0F);
+  fill(memory());
+  backend_->upload_states(rule_states());
+}
+
 Bytes Executor::read_tensor(std::size_t tensor) {
   Bytes values(layout()[tensor].bytes());
   backend_->read_tensor(tensor, values.data());

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -38,7 +39,10 @@ class Executor {
   const std::vector<TensorView>& views() const { return views_; }
 
   /// The state of the codecs, followed by that of the update rule.
-  std::span<float> memory() const { return memory_.as<float>(); }
+  std::span<const float> read_memory();
+  /// Sets that memory to zero, and lets `fill` write to it.
+  void write_memory(const std::function<void(std::span<float>)>& fill);
+  /// The two parts of that memory, for the back end's plans.
   std::span<float> codec_states() const { return memory().first(context_.schedule.state_size()); }
   std::span<float> rule_states() const { return memory().subspan(context_.schedule.state_size()); }
 
@@ -74,6 +78,8 @@ class Executor {
   std::vector<std::string> take_warnings() { return std::exchange(warnings_, {}); }
 
  private:
+  std::span<float> memory() const { return memory_.as<float>(); }
+
   const EngineContext& context_;
   std::unique_ptr<Backend> backend_;
   std::vector<TensorView> views_;

@@ -166,7 +166,10 @@ struct Publication {
   Portion portion = Portion::kAll;
   std::uint64_t lineage = 0;  ///< The id of the sender's lineage.
   JumpReport jumps{};
-  bool is_offer = false;  ///< See offers.h.
+  /// Under staleness, see offers.h. Under pairwise gossip, only an offer has a payload.
+  bool is_offer = false;
+  std::uint64_t reference = 0;  ///< The id of the reference that a pairwise offer builds on.
+  float momentum_share = 0;     ///< As in ExchangePlan. Both ends use the lesser of theirs.
 
   Slice slice() const { return {round, vote.interval}; }
   std::size_t parts() const { return count_parts(payload, ends); }

@@ -39,7 +39,8 @@ void RequestRunner::begin(Request request) {
                         [&](ResyncRequest& /*it*/) { begin_resync(); },
                         [&](RestoreRequest& it) {
                           services_.sides.on_load(it.clock, state(), has_stepped_);
-                          protocol_.restore(it.clock);
+                          protocol_.restore(it);
+                          it.references.clear();
                         },
                         [](auto& /*it*/) {}},
              request);

@@ -28,9 +28,19 @@ struct PollRequest {};
 /// The user has written new weights.
 struct ResyncRequest {};
 
+/// What both ends of a link share under pairwise gossip. A checkpoint keeps one per link.
+struct Reference {
+  Rank neighbour = 0;
+  std::uint64_t id = 0;     ///< Two references with the same id have the same values.
+  double cold_turns = 0;    ///< The turns that are left before the link may pull.
+  std::size_t replica = 0;  ///< Where the back end holds the values.
+  Bytes values{};           ///< A flat copy, if this belongs to a checkpoint.
+};
+
 /// The user has loaded a checkpoint into the tensors. `clock` is the checkpoint's.
 struct RestoreRequest {
   Clock clock;
+  std::vector<Reference> references{};
 };
 
 struct CollectiveRequest {

@@ -6,7 +6,7 @@
 
 #include "algorithms/allreduce/partial_aggregate.h"
 #include "algorithms/collectives/tree_mean.h"
-#include "algorithms/gossip/adaptive_interval.h"
+#include "algorithms/interval/adaptive_interval.h"
 #include "algorithms/node/bootstrap_tensors.h"
 #include "core/backend/cpu/loops.h"
 #include "core/util/text.h"
@@ -75,9 +75,17 @@ struct Validator {
         !is_size(it.jumps.withheld) || !is_size(it.jumps.change)) {
       return false;
     }
+    if (context.rule.sends == UpdateRule::Sends::kOffers) return is_valid_turn(it);
     if (it.is_encoded()) return schedule.is_valid_diff(it.slice(), it.payload, it.ends, it.portion);
     if (it.kind == Kind::kAverage || it.kind == Kind::kWhole) return it.payload.empty();
     return it.payload.size() == 1 && is_valid_flat(layout, it.payload[0]);
+  }
+
+  bool is_valid_turn(const Publication& it) const {
+    return it.kind != Publication::Kind::kAverage && it.portion == Portion::kAll &&
+           it.momentum_share >= 0 && it.momentum_share <= 1 &&
+           (it.is_offer ? schedule.is_valid_diff(it.slice(), it.payload, it.ends)
+                        : it.payload.empty());
   }
 
   bool is_valid(Purpose purpose, const CallerState& state) const {

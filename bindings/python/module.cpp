@@ -1,6 +1,7 @@
 // rumor._core: the engine, for the Python sources beside this file to wrap.
 
 #include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>

@@ -139,8 +139,13 @@ void print_summary(const std::filesystem::path& folder) {
     sent += peer.at("bytes_sent").get<double>();
     values += parameters * peer.at("steps").get<double>() * peer.at("degree").get<double>();
   }
-  std::cout << "\nTest accuracy  " << fixed(summary.at("test_accuracy"), 2) << "%\n"
-            << "Bytes sent     " << size_text(sent);
+  if (summary.value("task", "classification") == "classification") {
+    std::cout << "\nTest accuracy  " << fixed(summary.at("test_accuracy"), 2) << "%\n";
+  } else {
+    const Json& loss = summary.at("test_loss");
+    std::cout << "\nTest loss      " << (loss.is_null() ? "not finite" : rounded(loss, 4)) << "\n";
+  }
+  std::cout << "Bytes sent     " << size_text(sent);
   if (values > 0) {
     std::cout << " (" << fixed(sent / values, 3) << " per parameter, neighbour and step)\n"
               << "Saving         " << fixed(4 * values / sent, 2)

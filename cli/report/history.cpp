@@ -44,7 +44,9 @@ struct PeerLog {
   std::vector<History::Sample> samples{};
   std::vector<History::Event> events{};
   std::vector<History::Event> member_changes{};
+  bool is_finished = false;
   std::optional<double> test_accuracy{};
+  std::optional<double> test_loss{};
   History::Moment now{};
   bool has_ended = true;
   bool saw_run_end = false;
@@ -65,9 +67,12 @@ struct PeerLog {
     saw_run_end = saw_run_end || kind == "stop" || kind == "end";
     has_ended = has_ended || kind == "error" || saw_run_end;
     if (kind != "end") return;
+    is_finished = true;
     test_accuracy = number_in(entry, "test_accuracy");
+    test_loss = number_in(entry, "test_loss");
     samples.push_back({now});
     samples.back().values[History::kTestAccuracy] = test_accuracy;
+    samples.back().values[History::kTestLoss] = test_loss;
   }
 
   void note(std::vector<History::Event>& list, std::string text) const {
@@ -102,8 +107,8 @@ struct PeerLog {
     started_ = moment.seconds;
     sent_before_ += std::exchange(sent_, 0);
     waited_ = rollbacks_ = 0;
-    has_ended = saw_run_end = false;
-    test_accuracy.reset();
+    has_ended = saw_run_end = is_finished = false;
+    test_accuracy = test_loss = std::nullopt;
   }
 
   void step(const Entry& entry, double elapsed) {
@@ -112,12 +117,12 @@ struct PeerLog {
     const double wait = waited - std::exchange(waited_, waited);
     sent_ = count_in(entry, "bytes_sent");
     if (entry.contains("interval")) settings["interval"] = text_in(entry, "interval");
-    samples.push_back(
-        {now,
-         {number_in(entry, "loss"), number_in(entry, "accuracy"), number_in(entry, "test_accuracy"),
-          percent(number_in(entry, "disagreement")), (sent_before_ + sent_) / 1e6,
-          elapsed > 0 ? percent(std::clamp(wait / elapsed, 0.0, 1.0)) : std::nullopt,
-          number_in(entry, "members")}});
+    samples.push_back({now,
+                       {number_in(entry, "loss"), number_in(entry, "test_loss"),
+                        number_in(entry, "accuracy"), number_in(entry, "test_accuracy"),
+                        percent(number_in(entry, "disagreement")), (sent_before_ + sent_) / 1e6,
+                        elapsed > 0 ? percent(std::clamp(wait / elapsed, 0.0, 1.0)) : std::nullopt,
+                        number_in(entry, "members")}});
     if (const double count = count_in(entry, "rollbacks"); count > std::exchange(rollbacks_, count))
       note(events, "had NaN or Inf, and went back to its published weights");
     const double members = count_in(entry, "members");
@@ -213,13 +218,15 @@ History read_history(const std::filesystem::path& folder, std::vector<std::strin
   const PeerLog& witness = *std::ranges::max_element(
       logs, {}, [](const PeerLog& it) { return std::pair(it.saw_run_end, it.now.seconds); });
   history.settings = witness.settings;
+  history.is_finished = witness.is_finished;
   history.test_accuracy = witness.test_accuracy;
+  history.test_loss = witness.test_loss;
   history.events = witness.member_changes;
   const bool is_over = witness.saw_run_end;
   const double began = std::ranges::min(logs, {}, &PeerLog::began).began;
   for (PeerLog& log : logs) {
     if (is_over && !log.has_ended) log.note(log.events, "was lost");
-    if (history.test_accuracy && !log.test_accuracy) history.lost.insert(log.name);
+    if (history.is_finished && !log.is_finished) history.lost.insert(log.name);
     history.events.insert(history.events.end(), log.events.begin(), log.events.end());
     for (History::Sample& it : log.samples) it.seconds = std::max(0.0, it.seconds - began);
     history.samples.push_back(std::move(log.samples));

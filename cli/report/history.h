@@ -16,6 +16,7 @@ namespace rumor::cli {
 struct History {
   enum Measure {
     kLoss,
+    kTestLoss,
     kAccuracy,
     kTestAccuracy,
     kDisagreement,
@@ -43,7 +44,9 @@ struct History {
   std::vector<Event> events;                 ///< In the order of time.
   std::set<std::string> lost;
   std::map<std::string, std::string> settings;
+  bool is_finished = false;
   std::optional<double> test_accuracy;
+  std::optional<double> test_loss;
 };
 
 /// Throws InvalidArgument if there is no log, or one of a later format. Damaged lines are skipped

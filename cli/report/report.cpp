@@ -88,6 +88,7 @@ Curve curve_of(const Shown& run, History::Measure measure, Abscissa x, double st
 std::string charts_of(const std::vector<Shown>& runs, Abscissa x, const std::string& x_name) {
   constexpr std::array<const char*, History::kMeasures> kTitles = {
       "Loss <small>on training batches</small>",
+      "Test loss <small>of each model; last, of their average</small>",
       "Accuracy <small>% on training batches</small>",
       "Test accuracy <small>% of each model; last, of their average</small>",
       "Disagreement <small>% of the weights' size</small>",
@@ -125,8 +126,10 @@ std::vector<std::pair<std::string, std::string>> facts_of(const History& run) {
     }
     megabytes += sent / static_cast<double>(run.samples.size());
   }
+  const char* missing = run.is_finished ? "none" : "not finished";
   std::vector<std::pair<std::string, std::string>> facts = {
-      {"test accuracy", run.test_accuracy ? fixed(*run.test_accuracy, 2) + "%" : "not finished"},
+      {"test accuracy", run.test_accuracy ? fixed(*run.test_accuracy, 2) + "%" : missing},
+      {"test loss", run.test_loss ? rounded(*run.test_loss, 4) : missing},
       {"steps", fixed(end.step, 0)},
       {"time", time_text(end.seconds)},
       {"sent by a peer", size_text(1e6 * megabytes)},

@@ -9,31 +9,11 @@
 #include <string>
 #include <vector>
 
+#include "core/backend/turn.h"
 #include "core/backend/update_rule.h"
 #include "core/buffer/bytes.h"
 
 namespace rumor {
-
-/// One neighbour's part in a mix.
-struct MixInput {
-  std::size_t replica = 0;
-  float weight = 0;
-  /// The neighbour's diff for the mixed round, or null if its replica is up to date.
-  const Payload* diff = nullptr;
-  const PartEnds* ends = nullptr;
-  /// The neighbour's weights, if the rule keeps no replicas and there is no `diff`.
-  const float* flat = nullptr;
-
-  Pieces segment(std::size_t index) const {
-    return ends == nullptr ? Pieces(&(*diff)[index], 1) : pieces_of(*diff, *ends, index);
-  }
-};
-
-/// A range of values in a flat copy.
-struct Window {
-  std::size_t offset = 0;
-  std::size_t count = 0;
-};
 
 /// One pass over the weights: mix one round's blocks, then publish another's.
 struct RoundPlan {
@@ -89,6 +69,15 @@ class Backend {
   /// Returns none if this back end cannot predict them. Each input needs only that many parts.
   virtual Payload predict_diff(const RoundPlan& /*plan*/, std::size_t /*parts*/) { return {}; }
 
+  /// The two passes of a rule that sends to pairs. The result's checksum is that of the reference.
+  virtual RoundResult offer(const OfferPlan& plan) = 0;
+  virtual void exchange(const ExchangePlan& plan) = 0;
+
+  /// A back end may work on a copy of the rule's state buffers in device memory. These bring the
+  /// host's buffers, or that copy, up to date.
+  virtual void download_states(std::span<float> /*states*/) {}
+  virtual void upload_states(std::span<const float> /*states*/) {}
+
   /// Returns the index of the first weight tensor that holds NaN or Inf.
   virtual std::optional<std::size_t> find_non_finite() = 0;
   /// Sets p = x, exactly as the caller sees x. The masters of 16-bit tensors lose their extra bits.
@@ -108,6 +97,7 @@ class Backend {
   virtual void read_replica(std::size_t replica, std::span<float> out, std::size_t offset) = 0;
   virtual void write_replica(std::size_t replica, std::span<const float> weights) = 0;
   virtual void copy_published_to(std::size_t replica) = 0;
+  virtual void clear_replica(std::size_t replica) = 0;
 
   /// These copy a tensor of any role, in its own type and in logical order.
   virtual void read_tensor(std::size_t tensor, std::byte* out) = 0;

@@ -49,6 +49,7 @@ struct UpdateRule {
   enum class Sends {
     kDiffs,    ///< q = encode(x - p);  p += decode(q). Each neighbour adds q to its replica.
     kWeights,  ///< q = encode(x);  p = decode(q). The neighbours keep no replicas.
+    kOffers,   ///< Pairwise gossip, whose passes turn.h describes. It takes no block operations.
     kNothing,  ///< The sync protocol does the arithmetic itself.
   };
 
@@ -69,7 +70,7 @@ struct UpdateRule {
     return segment.codec_index < pull_scales.size() ? pull_scales[segment.codec_index] : 1;
   }
 
-  bool keeps_replicas() const { return sends == Sends::kDiffs; }
+  bool keeps_replicas() const { return sends == Sends::kDiffs || sends == Sends::kOffers; }
   /// Whether the mix is just x += pull.
   bool has_plain_mix() const { return mix.size() == 1 && mix[0] == BlockOp{kLive, kLive, kPull}; }
   /// Whether all that follows a send is x = p, which drops the error of the codec.
@@ -78,7 +79,7 @@ struct UpdateRule {
   }
   /// Whether the SIMD and CUDA kernels can run the whole rule in one visit to a block.
   bool has_fused_kernels() const {
-    return keeps_replicas() && has_plain_mix() && before_send.empty() &&
+    return sends == Sends::kDiffs && has_plain_mix() && before_send.empty() &&
            (after_send.empty() || drops_codec_error());
   }
 

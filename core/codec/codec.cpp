@@ -18,10 +18,17 @@ namespace {
 constexpr std::int64_t kMaxBlock = std::int64_t{1} << 30;
 
 std::string explain_misfit(const CodecTraits& traits, CodecUse use) {
+  if (use == CodecUse::kPairs) {
+    return "pairwise would diverge with a codec that loses so much. Use minmax4 or minmax3, and a "
+           "longer interval to send less.";
+  }
   const char* need = use == CodecUse::kKeepError
                          ? "choco needs a codec whose error is smaller than its input"
                          : "low_precision drops what a codec loses, and this one loses too much";
-  if (traits.gamma > 0) return cat(need, ". Use it with the algorithm choco or allreduce.");
+  if (traits.gamma > 0) {
+    return cat(need, ". Use it with the algorithm ", traits.gamma < 1 ? "" : "pairwise, ",
+               "choco or allreduce.");
+  }
   return cat(need, ". Use it with the algorithm allreduce",
              traits.instead.empty() ? "" : cat(", or ", traits.instead, " with choco"), ".");
 }
@@ -51,6 +58,7 @@ Codec::Codec(std::string_view spec, CodecUse use, const ExtraCodecs* extra) {
 
 bool Codec::suits(CodecUse use) const {
   if (use == CodecUse::kDropError) return traits().fine;
+  if (use == CodecUse::kPairs) return traits().gamma >= 1;
   return use != CodecUse::kKeepError || traits().gamma > 0;
 }
 

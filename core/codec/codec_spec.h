@@ -15,6 +15,7 @@ enum class CodecUse {
   kDropError,   ///< For gossip that drops what the codec loses, so it must lose very little.
   kKeepError,   ///< For gossip that sends the loss later. The error must be less than the input.
   kGradients,   ///< For a mean of gradients.
+  kPairs,       ///< For pairwise gossip, which applies whole pulls. The error must be small.
 };
 
 /// A parsed codec string, such as `minmax8:block=0`. A codec takes the options that it knows. Each

@@ -9,6 +9,8 @@
 #include <utility>
 
 #include "core/util/text.h"
+#include "daemon/data/labels.h"
+#include "daemon/data/text.h"
 
 namespace rumor::daemon {
 namespace {
@@ -39,40 +41,17 @@ fs::path locate(const fs::path& folder, const std::string& name) {
   return !fs::exists(folder / name) && fs::exists(zipped) ? zipped : folder / name;
 }
 
-Samples pair_up(Table inputs, const Table& labels, const fs::path& labels_file) {
-  const auto refuse = [&](const std::string& problem) {
-    throw InvalidArgument(cat(labels_file.string(), " ", problem));
-  };
-  Samples samples{std::move(inputs), {}};
-  std::visit(
-      [&](const auto& values) {
-        if (std::cmp_not_equal(values.size(), samples.inputs.shape[0])) {
-          refuse(cat("has ", values.size(), " labels for ", samples.inputs.shape[0],
-                     " samples. Give one class number per sample."));
-        }
-        for (const double label : values) {
-          if (label < 0 || label >= Dataset::kMaxClasses || label != std::floor(label)) {
-            refuse(cat("has the label ", label, " for sample ", samples.labels.size(),
-                       ". Labels are whole numbers from 0 to ", Dataset::kMaxClasses - 1, "."));
-          }
-          samples.labels.push_back(static_cast<std::int64_t>(label));
-        }
-      },
-      labels.values);
-  return samples;
+LabelledFile read_pair(const Naming& naming, const fs::path& inputs, const fs::path& labels) {
+  return {naming.read(inputs), naming.read(labels), labels};
 }
 
-Samples read_pair(const Naming& naming, const fs::path& inputs, const fs::path& labels) {
-  Table table = naming.read(inputs);
-  return pair_up(std::move(table), naming.read(labels), labels);
-}
-
-Samples read_records(const std::vector<fs::path>& files, std::size_t label_bytes) {
+LabelledFile read_records(const std::vector<fs::path>& files, std::size_t label_bytes) {
   CifarRecords records = read_cifar(files, label_bytes);
-  return pair_up(std::move(records.images), records.labels, files[0]);
+  return {std::move(records.images), std::move(records.labels), files[0]};
 }
 
-Dataset read_folder(const fs::path& folder) {
+// Returns the training and the test samples.
+std::pair<LabelledFile, LabelledFile> read_folder(const fs::path& folder) {
   const auto at = [&](const std::string& name) { return locate(folder, name); };
   for (const Naming& naming : kNamings) {
     if (!fs::exists(at(naming.train_inputs))) continue;
@@ -87,9 +66,10 @@ Dataset read_folder(const fs::path& folder) {
   if (fs::exists(at("train.bin"))) {
     return {read_records({at("train.bin")}, 2), read_records({at("test.bin")}, 2)};
   }
-  throw InvalidArgument(cat(
-      folder.string(), " is not a folder with a data set. Expected in it: ",
-      "train-images-idx3-ubyte (IDX), data_batch_1.bin or train.bin (CIFAR), ", "or train_x.npy."));
+  throw InvalidArgument(
+      cat(folder.string(), " is not a folder with a data set. Expected in it: ",
+          "train-images-idx3-ubyte (IDX), data_batch_1.bin or train.bin (CIFAR), ",
+          "or train_x.npy. For text, use the model gpt."));
 }
 
 template <typename T>
@@ -193,7 +173,9 @@ void Dataset::gather(const Samples& samples, std::span<const std::size_t> indice
 }
 
 Dataset load_dataset(const DataSpec& spec) {
-  Dataset data = read_folder(spec.path);
+  if (spec.objective == Objective::kLanguage) return load_text(spec);
+  auto [train, test] = read_folder(spec.path);
+  Dataset data = attach_labels(std::move(train), std::move(test), spec);
   data.shape = arrange(data.train.inputs, spec.path);
   const auto test_shape = arrange(data.test.inputs, spec.path);
   if (test_shape != data.shape) {
@@ -201,8 +183,6 @@ Dataset load_dataset(const DataSpec& spec) {
                               join(data.shape), "] but test samples of [", join(test_shape), "]."));
   }
   const bool bytes = data.train.inputs.values.index() == 0;
-  data.classes =
-      1 + std::max(std::ranges::max(data.train.labels), std::ranges::max(data.test.labels));
   data.offset.assign(data.shape[0], 0);
   data.scale.assign(data.shape[0], bytes ? 255 : 1);
   if (spec.normalise) measure(data);

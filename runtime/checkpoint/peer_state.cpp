@@ -17,6 +17,31 @@ constexpr std::string_view kKind = "Peer";
 
 using ClockWords = std::array<std::uint64_t, 3>;
 
+// One entry of the section "references".
+struct ReferenceHeader {
+  std::uint64_t neighbour;
+  std::uint64_t id;
+  double cold_turns;
+};
+
+std::string reference_name(std::size_t index) { return cat("reference/", index); }
+
+std::vector<Reference> unpack_references(const Archive& archive, const Layout& layout) {
+  constexpr double kMostColdTurns = 64;
+  const auto headers = archive.has("references") ? archive.get("references") : Archive::Section();
+  std::vector<Reference> references;
+  for (std::size_t i = 0; i < headers.size() / sizeof(ReferenceHeader); ++i) {
+    const auto [neighbour, id, cold_turns] =
+        load<ReferenceHeader>(&headers[i * sizeof(ReferenceHeader)]);
+    const Bytes values =
+        to_bytes(text_of(archive.get(reference_name(i), layout.flat_size() * sizeof(float))));
+    if (!is_valid_flat(layout, values) || !(cold_turns <= kMostColdTurns))
+      throw Damaged("a link's reference holds values that are out of range, or not finite");
+    references.push_back({neighbour, id, cold_turns, 0, values});
+  }
+  return references;
+}
+
 std::string raw_name(std::size_t tensor) { return cat("raw/", tensor); }
 
 // Names what the memory belongs to. Format 1 does not list the states that follow from the codec.
@@ -29,12 +54,20 @@ std::string describe_memory(const EngineContext& context) {
 
 }  // namespace
 
-PeerState PeerState::read(Executor& executor, const Clock& clock) {
+PeerState PeerState::read(Executor& executor, const Clock& clock,
+                          std::vector<Reference> references) {
   const IeeeMode ieee;
   const Layout& layout = executor.layout();
-  PeerState state{clock, zeroed_floats(layout.flat_size()), executor.read_published(),
+  PeerState state{clock,
+                  zeroed_floats(layout.flat_size()),
+                  executor.read_published(),
                   Payload(layout.tensors().size()),
-                  to_bytes(text_of(std::as_bytes(executor.memory())))};
+                  to_bytes(text_of(std::as_bytes(executor.read_memory()))),
+                  std::move(references)};
+  for (Reference& reference : state.references) {
+    reference.values = Bytes(state.published.size());
+    executor.backend().read_replica(reference.replica, reference.values.as<float>(), 0);
+  }
   for (const std::size_t tensor : layout.buffers())
     state.raw[tensor] = executor.read_tensor(tensor);
   executor.backend().read_live(state.live.as<float>());
@@ -55,8 +88,8 @@ void PeerState::write(Executor& executor) const {
   const IeeeMode ieee;
   executor.set_weights(live.as<float>());
   executor.backend().write_published(published.as<float>());
-  std::ranges::fill(executor.memory(), 0.0F);
-  std::ranges::copy(memory.as<float>(), executor.memory().begin());
+  executor.write_memory(
+      [this](std::span<float> to) { std::ranges::copy(memory.as<float>(), to.begin()); });
   for (std::size_t tensor = 0; tensor < raw.size(); ++tensor) {
     if (!raw[tensor].empty()) executor.backend().write_tensor(tensor, raw[tensor].data());
   }
@@ -76,6 +109,12 @@ std::vector<std::byte> PeerState::pack(const EngineContext& context) const {
     sections["codecs"] = std::as_bytes(std::span(codecs));
     sections["memory"] = memory.as();
   }
+  std::vector<ReferenceHeader> headers;
+  for (const Reference& reference : references) {
+    sections[reference_name(headers.size())] = reference.values.as();
+    headers.push_back({reference.neighbour, reference.id, reference.cold_turns});
+  }
+  if (!headers.empty()) sections["references"] = std::as_bytes(std::span(headers));
   return Archive::pack(kKind, sections);
 }
 
@@ -105,6 +144,7 @@ PeerState PeerState::unpack(const EngineContext& context, std::span<const std::b
       {clock[0], clock[1], clock[2] != 0}, copy("live", flat), copy("published", flat)};
   if (archive.has("codecs") && text_of(archive.get("codecs")) == describe_memory(context)) {
     state.memory = copy("memory", context.memory_size() * sizeof(float));
+    state.references = unpack_references(archive, layout);
   }
   bool finite = cpu::all_finite(state.memory.as<float>());
   for (std::size_t tensor = 0; tensor < layout.tensors().size(); ++tensor) {

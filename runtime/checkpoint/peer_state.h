@@ -11,7 +11,7 @@ namespace rumor {
 /// The checkpoint of a Peer. docs/checkpoints.md gives its format.
 struct PeerState {
   /// Copies a peer's state. If a live weight is not finite, it saves the published weights as live.
-  static PeerState read(Executor& executor, const Clock& clock);
+  static PeerState read(Executor& executor, const Clock& clock, std::vector<Reference> references);
   /// Throws InvalidArgument unless `bytes` are a whole checkpoint of these tensors. It allocates
   /// only what the tensors call for. It leaves out the memory of another algorithm or codec.
   static PeerState unpack(const EngineContext& context, std::span<const std::byte> bytes);
@@ -21,7 +21,7 @@ struct PeerState {
                                               std::uint64_t progress);
 
   std::vector<std::byte> pack(const EngineContext& context) const;
-  /// Restores all but the clock, which goes to the node in a RestoreRequest.
+  /// Restores all but the clock and the references, which go to the node in a RestoreRequest.
   void write(Executor& executor) const;
 
   Clock clock;
@@ -30,7 +30,8 @@ struct PeerState {
   /// One part per tensor, in its own type. It is empty except for buffers and for 16-bit weights,
   /// which the optimizer may have changed since their masters were last updated.
   Payload raw{};
-  Bytes memory{};  ///< As in `Executor::memory`. If it is empty, that memory starts from zero.
+  Bytes memory{};  ///< As in `Executor::read_memory`. If it is empty, all starts from zero.
+  std::vector<Reference> references{};
 };
 
 }  // namespace rumor

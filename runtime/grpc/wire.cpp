@@ -100,6 +100,8 @@ void write(const Publication& it, Packet& packet) {
   body.set_withheld_jump(it.jumps.withheld);
   body.set_largest_change(it.jumps.change);
   body.set_is_offer(it.is_offer);
+  body.set_reference(it.reference);
+  body.set_momentum_share(it.momentum_share);
   packet.timed = it.vote.interval > 0 || it.portion == Portion::kHead;
 }
 
@@ -263,7 +265,9 @@ Message to_message(Packet packet) {
                                              : Portion::kAll,
                          it.lineage(),
                          {it.jump_limit(), it.withheld_jump(), it.largest_change()},
-                         it.is_offer()};
+                         it.is_offer(),
+                         it.reference(),
+                         it.momentum_share()};
     }
     case wire::Header::kReady: {
       const auto& it = header.ready();

@@ -13,7 +13,7 @@ namespace {
 
 std::unique_ptr<Backend> make_backend(const EngineContext& context, const Member& self,
                                       int device) {
-  const auto& [topology, options, schedule, threads, rule] = context;
+  const auto& [topology, options, schedule, threads, rule, cache] = context;
   std::size_t replicas = self.contact ? 1 : topology.graph.degree(self.id);
   if (!rule.keeps_replicas()) replicas = 0;
   if (device != kHost && has_cuda_kernels(schedule, rule))

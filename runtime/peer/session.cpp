@@ -155,8 +155,9 @@ std::vector<std::byte> Peer::Session::save() {
   Lock lock = enter();
   const CallGuard guard(*this);
   const Clock clock = engine_.node().protocol().clock();
+  const std::vector<Reference> references = engine_.node().protocol().references();
   const Unlocked unlocked(lock);
-  return PeerState::read(engine_.executor(), clock).pack(context_);
+  return PeerState::read(engine_.executor(), clock, references).pack(context_);
 }
 
 void Peer::Session::restore(std::span<const std::byte> bytes) {
@@ -177,7 +178,7 @@ void Peer::Session::restore(std::span<const std::byte> bytes) {
     const Unlocked unlocked(lock);
     state.write(engine_.executor());
   }
-  drive(lock, RestoreRequest{state.clock});
+  drive(lock, RestoreRequest{state.clock, state.references});
 }
 
 void Peer::Session::use_executor(const std::function<void(Executor&)>& use) {

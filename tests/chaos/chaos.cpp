@@ -33,6 +33,8 @@ class Trial {
     faults.cease();
     std::size_t calm = 0;
     await("the graph to heal", [&] { return (calm = is_healed() ? calm + 1 : 0) > 25; }, true);
+    if (world.is_pairwise() && world.options().interval.text() != "auto")
+      await("every link to pull again", [&] { return do_all_links_pull(); }, true);
     meet_in_average();
     world.reduces() ? check_lockstep() : check_replicas();
     check_average();
@@ -144,6 +146,7 @@ class Trial {
       return all_idle() && network().is_quiet();
     };
     await("steps and a mean", met, false);
+    if (world.is_pairwise()) return check_references();
 
     // With staleness, a replica may wait at an earlier round. Its checksums still watch over it.
     if (!network().context().rule.keeps_replicas() || world.options().staleness > 0) return;
@@ -163,6 +166,34 @@ class Trial {
           fail(
               cat("the replica that ", host, " has of ", neighbour, " is not its owner's weights"));
         }
+      }
+    }
+  }
+
+  // Whether each link has made an exchange with a warm reference since this was first called.
+  bool do_all_links_pull() {
+    for (const std::size_t host : world.living()) {
+      for (const Reference& it : world.node(host).protocol().references()) {
+        if (it.cold_turns < 1e-6) warm_ids_[{host, it.neighbour}].insert(it.id);
+      }
+    }
+    return !any([&](std::size_t host) {
+      return std::ranges::any_of(world.node(host).membership().links(),
+                                 [&](Rank id) { return warm_ids_[{host, id}].size() < 2; });
+    });
+  }
+
+  void check_references() {
+    std::map<std::tuple<Rank, Rank, std::uint64_t>, Values> seen;
+    for (const std::size_t host : world.living()) {
+      const Rank self = world.node(host).member_list().self().id;
+      for (const Reference& it : world.node(host).protocol().references()) {
+        Values values(network().layout().flat_size());
+        network().engine(host).executor().backend().read_replica(it.replica, values, 0);
+        const auto [low, high] = std::minmax(self, it.neighbour);
+        if (seen.try_emplace({low, high, it.id}, values).first->second != values &&
+            !world.is_tampered())
+          fail(cat("the ends of the link from ", low, " to ", high, " have different references"));
       }
     }
   }
@@ -257,6 +288,8 @@ class Trial {
       }
     }
   }
+
+  std::map<std::pair<std::size_t, Rank>, std::set<std::uint64_t>> warm_ids_;
 };
 
 }  // namespace

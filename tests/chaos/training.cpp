@@ -28,10 +28,15 @@ Options draw_options(Random& random, bool is_time_varying) {
                      .failure_timeout = World::kTimeout,
                      .threads = 1};
   options.step_timeout = random.below(3) == 0 ? World::kTimeout : 0;
-  const std::size_t algorithm = random.below(4);
+  const std::size_t algorithm = random.below(6);
   if (algorithm == 0) options.algorithm = "allreduce";
   if (algorithm == 0 || is_time_varying) return options;
   if (algorithm == 1) options.algorithm = "choco";
+  // Momentum would multiply the steps that the weights show.
+  if (algorithm > 3) {
+    options.algorithm = "pairwise";
+    options.outer_momentum = 0;
+  }
   options.interval = std::array{"1", "2", "auto"}[random.below(3)];
   options.overlap = random.below(3) > 0;
   options.staleness = std::array{0, 0, 1, 2, 8}[random.below(5)];

@@ -44,8 +44,8 @@ bool is_right_mean(const std::vector<double>& mean, std::size_t caller) {
 
 World::World(std::uint64_t seed) : random_(seed, 1) {
   const std::array graphs = {
-      "ring",    "torus", "random", "exponential", "ring", "shift_one", "one_peer_exponential",
-      "weighted"};
+      "ring",     "torus",    "random", "exponential", "ring", "shift_one", "one_peer_exponential",
+      "weighted", "hypercube"};
   const std::size_t size = 2 + random_.below(random_.below(16) == 0 ? 63 : 10);
   std::string graph =
       size < 7 && random_.below(6) == 0 ? "complete" : graphs[random_.below(graphs.size())];
@@ -58,7 +58,7 @@ World::World(std::uint64_t seed) : random_(seed, 1) {
               .failure_timeout = kTimeout,
               .threads = 1,
               .staleness = random_.below(2) == 0 ? 0 : static_cast<int>(random_.below(5))};
-  const std::size_t algorithm = random_.below(6);
+  const std::size_t algorithm = random_.below(9);
   if (algorithm == 0) {
     options_.algorithm = "choco";
     options_.codec =
@@ -70,6 +70,10 @@ World::World(std::uint64_t seed) : random_(seed, 1) {
                                 "randomk:ratio=0.5"}[random_.below(4)];
     options_.interval = 1;
     options_.staleness = 0;
+  } else if (algorithm > 5) {
+    options_.algorithm = "pairwise";
+    if (algorithm == 6) options_.codec = "minmax4:block=4";
+    if (random_.below(2) == 0) options_.outer_momentum = 0.9;
   }
   Topology topology = make_topology(graph == "weighted" ? "ring" : graph, size, "");
   for (const Edge& edge : graph == "weighted" ? topology.graph.edges() : std::vector<Edge>()) {
@@ -78,7 +82,7 @@ World::World(std::uint64_t seed) : random_(seed, 1) {
   if (topology.graph.rotation != Rotation::kNone) {
     if (algorithm == 0) options_.algorithm = "allreduce";
     if (algorithm == 0) options_.interval = 1;
-    options_.staleness = 0;
+    if (!is_pairwise()) options_.staleness = 0;
   }
   options_.skew_correction = algorithm == 5 && options_.staleness == 0 && graph != "shift_one";
   const bool nat = random_.below(4) == 0;
@@ -86,7 +90,8 @@ World::World(std::uint64_t seed) : random_(seed, 1) {
   setup_ = cat(size, " peers on ", graph, nat ? " with some dial-only" : "", ", ",
                options_.algorithm, ", ", options_.codec, ", interval ", options_.interval.text(),
                ", overlap ", options_.overlap, ", init ", options_.init, ", staleness ",
-               options_.staleness, ", skew_correction ", options_.skew_correction);
+               options_.staleness, ", skew_correction ", options_.skew_correction,
+               options_.outer_momentum ? ", full momentum" : "");
 
   std::vector<std::vector<TensorView>> views;
   views.reserve(size);

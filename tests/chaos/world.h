@@ -33,6 +33,7 @@ class World {
   const std::string& setup() const { return setup_; }
   const Options& options() const { return options_; }
   bool reduces() const { return options_.algorithm == "allreduce"; }
+  bool is_pairwise() const { return options_.algorithm == "pairwise"; }
   SimNetwork& network() { return *network_; }
   Random& random() { return random_; }
   std::size_t hosts() const { return users_.size(); }
@@ -52,6 +53,7 @@ class World {
   void add_newcomer(std::size_t contact, bool dial_only);
   /// From now on, peers have cause to find violations.
   void allow_violations() { tampered_ = true; }
+  bool is_tampered() const { return tampered_; }
 
   void begin(std::size_t host, Request call);
   /// Under `allreduce`. Once it has its result, the user takes a step of SGD.

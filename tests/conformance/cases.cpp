@@ -232,9 +232,9 @@ void offsets_past_32_bits(Target& target) {
 }
 
 void stand_alone_codecs(Target& target) {
-  for (const char* spec :
-       {"minmax8", "minmax4", "fp32", "minmax4:block=0", "minmax8:block=7", "sign", "twobit",
-        "terngrad", "terngrad:clip=0", "sketch", "topk", "topk:ratio=0.7"}) {
+  for (const char* spec : {"minmax8", "minmax4", "minmax3", "fp32", "minmax4:block=0",
+                           "minmax3:block=0", "minmax8:block=7", "sign", "twobit", "terngrad",
+                           "terngrad:clip=0", "sketch", "topk", "topk:ratio=0.7"}) {
     compare(target, spec, [&](Target& it) {
       const Codec codec(spec);
       Random random(2);
@@ -267,6 +267,40 @@ void stand_alone_codecs(Target& target) {
   }
 }
 
+Method pairwise(const char* codec) {
+  return {{codec, CodecUse::kPairs}, {.sends = UpdateRule::Sends::kOffers, .states = {{"m"}}}};
+}
+
+// The last two codecs have no CUDA kernel under this rule.
+void pairwise_turns(Target& target) {
+  for (const char* codec :
+       {"minmax4", "minmax3", "minmax8:block=100; fp32 for t0", "bf16", "minmax3:block=0"}) {
+    for (const std::size_t interval : {1, 3}) {
+      compare(target, kZoo, pairwise(codec), interval, 2, [](Run& run) {
+        run.set_rule_state();
+        run.backend().clear_replica(1);
+        run.fill(1);
+        run.turn(0, 0);
+        run.turn(1, 1, 0);
+        run.fill(1);
+        run.turn(2, std::nullopt);
+        run.turn(3, 1, 0.25F, std::nullopt);
+      });
+    }
+  }
+}
+
+void pairwise_blocks_that_take_no_step(Target& target) {
+  for (const float value : {NAN, -INFINITY, FLT_MAX, 50.0F}) {
+    compare(target, kZoo, pairwise("minmax4"), 1, 1, [=](Run& run) {
+      run.fill(1);
+      run.write(0, 4100, {value});
+      run.write(2, 7, {value});
+      run.turn(0, 0, 0.5F, OuterStep{0, 0.4F, 0.9F}, 10);
+    });
+  }
+}
+
 }  // namespace
 
 const std::vector<Case>& cases() {
@@ -281,6 +315,8 @@ const std::vector<Case>& cases() {
       {"ExtremeValues", extreme_values},
       {"NonFiniteValuesStayHome", non_finite_values_stay_home},
       {"JumpsAreWithheld", jumps_are_withheld},
+      {"PairwiseTurns", pairwise_turns},
+      {"PairwiseBlocksThatTakeNoStep", pairwise_blocks_that_take_no_step},
       {"AveragingAndCopies", averaging_and_copies},
       {"MovedTensors", moved_tensors},
       {"ChangingNeighbours", changing_neighbours},

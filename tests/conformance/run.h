@@ -105,12 +105,7 @@ class Run {
     std::vector<MixInput> inputs;
     PartEnds ends;
     for (std::size_t j = 0; j < diffs.size(); ++j) {
-      diffs[j] = make_diff(*mix);
-      // The first comes in pieces, as from the network.
-      for (const Bytes& part : j == 0 ? std::exchange(diffs[j], {}) : Payload()) {
-        for (PieceReader rest({&part, 1}); rest.left() > 0;) diffs[j].push_back(rest.share(3001));
-        ends.push_back(diffs[j].size());
-      }
+      diffs[j] = j == 0 ? in_pieces(make_diff(*mix), ends) : make_diff(*mix);
       // With many neighbours, one has sent a snapshot and one has left.
       if (j != 3)
         inputs.push_back({j, 1 / static_cast<float>(3 + j), j == 2 ? nullptr : &diffs[j],
@@ -126,11 +121,33 @@ class Run {
                                               rule_states_,
                                               true,
                                               jump_limit});
-    for (const Bytes& part : result.diff) note("a diff", part.as());
-    note("the checksums", result.replica_checksums);
-    note("the outcome",
-         std::vector<std::uint64_t>{result.checksum, result.non_finite.value_or(SIZE_MAX),
-                                    result.has_withheld ? 1U : 0U});
+    note_result(result);
+  }
+
+  // Both passes of pairwise gossip. Without a reference, the peer has no partner.
+  void turn(std::uint64_t round, std::optional<std::size_t> reference, float weight = 0.5F,
+            std::optional<OuterStep> step = OuterStep{-0.1F, 0.4F, 0.9F},
+            float jump_limit = INFINITY) {
+    const std::size_t size = schedule_.layout().flat_size();
+    const RoundResult result = backend_->offer({round,
+                                                step,
+                                                jump_limit,
+                                                reference,
+                                                {size / 2, std::min<std::size_t>(size / 2, 999)},
+                                                {random_.next(), round},
+                                                rule_states_});
+    note_result(result);
+    if (result.non_finite) backend_->roll_back();
+    if (!reference) return;
+    PartEnds ends;
+    const Payload theirs = in_pieces(make_diff(round), ends);
+    backend_->exchange(
+        {round, *reference, &result.diff, {0, 0, &theirs, &ends}, weight, 0.75F, rule_states_});
+  }
+
+  void set_rule_state() {
+    rule_states_ = flat_noise();
+    backend_->upload_states(rule_states_);
   }
 
   template <typename Values>
@@ -149,6 +166,7 @@ class Run {
         backend_->read_master(tensor, std::span(flat).subspan(info.flat, info.count));
     }
     note("the masters", flat);
+    backend_->download_states(rule_states_);
     note("the rule's state", rule_states_);
     backend_->read_published(flat, 0);
     note("the published weights", flat);
@@ -174,6 +192,24 @@ class Run {
   }
 
  private:
+  // As it would come from the network.
+  static Payload in_pieces(const Payload& diff, PartEnds& ends) {
+    Payload pieces;
+    for (const Bytes& part : diff) {
+      for (PieceReader rest({&part, 1}); rest.left() > 0;) pieces.push_back(rest.share(3001));
+      ends.push_back(pieces.size());
+    }
+    return pieces;
+  }
+
+  void note_result(const RoundResult& result) {
+    for (const Bytes& part : result.diff) note("a diff", part.as());
+    note("the checksums", result.replica_checksums);
+    note("the outcome",
+         std::vector<std::uint64_t>{result.checksum, result.non_finite.value_or(SIZE_MAX),
+                                    result.has_withheld ? 1U : 0U});
+  }
+
   std::vector<TensorView> allocate() {
     std::vector<TensorView> views;
     storage_.clear();

@@ -50,6 +50,47 @@ class ScalarBackend final : public Backend {
     return result;
   }
 
+  RoundResult offer(const OfferPlan& plan) override {
+    Flat x(p_.size());
+    read_live(x);
+    RoundResult result;
+    for (const Segment& segment : schedule_.segments(plan.slice)) {
+      for (const Block& block : segment.blocks) take_outer_step(block, plan, x, result);
+      if (!plan.reference) continue;
+      const Bytes bytes(segment.max_bytes);
+      SegmentWriter writer(*segment.codec, segment.blocks.size(), bytes.data());
+      for (const Block& block : segment.blocks) {
+        Flat diff(block.count);
+        for (std::size_t i = 0; i < diff.size(); ++i)
+          diff[i] = p_[block.flat + i] - r_[*plan.reference][block.flat + i];
+        writer.add(diff, block.context(plan.encoding, *segment.codec));
+      }
+      result.diff.push_back(bytes.slice(0, writer.size()));
+    }
+    for_values(plan.slice, [&](std::size_t tensor, std::size_t at) { set(tensor, at, x[at]); });
+    if (plan.reference) result.checksum = checksum(r_[*plan.reference], plan.window);
+    return result;
+  }
+
+  void exchange(const ExchangePlan& plan) override {
+    Flat x(p_.size());
+    Flat ours(x);
+    Flat theirs(x);
+    read_live(x);
+    add_diff(schedule_, plan.slice, *plan.ours, ours);
+    add_diff(schedule_, plan.slice, whole_diff(plan.slice, plan.theirs), theirs);
+    for_values(plan.slice, [&](std::size_t tensor, std::size_t at) {
+      r_[plan.reference][at] += 0.5F * (ours[at] + theirs[at]);
+      if (plan.weight != 0) {
+        const float pull = plan.weight * (theirs[at] - ours[at]);
+        x[at] += pull;
+        p_[at] += pull;
+        plan.rule_states[at] += plan.momentum_share * pull;
+      }
+      set(tensor, at, x[at]);
+    });
+  }
+
   std::optional<std::size_t> find_non_finite() override {
     std::optional<std::size_t> found;
     for_all([&](std::size_t tensor, std::size_t at) {
@@ -92,6 +133,7 @@ class ScalarBackend final : public Backend {
     r_[replica].assign(weights.begin(), weights.end());
   }
   void copy_published_to(std::size_t replica) override { r_[replica] = p_; }
+  void clear_replica(std::size_t replica) override { r_[replica] = Flat(p_.size()); }
   void read_tensor(std::size_t tensor, std::byte* out) override {
     views_[tensor].gather(0, layout_[tensor].count, out);
   }
@@ -160,14 +202,36 @@ class ScalarBackend final : public Backend {
     }
   }
 
+  Payload whole_diff(Slice slice, const MixInput& input) const {
+    Payload whole(schedule_.segments(slice).size());
+    for (std::size_t i = 0; i < whole.size(); ++i) whole[i] = join_pieces(input.segment(i));
+    return whole;
+  }
+
+  void take_outer_step(const Block& block, const OfferPlan& plan, Flat& x, RoundResult& result) {
+    if (!plan.step) return;
+    bool jumps = false;
+    for (std::size_t at = block.flat; at < block.flat + block.count; ++at) {
+      jumps = jumps || std::abs(x[at] - p_[at]) > plan.jump_limit;
+      if (std::abs(x[at] - p_[at]) <= kValueLimit) continue;
+      result.non_finite = std::min(block.tensor, result.non_finite.value_or(SIZE_MAX));
+      return;
+    }
+    result.has_withheld = result.has_withheld || jumps;
+    for (std::size_t at = block.flat; !jumps && at < block.flat + block.count; ++at) {
+      float& momentum = plan.rule_states[at];
+      const float progress = x[at] - p_[at];
+      p_[at] = x[at] += plan.step->progress_gain * progress + plan.step->momentum_gain * momentum;
+      momentum = plan.step->decay * momentum + progress;
+    }
+  }
+
   void mix(const RoundPlan& plan, Flat& x) {
     const Slice round = *plan.mix;
     const std::span<const MixInput> inputs = plan.inputs;
     for (const MixInput& input : inputs) {
-      if (input.diff == nullptr) continue;
-      Payload whole(schedule_.segments(round).size());
-      for (std::size_t i = 0; i < whole.size(); ++i) whole[i] = join_pieces(input.segment(i));
-      add_diff(schedule_, round, whole, r_[input.replica]);
+      if (input.diff != nullptr)
+        add_diff(schedule_, round, whole_diff(round, input), r_[input.replica]);
     }
     for (const Segment& segment : schedule_.segments(round)) {
       for (const Block& block : segment.blocks) {

@@ -13,7 +13,17 @@
 namespace rumor::test {
 namespace {
 
-enum Mode : char { kRaw, kHandshake, kStatus, kStarting, kStarted, kReducing, kRotating, kModes };
+enum Mode : char {
+  kRaw,
+  kHandshake,
+  kStatus,
+  kStarting,
+  kStarted,
+  kReducing,
+  kRotating,
+  kPairing,
+  kModes
+};
 
 constexpr std::size_t kPeers = 3;
 
@@ -68,14 +78,19 @@ std::string seal(const Record& record, std::uint64_t sequence) {
          varint(record.payload.size()) + record.payload;
 }
 
+const char* algorithm_of(Mode mode) {
+  if (mode == kPairing) return "pairwise";
+  return mode == kReducing ? "allreduce" : "low_precision";
+}
+
 class Peers {
  public:
-  explicit Peers(bool reduces, bool rotates = false)
-      : options({.algorithm = reduces ? "allreduce" : "low_precision",
-                 .codec = reduces ? "terngrad:shared=true,block=16" : "minmax8:block=16",
+  explicit Peers(Mode mode)
+      : options({.algorithm = algorithm_of(mode),
+                 .codec = mode == kReducing ? "terngrad:shared=true,block=16" : "minmax8:block=16",
                  .failure_timeout = 1,
                  .threads = 1}),
-        graph(rotates ? "one_peer_exponential" : "ring") {}
+        graph(mode == kRotating ? "one_peer_exponential" : "ring") {}
 
   void settle() {
     for (int events = 0; events < 300 && network.advance(); ++events) {
@@ -110,7 +125,7 @@ class Peers {
 void run_frame(std::span<const std::byte> input) {
   if (input.empty()) return;
   const auto mode = static_cast<Mode>(static_cast<unsigned char>(input[0]) % kModes);
-  Peers peers(mode == kReducing, mode == kRotating);
+  Peers peers(mode);
   if (mode >= kStarted) peers.settle();
   // Enough to open the links, and too few to start the run.
   for (int events = 0; mode == kStarting && events < 10; ++events) peers.network.advance();
@@ -161,11 +176,11 @@ void record_run(Peers& peers, const std::vector<char>& modes, std::vector<std::s
 
 std::vector<std::string> frame_seeds() {
   std::vector<std::string> found;
-  Peers reducing(true);
-  record_run(reducing, {kReducing}, found);
-  Peers rotating(false, true);
-  record_run(rotating, {kRotating}, found);
-  Peers peers(false);
+  for (const Mode mode : {kReducing, kRotating, kPairing}) {
+    Peers others(mode);
+    record_run(others, {mode}, found);
+  }
+  Peers peers(kStarted);
   record_run(peers, {kStarting, kStarted}, found);
 
   const Packet hello = Handshake(peers.identity, {"peer1"}, "peer0").take_outgoing()[0];

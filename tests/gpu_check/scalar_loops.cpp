@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "core/backend/cpu/loops.h"
+#include "core/codec/builtin/packing.h"
 
 namespace rumor {
 namespace {
@@ -72,15 +73,18 @@ float cpu::sum(Values values, Term term) {
 }
 
 void cpu::pack_grid(Values values, MinMaxGrid grid, unsigned bits, std::byte* codes) {
-  pack(values, bits, codes, [&](float value, std::size_t /*index*/) {
+  BitWriter writer(codes);
+  for (const float value : values) {
     const float level = std::rint(limited(value) * grid.scale);
-    return static_cast<unsigned>(std::clamp(level - grid.lowest, 0.0F, grid.top));
-  });
+    writer.put(static_cast<unsigned>(std::clamp(level - grid.lowest, 0.0F, grid.top)), bits);
+  }
+  writer.finish();
 }
 
 void cpu::add_grid(const std::byte* codes, MinMaxGrid grid, unsigned bits, Sink sink) {
-  pour(sink, [&](std::size_t i) {
-    return (static_cast<float>(field(codes, i, bits, i * bits % 8)) + grid.lowest) / grid.scale;
+  BitReader reader(codes);
+  pour(sink, [&](std::size_t /*index*/) {
+    return (static_cast<float>(reader.get(bits)) + grid.lowest) / grid.scale;
   });
 }
 

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "algorithms/gossip/gossip_rounds.h"
+#include "algorithms/gossip/rounds.h"
 #include "runtime/checkpoint/peer_state.h"
 
 namespace rumor::test {
@@ -65,20 +65,21 @@ void SimNetwork::begin(std::size_t host, Request call) {
 }
 
 std::vector<std::byte> SimNetwork::save(std::size_t host) {
-  return PeerState::read(engine(host).executor(), engine(host).node().protocol().clock())
+  const SyncProtocol& protocol = engine(host).node().protocol();
+  return PeerState::read(engine(host).executor(), protocol.clock(), protocol.references())
       .pack(context_);
 }
 
 void SimNetwork::restore(std::size_t host, std::span<const std::byte> checkpoint) {
   const PeerState state = PeerState::unpack(context_, checkpoint);
   state.write(engine(host).executor());
-  begin(host, RestoreRequest{state.clock});
+  begin(host, RestoreRequest{state.clock, state.references});
 }
 
 std::size_t SimNetwork::queued(std::size_t host) {
   std::size_t most = 0;
   for (const GossipLink& link :
-       dynamic_cast<const GossipRounds&>(engine(host).node().protocol()).links()) {
+       dynamic_cast<const Rounds&>(engine(host).node().protocol()).links()) {
     most = std::max(most, link.queue.pending().size());
   }
   return most;

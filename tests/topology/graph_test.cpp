@@ -15,13 +15,30 @@ using ::testing::HasSubstr;
 using ::testing::UnorderedElementsAre;
 
 TEST(Graph, EveryKindIsConnectedAtEverySize) {
-  for (const char* kind : {"ring", "torus", "random", "exponential", "complete"}) {
+  for (const char* kind : {"ring", "torus", "random", "exponential", "hypercube", "complete"}) {
     for (std::size_t size = 1; size <= 40; ++size) {
       const Graph graph = make_topology(kind, size, "").graph;
       ASSERT_EQ(graph.size(), size);
       ASSERT_TRUE(graph.unreachable().empty()) << kind << " " << size;
       ASSERT_GT(spectral_gap(graph), 1e-3) << kind << " " << size;
     }
+  }
+}
+
+TEST(Graph, HypercubeLinksRanksThatDifferInOneBit) {
+  EXPECT_THAT(hypercube_graph(16).neighbours(5), UnorderedElementsAre(4, 7, 1, 13));
+}
+
+TEST(Graph, HypercubeOfAnySizeKeepsItsDegreeAndMixesWell) {
+  for (std::size_t size = 3; size <= 130; ++size) {
+    const Graph graph = hypercube_graph(size);
+    const double bits = std::log2(size);
+    for (Rank rank = 0; rank < size; ++rank) {
+      ASSERT_LE(graph.degree(rank), std::ceil(bits)) << size;
+      ASSERT_GE(graph.degree(rank), std::floor(bits) - 1) << size;
+    }
+    // A true hypercube has a gap of 2 / (bits + 1).
+    ASSERT_GT(spectral_gap(graph), 0.9 / (bits + 1)) << size;
   }
 }
 

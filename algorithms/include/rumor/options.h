@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 
@@ -29,7 +30,7 @@ class Interval {
 struct Options {
   // All peers of a run must agree on these.
 
-  /// `low_precision`, `choco` or `allreduce`.
+  /// `low_precision`, `pairwise`, `choco` or `allreduce`.
   std::string algorithm = "low_precision";
   /// A codec that `rumor codecs` lists, with its options, and then any exceptions by tensor:
   /// `topk:ratio=0.01; fp32 for size<4096`.
@@ -112,6 +113,11 @@ struct Options {
   bool check_jumps = true;
   /// Like `terms`, but neighbours that differ in one only warn.
   std::map<std::string, std::string> soft_terms{};
+
+  /// The outer step of `pairwise`, as in DiLoCo. With neither set, the momentum rises from 0 to 0.9
+  /// as the run goes on. The default rate is 1 / (1 + momentum). All peers must agree on both.
+  std::optional<double> outer_lr{};
+  std::optional<double> outer_momentum{};
 };
 
 }  // namespace rumor

@@ -15,7 +15,7 @@ class Options(TypedDict, total=False):
     """The keyword arguments of `Gossip`, `Peer` and `Simulation`."""
 
     algorithm: str
-    """"low_precision" (the default), "choco" or "allreduce"."""
+    """"low_precision" (the default), "pairwise", "choco" or "allreduce"."""
     codec: str
     """One that `rumor codecs` lists ("minmax8"), as in "topk:ratio=0.01; fp32 for size<4096"."""
     gamma: float | None
@@ -70,6 +70,10 @@ class Options(TypedDict, total=False):
     """The run goes on without a peer that holds it up for this many seconds. 0 means no limit."""
     check_jumps: bool
     """Whether a peer is rolled back when only its weights jump by orders of magnitude (True)."""
+    outer_lr: float | None
+    """The rate of the outer step under "pairwise". By default 1 / (1 + outer_momentum)."""
+    outer_momentum: float | None
+    """Its momentum. With neither option set, it rises from 0 to 0.9 as the run goes on."""
 
 
 class Stats(TypedDict):
@@ -107,7 +111,7 @@ def native_options(options: Options) -> _core.Options:
             if not isinstance(value, str | numbers.Integral):
                 raise TypeError(f'option interval is {value!r}, but must be an int or "auto".')
             value = str(value)
-        if key == "gamma" and value is None:
+        if key in ("gamma", "outer_lr", "outer_momentum") and value is None:
             continue
         if key == "graph":
             value = graph_text(value)
@@ -116,7 +120,8 @@ def native_options(options: Options) -> _core.Options:
         try:
             setattr(native, key, value)
         except TypeError:
-            kind = type(getattr(native, key)).__name__
+            default = getattr(native, key)
+            kind = "float" if default is None else type(default).__name__
             raise TypeError(f"option {key} is {value!r}, but must be of the type {kind}.") from None
     return native
 

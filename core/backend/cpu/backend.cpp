@@ -4,6 +4,7 @@
 
 #include "core/backend/cpu/block_kernel.h"
 #include "core/backend/cpu/loops.h"
+#include "core/backend/cpu/turn_kernel.h"
 #include "core/backend/window_checksum.h"
 
 namespace rumor {
@@ -20,7 +21,8 @@ class CpuBackend final : public Backend {
         layout_(schedule.layout()),
         threads_(threads),
         copies_{cpu::LiveWeights(layout_), make_copy(0)},
-        kernels_(threads.size(), BlockKernel(copies_, rule_)) {
+        kernels_(threads.size(), BlockKernel(copies_, rule_)),
+        turn_kernels_(threads.size(), cpu::TurnKernel(copies_)) {
     keep_replicas(replicas);
   }
 
@@ -67,6 +69,31 @@ class CpuBackend final : public Backend {
           room.slice(0, kernels_[thread].predict_diff(sent[index], index, plan, room.data()));
     });
     return head;
+  }
+
+  RoundResult offer(const OfferPlan& plan) override {
+    const auto segments = schedule_.segments(plan.slice);
+    RoundResult result{Payload(plan.reference ? segments.size() : 0), std::nullopt};
+    std::vector<RoundResult> found(turn_kernels_.size());
+    threads_.for_each(segments.size(), [&](auto index, auto thread) {
+      const Bytes room = plan.reference ? pool_.take(segments[index].max_bytes) : Bytes();
+      const std::size_t size =
+          turn_kernels_[thread].offer(segments[index], plan, room.data(), found[thread]);
+      if (plan.reference) result.diff[index] = room.slice(0, size);
+    });
+    for (const RoundResult& it : found) {
+      keep_first(result.non_finite, it.non_finite);
+      result.has_withheld = result.has_withheld || it.has_withheld;
+    }
+    if (plan.reference) result.checksum = checksum(copies_.replicas[*plan.reference], plan.window);
+    return result;
+  }
+
+  void exchange(const ExchangePlan& plan) override {
+    const auto segments = schedule_.segments(plan.slice);
+    threads_.for_each(segments.size(), [&](auto index, auto thread) {
+      turn_kernels_[thread].exchange(segments[index], index, plan);
+    });
   }
 
   std::optional<std::size_t> find_non_finite() override {
@@ -130,6 +157,10 @@ class CpuBackend final : public Backend {
     write_replica(replica, copies_.published.as<float>());
   }
 
+  void clear_replica(std::size_t replica) override {
+    std::ranges::fill(copies_.replicas[replica].as<float>(), 0.0F);
+  }
+
   void read_tensor(std::size_t tensor, std::byte* out) override {
     copies_.live.view(tensor).gather(0, layout_[tensor].count, out);
   }
@@ -175,6 +206,7 @@ class CpuBackend final : public Backend {
   BytesPool pool_;
   Copies copies_;
   std::vector<BlockKernel> kernels_;
+  std::vector<cpu::TurnKernel> turn_kernels_;
 };
 
 }  // namespace

@@ -5,15 +5,6 @@
 #include "core/backend/cpu/loops.h"
 
 namespace rumor::cpu {
-namespace {
-
-unsigned minmax_bits_of(const BlockCodec& codec) {
-  const std::optional<Kernel> kernel = codec.kernel(0);
-  if (kernel && kernel->kind == Kernel::kMinMax8) return 8;
-  return kernel && kernel->kind == Kernel::kMinMax4 ? 4 : 0;
-}
-
-}  // namespace
 
 void BlockKernel::mix(const Segment& segment, std::size_t index, const RoundPlan& plan) {
   open(segment, index, plan, true);
@@ -70,7 +61,8 @@ void BlockKernel::open(const Segment& segment, std::size_t index, const RoundPla
                        bool mixes) {
   plan_ = &plan;
   codec_ = segment.codec;
-  minmax_bits_ = rule_->has_fused_kernels() ? minmax_bits_of(*codec_) : 0;
+  minmax_bits_ =
+      rule_->has_fused_kernels() ? codec_->kernel(0).value_or(Kernel()).minmax_bits() : 0;
   const auto inputs = inputs_ = mixes ? plan.inputs : std::span<const MixInput>();
   pulls_.resize(inputs.size());
   minmax_pulls_.resize(inputs.size());

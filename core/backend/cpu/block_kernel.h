@@ -5,22 +5,11 @@
 #include <vector>
 
 #include "core/backend/backend.h"
+#include "core/backend/cpu/copies.h"
 #include "core/backend/cpu/kernels.h"
-#include "core/backend/cpu/live_weights.h"
 #include "core/backend/cpu/minmax_round.h"
 
 namespace rumor::cpu {
-
-/// The copies of the weights that the CPU back end works on.
-struct Copies {
-  LiveWeights live;
-  Bytes published;
-  std::vector<Bytes> replicas{};
-
-  static std::span<float> part(const Bytes& flat, const Block& block) {
-    return flat.as<float>().subspan(block.flat, block.count);
-  }
-};
 
 /// Runs a round on one segment at a time, for one thread. Its buffers hold only one block, and so
 /// stay in cache. `index` is the segment's position in its round.

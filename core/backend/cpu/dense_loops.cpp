@@ -23,7 +23,7 @@ namespace {
 using cpu::Sink;
 using cpu::Values;
 
-// Sums and 4-bit codes pass through buffers of this many values.
+// Sums and narrow codes pass through buffers of this many values.
 constexpr std::size_t kChunk = 2048;
 
 bool all_finite(Values values) {
@@ -200,12 +200,12 @@ void add_codes(const std::uint8_t* codes, MinMaxGrid grid, Sink sink) {
 void pack_grid(Values values, MinMaxGrid grid, unsigned bits, std::byte* out) {
   auto* packed = reinterpret_cast<std::uint8_t*>(out);
   if (bits == 8) return quantize(values, grid, packed);
-  std::array<std::uint8_t, kChunk + 1> codes;
+  std::array<std::uint8_t, kChunk + 8> codes;
   for (std::size_t done = 0; done < values.size(); done += kChunk) {
     const std::size_t size = std::min(kChunk, values.size() - done);
     quantize(values.subspan(done, size), grid, codes.data());
-    codes[size] = 0;
-    pack_nibbles(codes.data(), size, packed + done / 2);
+    std::fill_n(&codes[size], 8, 0);
+    pack_codes(codes.data(), size, bits, packed + done / 8 * bits);
   }
 }
 
@@ -216,7 +216,7 @@ void add_grid(const std::byte* from, MinMaxGrid grid, unsigned bits, Sink sink) 
   std::array<std::uint8_t, kChunk> codes;
   for (std::size_t done = 0; done < target.size(); done += kChunk) {
     const std::size_t size = std::min(kChunk, target.size() - done);
-    unpack_nibbles(packed + done / 2, size, codes.data());
+    unpack_codes(packed + done / 8 * bits, size, bits, codes.data());
     add_codes(codes.data(), grid, {target.subspan(done, size), sink.ahead, sink.replaces});
   }
 }

@@ -12,6 +12,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <span>
 
 #include "core/codec/builtin/formulas.h"
@@ -91,6 +92,50 @@ HWY_INLINE void unpack_nibbles(const std::uint8_t* HWY_RESTRICT packed, std::siz
     codes[2 * i] = packed[i] & 15;
     codes[2 * i + 1] = packed[i] >> 4;
   }
+}
+
+// Eight 3-bit codes fill three bytes. Each step below halves or doubles the gaps between them.
+
+HWY_INLINE std::uint64_t close_gaps(std::uint64_t word) {
+  word = (word | word >> 5) & 0x003f003f003f003f;
+  word = (word | word >> 10) & 0x00000fff00000fff;
+  return (word | word >> 20) & 0xffffff;
+}
+
+HWY_INLINE std::uint64_t open_gaps(std::uint64_t word) {
+  word = (word & 0xfff) | (word & 0xfff000) << 20;
+  word = (word | word << 10) & 0x003f003f003f003f;
+  return (word | word << 5) & 0x0707070707070707;
+}
+
+/// `bits` is 4 or 3. `codes` must be padded with zeros to a multiple of 8.
+HWY_INLINE void pack_codes(const std::uint8_t* HWY_RESTRICT codes, std::size_t count, unsigned bits,
+                           std::uint8_t* HWY_RESTRICT packed) {
+  if (bits == 4) return pack_nibbles(codes, count, packed);
+  const auto pack_eight = [=](std::size_t group, std::size_t bytes) HWY_ATTR {
+    std::uint64_t word = 0;
+    std::memcpy(&word, codes + 8 * group, 8);
+    word = close_gaps(word);
+    std::memcpy(packed + 3 * group, &word, bytes);
+  };
+  for (std::size_t group = 0; group < count / 8; ++group) pack_eight(group, 3);
+  if (count % 8 > 0) pack_eight(count / 8, (count % 8 * 3 + 7) / 8);
+}
+
+/// `bits` is 4 or 3. `codes` must have room for a multiple of 8.
+HWY_INLINE void unpack_codes(const std::uint8_t* HWY_RESTRICT packed, std::size_t count,
+                             unsigned bits, std::uint8_t* HWY_RESTRICT codes) {
+  if (bits == 4) return unpack_nibbles(packed, count, codes);
+  const auto unpack_eight = [=](std::size_t group, std::size_t bytes) HWY_ATTR {
+    std::uint64_t word = 0;
+    std::memcpy(&word, packed + 3 * group, bytes);
+    word = open_gaps(word);
+    std::memcpy(codes + 8 * group, &word, 8);
+  };
+  // A load of four bytes is much faster than one of three, and only the last group lacks a fourth.
+  std::size_t group = 0;
+  for (; 8 * group + 8 < count; ++group) unpack_eight(group, 4);
+  unpack_eight(group, ((count - 8 * group) * 3 + 7) / 8);
 }
 
 // Vector versions of the functions in formulas.h.

@@ -31,7 +31,7 @@ Range find_range(Values values);
 /// Adds in the fixed order that formulas.h describes.
 float sum(Values values, Term term);
 
-/// With 4 bits, the earlier of two codes is the low half of their byte.
+/// `bits` is 8, 4 or 3. The codes follow each other without gaps, lowest bit first.
 void pack_grid(Values values, MinMaxGrid grid, unsigned bits, std::byte* codes);
 void add_grid(const std::byte* codes, MinMaxGrid grid, unsigned bits, Sink sink);
 

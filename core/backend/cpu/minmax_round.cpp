@@ -41,7 +41,7 @@ class Sources {
       source.scale = grid.scale;
       source.codes = reinterpret_cast<const std::uint8_t*>(pull.diff + sizeof(Range));
       if (block.bits == 8) continue;
-      unpack_nibbles(source.codes, block.x.size(), unpacked_[size_ - 1].data());
+      unpack_codes(source.codes, block.x.size(), block.bits, unpacked_[size_ - 1].data());
       source.codes = unpacked_[size_ - 1].data();
     }
   }
@@ -134,7 +134,7 @@ cpu::Published publish_grid_lanes(const MinMaxBlock& block, float jump_limit, st
   auto* packed = reinterpret_cast<std::uint8_t*>(out + sizeof(Range));
   Codes codes;
   settle_diff(block, {range->sent(), block.bits}, block.bits == 8 ? packed : codes.data());
-  if (block.bits == 4) pack_nibbles(codes.data(), block.x.size(), packed);
+  if (block.bits != 8) pack_codes(codes.data(), block.x.size(), block.bits, packed);
   return cpu::Published::kSent;
 }
 

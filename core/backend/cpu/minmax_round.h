@@ -5,7 +5,7 @@
 
 #include "core/codec/block_codec.h"
 
-// A fused round of DCD-PSGD with minmax8 or minmax4, in two loops per block. It gives the same bits
+// A fused round of DCD-PSGD with a minmax codec, in two loops per block. It gives the same bits
 // as the codec with kernels.h, whose five loops cannot keep the memory bus busy.
 namespace rumor::cpu {
 

@@ -30,7 +30,7 @@ RUMOR_PORTABLE inline std::uint32_t magnitude_bits(float value) {
 
 /// The parameters of a codec, in the form that a CUDA kernel takes.
 struct Kernel {
-  enum Kind { kFp32, kMinMax8, kMinMax4, kSign, kTwoBit, kTernGrad, kSketch, kTopK };
+  enum Kind { kFp32, kMinMax8, kMinMax4, kMinMax3, kSign, kTwoBit, kTernGrad, kSketch, kTopK };
   Kind kind = kFp32;
   float threshold = 0;     ///< For twobit. 0 means that each block has its own.
   float clip = 0;          ///< For terngrad.
@@ -38,6 +38,13 @@ struct Kernel {
   std::uint32_t fold = 0;  ///< For sketch: the values per cell.
   std::uint32_t rows = 0;  ///< For sketch.
   double ratio = 0;        ///< For topk.
+
+  /// The bits per value of a minmax codec, or 0 for any other.
+  unsigned minmax_bits() const {
+    if (kind == kMinMax8) return 8;
+    if (kind == kMinMax4) return 4;
+    return kind == kMinMax3 ? 3 : 0;
+  }
 };
 
 // Random numbers are a function of seed, peer, round and position.

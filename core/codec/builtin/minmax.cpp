@@ -1,4 +1,5 @@
-// minmax8 and minmax4 are Bagua's MinMaxUInt8, clamped at both ends, with 8 or 4 bits per value.
+// minmax8, minmax4 and minmax3 are Bagua's MinMaxUInt8, clamped at both ends, with 8, 4 or 3 bits
+// per value.
 
 #include "core/backend/cpu/loops.h"
 #include "core/codec/block_codec.h"
@@ -42,7 +43,8 @@ class MinMax final : public BlockCodec {
   }
 
   std::optional<Kernel> kernel(std::uint64_t /*round*/) const override {
-    return Kernel{bits_ == 8 ? Kernel::kMinMax8 : Kernel::kMinMax4};
+    if (bits_ == 8) return Kernel{Kernel::kMinMax8};
+    return Kernel{bits_ == 4 ? Kernel::kMinMax4 : Kernel::kMinMax3};
   }
 
  private:
@@ -72,6 +74,10 @@ std::unique_ptr<BlockCodec> make_minmax8(CodecSpec& /*spec*/) {
 std::unique_ptr<BlockCodec> make_minmax4(CodecSpec& /*spec*/) {
   return std::make_unique<MinMax>(
       CodecTraits{.origin = "Bagua", .bits = "4", .fine = true, .gamma = 1}, 4);
+}
+
+std::unique_ptr<BlockCodec> make_minmax3(CodecSpec& /*spec*/) {
+  return std::make_unique<MinMax>(CodecTraits{.origin = "Bagua", .bits = "3", .gamma = 1}, 3);
 }
 
 }  // namespace rumor

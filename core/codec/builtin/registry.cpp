@@ -9,6 +9,7 @@
   CODEC(bf16)               \
   CODEC(minmax8)            \
   CODEC(minmax4)            \
+  CODEC(minmax3)            \
   CODEC(twobit)             \
   CODEC(terngrad)           \
   CODEC(sketch)             \

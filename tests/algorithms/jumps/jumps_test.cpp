@@ -75,12 +75,17 @@ TEST_P(Jumps, WeightsThatOnePeerLoadsAreHonest) {
 
 INSTANTIATE_TEST_SUITE_P(
     Settings, Jumps,
-    ::testing::Values(JumpCase{"defaults", {}}, JumpCase{"no_overlap", {.overlap = false}},
-                      JumpCase{"interval", {.codec = "minmax4:block=8", .interval = 3}},
-                      JumpCase{"staleness", {.staleness = 2}},
-                      JumpCase{"choco", {.algorithm = "choco", .codec = "sign"}},
-                      JumpCase{"allreduce", {.algorithm = "allreduce"}},
-                      JumpCase{"whole_weights", {}, "one_peer_exponential"}),
+    ::testing::Values(
+        JumpCase{"defaults", {}}, JumpCase{"no_overlap", {.overlap = false}},
+        JumpCase{"interval", {.codec = "minmax4:block=8", .interval = 3}},
+        JumpCase{"staleness", {.staleness = 2}},
+        JumpCase{"choco", {.algorithm = "choco", .codec = "sign"}},
+        JumpCase{"pairwise", {.algorithm = "pairwise"}},
+        JumpCase{
+            "pairwise_late",
+            {.algorithm = "pairwise", .codec = "minmax4:block=8", .interval = 3, .staleness = 2}},
+        JumpCase{"allreduce", {.algorithm = "allreduce"}},
+        JumpCase{"whole_weights", {}, "one_peer_exponential"}),
     [](const auto& info) { return info.param.name; });
 
 TEST(JumpCheck, CanBeTurnedOff) {

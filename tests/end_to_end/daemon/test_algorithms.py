@@ -1,4 +1,4 @@
-"""choco and allreduce in rumord."""
+"""pairwise, choco and allreduce in rumord."""
 
 import os
 import signal
@@ -10,7 +10,11 @@ from harness import events_of, is_training, launch, peer_pid, run, wait_for, wai
 
 @pytest.mark.parametrize(
     ("algorithm", "codec"),
-    [("choco", "powersgd:rank=2"), ("allreduce", "topk:ratio=0.1; fp32 for *bias")],
+    [
+        ("pairwise", "minmax3"),
+        ("choco", "powersgd:rank=2"),
+        ("allreduce", "topk:ratio=0.1; fp32 for *bias"),
+    ],
 )
 def test_a_job_learns_and_resumes_with_its_codecs_memory(job, tmp_path, algorithm, codec):
     # The codec comes first, and would not suit the default algorithm.
@@ -24,9 +28,10 @@ def test_a_job_learns_and_resumes_with_its_codecs_memory(job, tmp_path, algorith
     assert (halves / "model.safetensors").read_bytes() == (whole / "model.safetensors").read_bytes()
 
 
-def test_allreduce_goes_on_without_a_killed_peer_and_takes_it_back(job, tmp_path, processes):
+@pytest.mark.parametrize("algorithm", ["pairwise", "allreduce"])
+def test_a_job_goes_on_without_a_killed_peer_and_takes_it_back(job, tmp_path, processes, algorithm):
     out, names = tmp_path / "out", ["peer0", "peer1", "peer2"]
-    settings = ["--set", "steps=100000000", "--set", "gossip.algorithm=allreduce"]
+    settings = ["--set", "steps=100000000", "--set", f"gossip.algorithm={algorithm}"]
     launcher = processes.start(
         "rumor", "launch", "-n", 3, "--restart", "--out", out, *settings, job
     )

@@ -1,4 +1,4 @@
-#include "algorithms/gossip/adaptive_interval.h"
+#include "algorithms/interval/adaptive_interval.h"
 
 #include <algorithm>
 #include <array>
