@@ -1,7 +1,7 @@
-"""How much of their time 4 peers with 124M parameters compute, at 100 Mbit/s and a 100 ms round trip.
+"""How much of their time 4 peers with 124M parameters compute, on slow links with a delay.
 
-A sleep of 0.5 s stands in for a GPU's step. It changes one weight per block, so that every offer has
-its full size. Arguments such as 16:1 give an interval and a staleness.
+A sleep of 0.5 s stands in for a GPU's step. Each step changes one weight per block, so that every
+offer has its full size.
 """
 
 import json
@@ -73,6 +73,7 @@ def measure(setting: str) -> str:
 
 
 def main(settings: list[str]) -> None:
+    """A setting such as 16:1 gives an interval and a staleness."""
     print("| Interval | Staleness | Bits | Computing (%) | Extra memory (copies) |")
     print("|---|---|---|---|---|")
     for setting in settings or ["16:0", "32:0", "64:0"]:

@@ -1,6 +1,7 @@
 """Hosts on one machine: network namespaces on a bridge that is in a namespace of its own."""
 
 import contextlib
+import ctypes
 import json
 import secrets
 import shutil
@@ -52,18 +53,24 @@ class Namespaces(contextlib.ExitStack):
         """What to put before a command to run it on a host."""
         return ["ip", "netns", "exec", self.names[index]]
 
-    def topology(self, path: Path) -> Path:
-        """A ring with a peer on each host."""
+    def move_to(self, index: int) -> None:
+        """Moves the calling thread, and those that it starts later, to a host."""
+        with Path("/run/netns", self.names[index]).open() as namespace:
+            if ctypes.CDLL(None).setns(namespace.fileno(), 0) != 0:
+                raise Unavailable("this process may not enter a network namespace")
+
+    def topology(self, path: Path, count: int | None = None) -> Path:
+        """A ring with a peer on each host, or on the first `count`."""
         peers = [
             {"name": f"peer{index}", "address": f"{address}:7400"}
-            for index, address in enumerate(self.addresses)
+            for index, address in enumerate(self.addresses[:count])
         ]
         path.write_text(json.dumps({"peers": peers}))
         return path
 
-    def throttle(self, index: int, rate: str, burst: str = "4kb") -> None:
+    def throttle(self, index: int, rate: str, burst: str = "4kb", queue: str = "50ms") -> None:
         """Shapes a host's uplink."""
-        command = f"tc qdisc add dev eth0 root tbf rate {rate} burst {burst} latency 50ms"
+        command = f"tc qdisc add dev eth0 root tbf rate {rate} burst {burst} latency {queue}"
         call(*self.on(index), *command.split())
 
     @staticmethod

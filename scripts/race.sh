@@ -23,3 +23,16 @@ run_race() {
   make_venv race 'hivemind==1.1.12'
   "$state/race/bin/python" benchmarks/race.py --out "$builds/race" "$@"
 }
+
+run_language() {
+  exclusively fetch_dictionary
+  (cd benchmarks && python -m language.tables --out "$builds/language" "$@")
+}
+
+# torchft imports a class that later releases of OpenTelemetry lack.
+run_language_race() {
+  require_namespaces language_race
+  exclusively fetch_dictionary
+  make_venv language 'torchft==0.2.0' 'opentelemetry-sdk==1.39.*'
+  (cd benchmarks && "$state/language/bin/python" -m language.race --out "$builds/language" "$@")
+}

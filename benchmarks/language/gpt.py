@@ -1,13 +1,15 @@
 """The small GPT of the language benchmarks, and the text that it learns."""
 
+import functools
 import gzip
 import math
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import torch
 import torch.nn.functional as F
+
+import torch
 from torch import nn
 
 DICTIONARY = Path(__file__).resolve().parents[2] / "data/gcide/gcide.dict.dz"
@@ -73,7 +75,9 @@ class Block(nn.Module):
         heads = self.attend(norm(x)).view(-1, CONTEXT, 3 * HEADS, x.shape[-1] // HEADS)
         queries, keys, values = heads.chunk(3, dim=2)
         by_head = [it.transpose(1, 2) for it in (norm(queries), norm(keys), values)]
-        attended = F.scaled_dot_product_attention(*by_head, is_causal=True)
+        # Written out, this compiles to faster code on a CPU than PyTorch's fused attention.
+        scores = by_head[0] @ by_head[1].mT / math.sqrt(heads.shape[-1])
+        attended = (scores + torch.full((CONTEXT, CONTEXT), -1e4).triu(1)).softmax(-1) @ by_head[2]
         x = x + self.merge(attended.transpose(1, 2).reshape(x.shape))
         result: torch.Tensor = x + self.shrink(self.expand(norm(x)).relu_())
         return result
@@ -90,7 +94,25 @@ class Gpt(nn.Module):
         for parameter in self.parameters():
             nn.init.normal_(parameter, std=0.04, generator=generator)
 
+    def compile_for_training(self) -> None:
+        """Nearly halves the time of a step, for batches of one size."""
+        self.compile(dynamic=False, options={"cpp_wrapper": True, "size_asserts": False})
+
     def forward(self, windows: torch.Tensor) -> torch.Tensor:
         """Returns the loss, in nats per byte."""
         x = (self.tokens(windows[:, :-1]) + self.positions.weight).flatten(0, 1)
-        return F.cross_entropy(self.head(norm(self.blocks(x))), windows[:, 1:].flatten())
+        with torch.autocast("cpu", torch.bfloat16):
+            return F.cross_entropy(self.head(norm(self.blocks(x))), windows[:, 1:].flatten())
+
+
+@functools.cache
+def corpus() -> Corpus:
+    return Corpus()
+
+
+@torch.no_grad()
+def held_out_loss(recipe: Recipe, weights: torch.Tensor) -> float:
+    model = Gpt(recipe, seed=0)
+    nn.utils.vector_to_parameters(weights, model.parameters())
+    windows = corpus().held_out
+    return sum(len(it) * float(model(it)) for it in windows.split(64)) / len(windows)

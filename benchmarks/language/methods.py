@@ -2,51 +2,44 @@
 
 from typing import Any
 
-import torch
-
 import rumor
+import torch
 
 
 class Method:
-    """The peers do not communicate at all."""
-
     def __init__(self, weights: torch.Tensor, sizes: list[int]) -> None:
         self.weights = weights
         self.bits_sent = 0.0  # By one peer, per parameter.
-        # A ring all-reduce makes each peer upload this many times its payload.
-        self.uploads = 2 - 2 / len(weights)
-
-    def on_gradients(self, gradients: torch.Tensor) -> None:
-        """Runs before the gradients are clipped."""
 
     def on_step(self, steps: int) -> None:
         """Runs after the optimizer's step."""
-
-
-class Ddp(Method):
-    def on_gradients(self, gradients: torch.Tensor) -> None:
-        gradients.copy_(gradients.mean(0).expand_as(gradients))
-        self.bits_sent += 32 * self.uploads
 
 
 class Diloco(Method):
     """DiLoCo (Douillard et al., 2023), with every advantage that 4-bit codes allow.
 
     It keeps what the codes lose, pays nothing for their scales, does not round the sum again, and
-    applies the result without delay. With a rate of 1 and no momentum, it is local SGD.
+    applies the result without delay. With `ramp`, its momentum rises over that many steps, as
+    Rumor's does.
     """
 
     BITS = 4
     BLOCK = 256
 
     def __init__(
-        self, weights: torch.Tensor, sizes: list[int], every: int, rate: float, momentum: float
+        self,
+        weights: torch.Tensor,
+        sizes: list[int],
+        every: int,
+        rate: float,
+        momentum: float,
+        ramp: int = 0,
     ) -> None:
         super().__init__(weights, sizes)
-        self.every = every
+        self.every, self.rate, self.momentum, self.ramp = every, rate, momentum, ramp
         self.unsent = torch.zeros_like(weights)
         self.shared = weights[0].clone()
-        self.outer = torch.optim.SGD([self.shared], rate, momentum, nesterov=momentum > 0)
+        self.velocity = torch.zeros_like(self.shared)
 
     def on_step(self, steps: int) -> None:
         if steps % self.every != 0:
@@ -56,10 +49,14 @@ class Diloco(Method):
         gap = (most - least).clamp(min=1e-12) / (2**self.BITS - 1)
         rounded = ((blocks / gap).round() * gap).view_as(self.weights)
         self.unsent -= rounded
-        self.shared.grad = rounded.mean(0)
-        self.outer.step()
+        momentum = self.momentum * min(1, steps / max(self.ramp, 1))
+        rate = self.rate * (1 + self.momentum) / (1 + momentum)
+        gradient = rounded.mean(0)
+        self.velocity.mul_(momentum).add_(gradient)
+        self.shared -= rate * (gradient + momentum * self.velocity)
         self.weights.copy_(self.shared.expand_as(self.weights))
-        self.bits_sent += self.BITS * self.uploads
+        # A ring all-reduce makes each peer upload nearly twice its payload.
+        self.bits_sent += self.BITS * (2 - 2 / len(self.weights))
 
 
 class Rumor(Method):
@@ -77,4 +74,4 @@ class Rumor(Method):
         self.bits_sent = 8 * (self.bytes_sent() - self.at_start) / self.weights.numel()
 
 
-METHODS: dict[str, type[Method]] = {"alone": Method, "ddp": Ddp, "diloco": Diloco, "rumor": Rumor}
+METHODS: dict[str, type[Method]] = {"diloco": Diloco, "rumor": Rumor}

@@ -280,7 +280,7 @@ def test_averaged_changes_add_up_below_the_precision_of_16_bits():
 def test_the_command_lists_every_codec_and_any_damage_is_refused():
     listed = json.loads(run("rumor", "codecs", "--json").stdout)
     text = run("rumor", "codecs").stdout
-    assert len(listed) == 23
+    assert len(listed) == 24
     assert re.search(r"\ntopk .* choco \(0.025\), allreduce +ratio=0.01,", text)
     for entry in listed:
         codec = rumor.Codec(entry["name"])

@@ -53,9 +53,17 @@ def test_two_runs_stand_side_by_side_in_a_page_that_needs_nothing_else(job, tmp_
 
     page = report(tmp_path, "a", "b", ROOT / "tests/fixtures/results-v1")
     assert {f"{it['test_accuracy']:.2f}%" for it in (first, second)} <= set(page.texts)
-    titles = {"Loss", "Accuracy", "Test accuracy", "Disagreement", "Traffic", "Members"}
+    titles = {
+        "Loss",
+        "Test loss",
+        "Accuracy",
+        "Test accuracy",
+        "Disagreement",
+        "Traffic",
+        "Members",
+    }
     assert titles | {"3 peers, 2 edges", "3 peers, 3 edges", "None."} <= set(page.texts)
-    assert len([tag for tag, _ in page.tags if tag == "polyline"]) == 2 * 7 * 3
+    assert len([tag for tag, _ in page.tags if tag == "polyline"]) == 2 * 8 * 3
     assert not [tag for tag, it in page.tags if tag == "script" or {"src", "href"} & set(it)]
 
 

@@ -1,0 +1,1 @@
+"""The benchmarks that train language models. docs/language.md has their results."""
