@@ -33,8 +33,9 @@ def be_a_peer(interval: int, staleness: int) -> None:
     firsts = weights[::2048]
     random = np.random.default_rng()
     before = most = resident_bytes()
-    options: rumor.Options = {"interval": interval, "staleness": staleness, "threads": 1}
-    with rumor.Peer([weights], algorithm="pairwise", codec="minmax4", **options) as peer:
+    options: rumor.Options = {"algorithm": "pairwise", "codec": "minmax4", "threads": 1}
+    options |= {"interval": interval, "staleness": staleness}
+    with rumor.Peer([weights], **options) as peer:
         for step in range(UNTIMED + TIMED):
             if step == UNTIMED:
                 start, sent, in_rumor = time.perf_counter(), peer.stats()["bytes_sent"], 0.0

@@ -78,7 +78,7 @@ def streaming_diloco(
     from torchft.local_sgd import DiLoCo
 
     address = os.environ["HOST_ADDRESS"]
-    store = dist.TCPStore(address, 0, is_master=True, wait_for_workers=False)
+    store = dist.TCPStore(address, 0, is_master=True, wait_for_workers=False)  # type: ignore[attr-defined]
     manager = torchft.Manager(
         torchft.ProcessGroupGloo(PATIENCE),
         model.load_state_dict,

@@ -26,8 +26,9 @@ def pairwise(peers: int = 8, **options: object) -> Run:
     return Run("rumor", usual | options, peers)
 
 
-def diloco(peers: int = 8, rate: float = 0.5, momentum: float = 0.85, bits: float = 0.25) -> Run:
-    every = round(4 * (2 - 2 / peers) / bits)
+def diloco(peers: int = 8, rate: float = 0.7, momentum: float = 0.85) -> Run:
+    """It syncs as often as a quarter of a bit per parameter and step allows."""
+    every = round(32 * (1 - 1 / peers))
     return Run("diloco", {"every": every, "rate": rate, "momentum": momentum}, peers)
 
 
@@ -51,14 +52,14 @@ class Tables:
             rows.append([name, f"{max(it.bits for it in own):.3f}", show_losses(own)])
         table([title, "Bits", "Loss"], rows)
 
-    def tune(self, run: Run) -> Run:
+    def tune(self, run: Run, first_rate: float) -> Run:
         """Walks over the grid of DiLoCo's outer rate and momentum until no neighbour is better."""
 
         def at(place: tuple[int, int]) -> Run:
             return with_options(run, rate=RATES[place[0]], momentum=MOMENTA[place[1]])
 
         losses: dict[tuple[int, int], float] = {}
-        best, last = (RATES.index(0.5), MOMENTA.index(0.85)), None
+        best, last = (RATES.index(first_rate), MOMENTA.index(0.85)), None
         while best != last:
             moves = [(0, 0), (1, 0), (-1, 0), (0, 1), (0, -1)]
             near = {(best[0] + i, best[1] + j) for i, j in moves} - losses.keys()
@@ -73,7 +74,7 @@ class Tables:
 
     def peers(self) -> None:
         for peers in [8, 3, 4, 16]:
-            tuned = self.tune(diloco(peers))
+            tuned = self.tune(diloco(peers), 0.7 if peers > 8 else 0.5)
             self.compare(f"{peers} peers", {"Rumor": pairwise(peers), "DiLoCo": tuned})
 
     def bits(self) -> None:
@@ -81,7 +82,7 @@ class Tables:
         runs = {
             "pairwise, minmax4 at 16": pairwise(),
             "pairwise, minmax3 at 12": pairwise(codec="minmax3", interval=12),
-            "DiLoCo with Rumor's ramp": with_options(diloco(momentum=0.9), ramp=RAMP_STEPS),
+            "DiLoCo with Rumor's ramp": with_options(diloco(8, 0.5, 0.9), ramp=RAMP_STEPS),
         }
         self.compare("8 peers, one seed", runs, seeds=[0])
 
@@ -92,7 +93,7 @@ class Tables:
 
     def large(self) -> None:
         runs = {"Rumor": pairwise()}
-        for rate, momentum in [(0.5, 0.85), (0.5, 0.9), (0.7, 0.8)]:
+        for rate, momentum in [(0.7, 0.85), (0.5, 0.85)]:
             runs[f"DiLoCo, {rate}/{momentum}"] = diloco(8, rate, momentum)
         large = {name: replace(run, recipe=LARGE) for name, run in runs.items()}
         self.compare("1.02 million parameters", large, seeds=[0])

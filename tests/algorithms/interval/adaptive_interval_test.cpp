@@ -9,7 +9,7 @@ namespace {
 using ::testing::Each;
 
 // A ring whose steps take a second, and one of whose links is slow.
-class AutoInterval : public ::testing::Test {
+class AutoInterval : public ::testing::TestWithParam<const char*> {
  protected:
   static constexpr std::size_t kPeers = 7;
 
@@ -46,14 +46,16 @@ class AutoInterval : public ::testing::Test {
 
   double model_seconds = 0;
   Fleet fleet{kPeers, 300};
-  SimNetwork network{
-      fleet.views(), make_topology("ring", kPeers, ""),
-      ValidatedOptions(
-          {.codec = "fp32:block=16", .interval = "Auto", .init = "keep", .threads = 1}),
-      0};
+  SimNetwork network{fleet.views(), make_topology("ring", kPeers, ""),
+                     ValidatedOptions({.algorithm = GetParam(),
+                                       .codec = "fp32:block=16",
+                                       .interval = "Auto",
+                                       .init = "keep",
+                                       .threads = 1}),
+                     0};
 };
 
-TEST_F(AutoInterval, AllPeersFollowTheSlowestLinkInTheSameRoundAndKeepTheMean) {
+TEST_P(AutoInterval, AllPeersFollowTheSlowestLinkInTheSameRoundAndKeepTheMean) {
   const std::vector<double> mean = fleet.mean();
   const double before = fleet.disagreement();
   for (const auto& [seconds, interval] : {std::pair(5.5, 6), {5.0, 6}, {0.5, 1}, {1000.0, 64}}) {
@@ -65,7 +67,7 @@ TEST_F(AutoInterval, AllPeersFollowTheSlowestLinkInTheSameRoundAndKeepTheMean) {
   EXPECT_EQ(network.engine(3).node().membership().violations(), 0);
 }
 
-TEST_F(AutoInterval, APeerThatReturnsTakesTheRunsInterval) {
+TEST_P(AutoInterval, APeerThatReturnsTakesTheRunsInterval) {
   model_seconds = 7.5;
   expect_all_to_reach(8);
   network.kill(1);
@@ -82,6 +84,9 @@ TEST_F(AutoInterval, APeerThatReturnsTakesTheRunsInterval) {
   }
   EXPECT_GT(network.engine(1).stats().steps, 1);
 }
+
+INSTANTIATE_TEST_SUITE_P(Algorithms, AutoInterval, ::testing::Values("low_precision", "pairwise"),
+                         [](const auto& it) { return it.param; });
 
 }  // namespace
 }  // namespace rumor::test
