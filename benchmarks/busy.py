@@ -1,7 +1,8 @@
 """How much of their time 4 peers with 124M parameters compute, on slow links with a delay.
 
 A sleep of 0.5 s stands in for a GPU's step. Each step changes one weight per block, so that every
-offer has its full size.
+offer has its full size. The peers start a quarter of a step apart, so that each has the cores to
+itself for its round, as it would on a machine of its own.
 """
 
 import json
@@ -21,21 +22,22 @@ import rumor
 PARAMETERS = 124_000_000
 PEERS = 4
 STEP_SECONDS = 0.5
-UNTIMED, TIMED = 16, 48
+UNTIMED, TIMED = 32, 64
 
 
 def resident_bytes() -> int:
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
 
-def be_a_peer(interval: int, staleness: int) -> None:
+def be_a_peer(interval: int, threads: int) -> None:
     weights = np.full(PARAMETERS, 0.02, np.float32)
     firsts = weights[::2048]
     random = np.random.default_rng()
     before = most = resident_bytes()
-    options: rumor.Options = {"algorithm": "pairwise", "codec": "minmax4", "threads": 1}
-    options |= {"interval": interval, "staleness": staleness}
+    options: rumor.Options = {"algorithm": "pairwise", "codec": "minmax4", "staleness": 1}
+    options |= {"interval": interval, "threads": threads}
     with rumor.Peer([weights], **options) as peer:
+        time.sleep(peer.rank * STEP_SECONDS / PEERS)
         for step in range(UNTIMED + TIMED):
             if step == UNTIMED:
                 start, sent, in_rumor = time.perf_counter(), peer.stats()["bytes_sent"], 0.0
@@ -69,15 +71,15 @@ def measure(setting: str) -> str:
             peers.append(hosts.enter_context(peer))
             hosts.callback(peer.kill)
         busy, bits, copies = zip(*(json.loads(it.communicate()[0]) for it in peers), strict=True)
-    interval, staleness = setting.split(":")
-    return f"| {interval} | {staleness} | {max(bits):.3f} | {min(busy):.1f} | {max(copies):.2f} |"
+    interval, threads = setting.split(":")
+    return f"| {interval} | {threads} | {max(bits):.3f} | {min(busy):.1f} | {max(copies):.2f} |"
 
 
 def main(settings: list[str]) -> None:
-    """A setting such as 16:1 gives an interval and a staleness."""
-    print("| Interval | Staleness | Bits | Computing (%) | Extra memory (copies) |")
+    """A setting such as 16:2 gives an interval and a number of threads."""
+    print("| Interval | Threads | Bits | Computing (%) | Extra memory (copies) |")
     print("|---|---|---|---|---|")
-    for setting in settings or ["16:0", "32:0", "64:0"]:
+    for setting in settings or ["16:1", "16:2", "32:1", "32:2"]:
         print(measure(setting), flush=True)
 
 

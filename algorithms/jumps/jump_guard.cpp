@@ -4,6 +4,7 @@
 #include <bit>
 #include <cfloat>
 #include <cmath>
+#include <numeric>
 
 #include "core/backend/cpu/loops.h"
 
@@ -56,10 +57,9 @@ void JumpGuard::follow_weights() {
   double squares = 0;
   double count = 0;
   visit_published([&](std::span<const float> chunk, std::size_t /*offset*/) {
-    for (const double value : chunk) {
-      squares += value * value;
-      count += value != 0 ? 1 : 0;
-    }
+    squares += std::transform_reduce(chunk.begin(), chunk.end(), 0.0, std::plus(),
+                                     [](double value) { return value * value; });
+    count += static_cast<double>(std::ssize(chunk) - std::ranges::count(chunk, 0.0F));
   });
   if (count == 0) return;
   // A block's diff adds up the steps of a whole interval.

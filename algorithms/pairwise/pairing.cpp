@@ -67,8 +67,8 @@ float Pairing::weight(Rank neighbour) const {
 float Pairing::momentum_share(std::size_t interval) {
   const auto [entry, is_new] = plan_->momentum_shares.try_emplace(interval);
   if (is_new) {
-    entry->second =
-        choose_momentum_share(plan_->matchings, outer_step(context_.options, interval, kMaxCount));
+    const OuterStep step = outer_step(context_.options, interval, peers(), kMaxCount);
+    entry->second = choose_momentum_share(plan_->matchings, step);
   }
   return entry->second;
 }

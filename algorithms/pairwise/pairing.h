@@ -22,6 +22,8 @@ class Pairing {
 
   /// Call this before the other methods, whenever the member list may have changed.
   void follow_member_list();
+  /// How many peers the matchings are for.
+  std::size_t peers() const { return plan_->ids.size(); }
   std::optional<Rank> partner(Slice slice) const;
   /// As in ExchangePlan. Both ends of a link get the same weight.
   float weight(Rank neighbour) const;

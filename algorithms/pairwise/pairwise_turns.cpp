@@ -163,7 +163,9 @@ Task PairwiseTurns::run_round() {
     work.slice = next->slice();
     // A program that runs by itself trains as it would without Rumor, unless it sets the options.
     const bool is_alone = services_.context.topology.graph.size() == 1 && pairs_.empty();
-    work.step = outer_step(options_, interval_of(next->slice()), is_alone ? 0 : next->progress);
+    pairing_.follow_member_list();
+    work.step = outer_step(options_, interval_of(next->slice()), pairing_.peers(),
+                           is_alone ? 0 : next->progress);
     work.jumps = std::exchange(jumps_, {});
     partner = plan_offer(*next, work);
   }

@@ -19,6 +19,8 @@ BATCH = 8
 HEADS = 2
 PAGE = 4096
 PAGES_PER_HELD_OUT = 50
+# Matrix products in bfloat16 are faster on a CPU that has it, and 4 times slower on others.
+BFLOAT16 = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 @dataclass(frozen=True)
@@ -101,7 +103,7 @@ class Gpt(nn.Module):
     def forward(self, windows: torch.Tensor) -> torch.Tensor:
         """Returns the loss, in nats per byte."""
         x = (self.tokens(windows[:, :-1]) + self.positions.weight).flatten(0, 1)
-        with torch.autocast("cpu", torch.bfloat16):
+        with torch.autocast("cpu", torch.bfloat16, enabled=BFLOAT16):
             return F.cross_entropy(self.head(norm(self.blocks(x))), windows[:, 1:].flatten())
 
 

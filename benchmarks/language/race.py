@@ -16,9 +16,9 @@ from language.simulate import train
 from language.tables import diloco
 
 
-def torchft(every: int, fragments: int, rate: float, momentum: float, alpha: float = 0.5) -> Heat:
-    """With an alpha, each fragment travels while the peers train on. Otherwise they wait."""
-    delay = every // fragments - 1 if alpha else 0
+def torchft(every: int, fragments: int, rate: float, momentum: float, alpha: float) -> Heat:
+    """Each fragment travels while the peers train on, until the next one is due."""
+    delay = every // fragments - 1
     schedule = {"every": every, "fragments": fragments, "delay": delay, "alpha": alpha}
     return Heat("torchft", {**schedule, "rate": rate, "momentum": momentum})
 
@@ -28,17 +28,22 @@ RUMOR = Heat("rumor", {"algorithm": "pairwise", "codec": "minmax4", "interval": 
 ON_LINK = {
     "Rumor": RUMOR,
     "Rumor, 2 of 8 killed": replace(RUMOR, killed=(2, 5)),
-    "torchft, every 224": torchft(224, 2, 0.7, 0.7),
+    "torchft, every 224": torchft(224, 7, 1.0, 0.8, 0.25),
 }
 # These would take up to 20 hours there. The link does not change their loss, so they train without
 # it, and that many steps on it give their pace.
 OFF_LINK = {
-    "torchft, every 56": (torchft(56, 2, 0.7, 0.8), 56),
+    "torchft, every 56": (torchft(56, 7, 0.7, 0.85, 0.25), 56),
     "Local SGD, every 224": (Heat("local_sgd", {"every": 224}), 224),
     "PowerSGD, rank 4": (Heat("ddp", {"rank": 4}), 5),
     "DDP": (Heat("ddp"), 2),
 }
-ALSO_TRIED: list[Heat] = []
+ALSO_TRIED = [
+    torchft(224, 2, 0.7, 0.7, 0.5),
+    torchft(224, 7, 0.7, 0.7, 0.5),
+    torchft(224, 7, 1.0, 0.5, 0.5),
+    torchft(224, 7, 1.0, 0.7, 0.25),
+]
 
 
 def paced(result: Result, step_seconds: float) -> Result:

@@ -115,7 +115,8 @@ struct Options {
   std::map<std::string, std::string> soft_terms{};
 
   /// The outer step of `pairwise`, as in DiLoCo. With neither set, the momentum rises from 0 to 0.9
-  /// as the run goes on. The default rate is 1 / (1 + momentum). All peers must agree on both.
+  /// as the run goes on. The default rate is 1 / (1 + momentum), or less for a few peers.
+  /// All peers must agree on both.
   std::optional<double> outer_lr{};
   std::optional<double> outer_momentum{};
 };

@@ -71,7 +71,7 @@ class Options(TypedDict, total=False):
     check_jumps: bool
     """Whether a peer is rolled back when only its weights jump by orders of magnitude (True)."""
     outer_lr: float | None
-    """The rate of the outer step under "pairwise". By default 1 / (1 + outer_momentum)."""
+    """The rate of the outer step under "pairwise". By default at most 1 / (1 + outer_momentum)."""
     outer_momentum: float | None
     """Its momentum. With neither option set, it rises from 0 to 0.9 as the run goes on."""
 

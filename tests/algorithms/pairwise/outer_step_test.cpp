@@ -51,13 +51,13 @@ TEST(OuterStep, TheMeanOfThePeersFollowsDiloco) {
 }
 
 TEST(OuterStep, TheDefaultMomentumStartsAtZeroAndAGivenOneDoesNot) {
-  EXPECT_EQ(outer_step({}, 16, 0).momentum_gain, 0);
-  EXPECT_FLOAT_EQ(outer_step({}, 16, 360).decay, 0.45F);
-  EXPECT_FLOAT_EQ(outer_step({}, 32, 720).decay, 0.45F);
-  EXPECT_FLOAT_EQ(outer_step({}, 16, kLateStep).decay, 0.9F);
-  EXPECT_EQ(outer_step({}, 16, kLateStep).progress_gain, 0);
-  EXPECT_FLOAT_EQ(outer_step({.outer_momentum = 0.5}, 16, 0).decay, 0.5F);
-  EXPECT_FLOAT_EQ(outer_step({.outer_lr = 0.5}, 16, 0).decay, 0.9F);
+  EXPECT_EQ(outer_step({}, 16, 8, 0).momentum_gain, 0);
+  EXPECT_FLOAT_EQ(outer_step({}, 16, 8, 360).decay, 0.45F);
+  EXPECT_FLOAT_EQ(outer_step({}, 32, 8, 720).decay, 0.45F);
+  EXPECT_FLOAT_EQ(outer_step({}, 16, 8, kLateStep).decay, 0.9F);
+  EXPECT_EQ(outer_step({}, 16, 8, kLateStep).progress_gain, 0);
+  EXPECT_FLOAT_EQ(outer_step({.outer_momentum = 0.5}, 16, 8, 0).decay, 0.5F);
+  EXPECT_FLOAT_EQ(outer_step({.outer_lr = 0.5}, 16, 8, 0).decay, 0.9F);
 }
 
 TEST(OuterStep, SteadyProgressIsMultipliedAlikeAtEveryInterval) {
@@ -73,6 +73,24 @@ TEST(OuterStep, SteadyProgressIsMultipliedAlikeAtEveryInterval) {
     };
     train(2400);
     EXPECT_NEAR(train(48), 0.5 / (1 - 0.9), 0.01) << interval;
+  }
+}
+
+TEST(OuterStep, TheDefaultMultipliesProgressByAtMostTheNumberOfPeers) {
+  for (const std::size_t size : {2, 3, 5, 6, 8}) {
+    Fleet fleet(size, 1);
+    for (Weights& peer : fleet.peers) peer.set({0});
+    Simulation simulation(fleet.views(), "ring",
+                          {.algorithm = "pairwise", .codec = "fp32", .interval = 16, .threads = 1});
+    const auto train = [&](int steps) {
+      const double before = fleet.mean()[0];
+      for (int step = 0; step < steps; ++step, simulation.step()) {
+        for (Weights& peer : fleet.peers) peer.set({peer.get()[0] + 1.0F / 1024});
+      }
+      return (fleet.mean()[0] - before) * 1024 / steps;
+    };
+    for (int turn = 0; turn < 150; ++turn) ASSERT_GT(train(16), 0.99) << size << " peers";
+    EXPECT_NEAR(train(48), std::min(static_cast<double>(size), 1 / (1 - 0.9 * 0.9)), 0.01) << size;
   }
 }
 
@@ -98,7 +116,7 @@ TEST(OuterStep, ItsOptionsAreRefusedOutOfRangeAndUnderOtherAlgorithms) {
 
 TEST(MomentumShare, IsWholeOnARingAndFallsWithMoreMatchings) {
   const auto share_on = [](const Graph& graph) {
-    return choose_momentum_share(split_into_matchings(graph), outer_step({}, 16, kLateStep));
+    return choose_momentum_share(split_into_matchings(graph), outer_step({}, 16, 8, kLateStep));
   };
   EXPECT_EQ(share_on(ring_graph(16)), 1);
   EXPECT_EQ(share_on(hypercube_graph(16)), 0.5);
