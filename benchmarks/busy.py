@@ -79,7 +79,7 @@ def main(settings: list[str]) -> None:
     """A setting such as 16:2 gives an interval and a number of threads."""
     print("| Interval | Threads | Bits | Computing (%) | Extra memory (copies) |")
     print("|---|---|---|---|---|")
-    for setting in settings or ["16:1", "16:2", "32:1", "32:2"]:
+    for setting in settings or ["16:2", "32:2"]:
         print(measure(setting), flush=True)
 
 

@@ -79,12 +79,8 @@ class Tables:
 
     def bits(self) -> None:
         self.compare("8 peers", {"pairwise, minmax4 at 4": pairwise(interval=4)})
-        runs = {
-            "pairwise, minmax4 at 16": pairwise(),
-            "pairwise, minmax3 at 12": pairwise(codec="minmax3", interval=12),
-            "DiLoCo with Rumor's ramp": with_options(diloco(8, 0.5, 0.9), ramp=RAMP_STEPS),
-        }
-        self.compare("8 peers, one seed", runs, seeds=[0])
+        ramped = with_options(diloco(8, 0.5, 0.9), ramp=RAMP_STEPS)
+        self.compare("8 peers, one seed", {"DiLoCo with Rumor's ramp": ramped}, seeds=[0])
 
     def short(self) -> None:
         run = replace(pairwise(), recipe=Recipe(steps=750))
@@ -92,9 +88,7 @@ class Tables:
         self.compare("750 steps", runs)
 
     def large(self) -> None:
-        runs = {"Rumor": pairwise()}
-        for rate, momentum in [(0.7, 0.85), (0.5, 0.85)]:
-            runs[f"DiLoCo, {rate}/{momentum}"] = diloco(8, rate, momentum)
+        runs = {"Rumor": pairwise(), "DiLoCo": diloco()}
         large = {name: replace(run, recipe=LARGE) for name, run in runs.items()}
         self.compare("1.02 million parameters", large, seeds=[0])
 
