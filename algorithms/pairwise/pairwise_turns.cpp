@@ -222,9 +222,8 @@ bool PairwiseTurns::overlaps_offer_in_flight(Slice slice) const {
   });
 }
 
-// Returns the partner, if this peer can make it an offer.
+// Returns the partner, if this peer can make it an offer. The pairing must be up to date.
 std::optional<Rank> PairwiseTurns::plan_offer(Publication& publication, TurnWork& work) {
-  pairing_.follow_member_list();
   const std::optional<Rank> partner = pairing_.partner(publication.slice());
   GossipLink* link = partner ? links_.find(*partner) : nullptr;
   if (link == nullptr || !link->is_in_rounds() || overlaps_offer_in_flight(publication.slice()))
