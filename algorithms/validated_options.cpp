@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "algorithms/option_table.h"
+#include "algorithms/preset.h"
 #include "core/util/text.h"
 
 namespace rumor {
@@ -61,7 +62,7 @@ void check_algorithm_takes(const OptionInfo& option, const ValidatedOptions& opt
 }  // namespace
 
 ValidatedOptions::ValidatedOptions(const Options& options)
-    : Options(options),
+    : Options(with_preset(options)),
       registry_entry(find_algorithm(algorithm)),
       compression(codec, registry_entry.codec_use, extra_codecs.get()),
       fixed_interval(parse_interval(interval.text())) {
@@ -69,10 +70,16 @@ ValidatedOptions::ValidatedOptions(const Options& options)
   codec = compression.spec();
   interval = fixed_interval == 0 ? "auto" : cat(fixed_interval);
   init = parse_keyword("init", init, {"broadcast", "keep"});
+  pace = parse_keyword("pace", pace, {"lockstep", "own"});
+  average_codec = parse_keyword("average_codec", average_codec, {"fp32", "bf16", "minmax8"});
   gamma += 0.0;  // Turns -0 into 0.
   for (const OptionInfo& option : option_table()) {
     check_range(option, *this);
     if (option.has(OptionInfo::kPerAlgorithm)) check_algorithm_takes(option, *this);
+  }
+  if (start_peers > 0 && start_peers < min_peers) {
+    throw InvalidArgument(cat("start_peers is ", start_peers, ", but must be at least min_peers (",
+                              min_peers, "), or the run would stop as soon as it starts."));
   }
   std::size_t bytes = 0;
   for (const auto* all : {&terms, &soft_terms}) {

@@ -8,6 +8,7 @@
 #include <numbers>
 
 #include "algorithms/option_table.h"
+#include "algorithms/preset.h"
 #include "algorithms/validated_options.h"
 #include "core/util/overloaded.h"
 #include "core/util/text.h"
@@ -161,11 +162,13 @@ Options read_gossip(const Setting& spec, const fs::path& job_file) {
     if (option.has(OptionInfo::kJobKey)) keys.emplace_back(option.name);
   }
   spec.allow_keys(keys);
-  // The algorithm comes first, because the other options are checked against it.
+  // The algorithm and the preset come first, because the other options are checked against them.
   std::vector<Setting> settings = spec.children;
-  std::ranges::stable_partition(settings, [](const Setting& it) { return it.key == "algorithm"; });
+  std::ranges::stable_partition(
+      settings, [](const Setting& it) { return it.key == "algorithm" || it.key == "preset"; });
   Options options;
   for (const Setting& it : settings) {
+    options.keep_defaults.insert(it.key);
     if (it.key == "graph") {
       options.graph = read_graph_text(it, job_file);
     } else {
@@ -179,7 +182,7 @@ Options read_gossip(const Setting& spec, const fs::path& job_file) {
       it.refuse(error.what());
     }
   }
-  return options;
+  return with_preset(options);
 }
 
 }  // namespace

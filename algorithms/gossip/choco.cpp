@@ -28,7 +28,7 @@ Algorithm choco_algorithm() {
           .make_protocol = make_gossip_rounds,
           .make_rule = make_choco_rule,
           .codec_use = CodecUse::kKeepError,
-          .options = {"interval", "staleness", "gamma"}};
+          .options = {"interval", "staleness", "gamma", "average_codec"}};
 }
 
 }  // namespace rumor

@@ -22,7 +22,7 @@ Algorithm low_precision_algorithm() {
           .make_protocol = make_gossip_rounds,
           .make_rule = make_low_precision_rule,
           .codec_use = CodecUse::kDropError,
-          .options = {"interval", "staleness", "skew_correction", "gamma=1"},
+          .options = {"interval", "staleness", "skew_correction", "gamma=1", "average_codec"},
           .resolve_options = resolve_exact_diffusion_options};
 }
 

@@ -21,7 +21,8 @@ Algorithm pairwise_algorithm() {
           .make_protocol = make_pairwise_turns,
           .make_rule = make_pairwise_rule,
           .codec_use = CodecUse::kPairs,
-          .options = {"interval", "staleness", "outer_lr", "outer_momentum"},
+          .options = {"interval", "staleness", "outer_lr", "outer_momentum", "pace",
+                      "average_codec"},
           .has_one_partner = true};
 }
 

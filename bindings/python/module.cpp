@@ -3,6 +3,7 @@
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
+#include <nanobind/stl/set.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
@@ -155,6 +156,7 @@ void bind_records(nb::module_& module) {
   options.def(nb::init())
       .def_rw("terms", &Options::terms)
       .def_rw("soft_terms", &Options::soft_terms)
+      .def_rw("keep_defaults", &Options::keep_defaults)
       .def_prop_ro(
           "reduces_gradients",
           [](const Options& self) { return find_algorithm(self.algorithm).reduces_gradients; })

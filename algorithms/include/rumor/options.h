@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <utility>
 
@@ -119,6 +120,19 @@ struct Options {
   /// All peers must agree on both.
   std::optional<double> outer_lr{};
   std::optional<double> outer_momentum{};
+
+  /// `"wan"` suits unequal machines on slow links. It sets `algorithm`, `codec`, `interval`, `pace`
+  /// and `failure_timeout` where they are at their defaults, and chooses a graph if none is given.
+  std::string preset{};
+  /// The options that the preset must leave alone, although they are at their defaults.
+  std::set<std::string> keep_defaults{};
+  /// Under `lockstep`, a step waits for the neighbours. Under `own`, which needs `pairwise`, no step
+  /// waits, and results depend on timing. All peers must agree on it.
+  std::string pace = "lockstep";
+  /// The run starts once this many peers of the topology are connected. 0 means all of them.
+  int start_peers = 0;
+  /// How the weights travel in `average()`: `fp32`, `bf16` or `minmax8`. All peers must agree on it.
+  std::string average_codec = "fp32";
 };
 
 }  // namespace rumor

@@ -74,6 +74,14 @@ class Options(TypedDict, total=False):
     """The rate of the outer step under "pairwise". By default at most 1 / (1 + outer_momentum)."""
     outer_momentum: float | None
     """Its momentum. With neither option set, it rises from 0 to 0.9 as the run goes on."""
+    preset: str
+    """"wan" suits unequal machines on slow links. The other options override it."""
+    pace: str
+    """"lockstep" (the default), or "own": under "pairwise", no step then waits for anybody."""
+    start_peers: int
+    """The run starts once this many peers of the topology are connected. By default, all."""
+    average_codec: str
+    """How the weights travel in `average()`: "fp32" (the default), "bf16" or "minmax8"."""
 
 
 class Stats(TypedDict):
@@ -99,6 +107,7 @@ class Stats(TypedDict):
 def native_options(options: Options) -> _core.Options:
     native = _core.Options()
     native.add_codecs(makers)
+    native.keep_defaults = set(options)
     known = list(Options.__annotations__)
     for key, value in options.items():
         if key not in known:
