@@ -18,8 +18,8 @@ Options with_preset(Options options) {
                        .pace = "own"};
   // The table lists the algorithm first, so each later option meets the final algorithm.
   for (const OptionInfo& option : option_table()) {
-    const bool is_set = option.text(options) != option.text({}) ||
-                        options.keep_defaults.contains(option.name);
+    const bool is_set =
+        option.text(options) != option.text({}) || options.keep_defaults.contains(option.name);
     const bool is_taken = !option.has(OptionInfo::kPerAlgorithm) ||
                           std::ranges::count(find_algorithm(options.algorithm).options,
                                              std::string_view(option.name)) > 0;

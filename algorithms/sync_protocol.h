@@ -58,6 +58,9 @@ class SyncProtocol {
   virtual void adopt(const Tensors& from) = 0;
   virtual void receive(Rank /*from*/, const Subscribe& /*subscribe*/) {}
   virtual void receive(Rank /*from*/, Publication&& /*publication*/) {}
+  virtual void receive(Rank /*from*/, const SnapshotPiece& /*piece*/) {}
+  virtual void receive(Rank /*from*/, const Probe& /*probe*/) {}
+  virtual void receive(Rank /*from*/, const Progress& /*progress*/) {}
 
   // The user's requests.
 

@@ -134,6 +134,7 @@ CONTENDERS = {
     "Rumor, minmax4 at auto": Contender(
         functools.partial(gossip, codec="minmax4", interval="auto"), 40, adapts=True
     ),
+    "Rumor, preset wan": Contender(functools.partial(gossip, preset="wan"), 40, adapts=True),
 }
 # These send the whole model at each step, so on a slow link a few steps are enough to time them.
 HEAVY = {"DDP": 4, "DDP, fp16": 6, "Rumor": 15}

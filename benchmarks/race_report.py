@@ -35,7 +35,7 @@ def report(heats: list[Heat], chart: Path) -> None:
         [[name, *(f"{median('ms', name, link):.1f}" for link in links)] for name in names],
     )
     for link in links:
-        for name in [it for it in names if "auto" in it]:
+        for name in [it for it in names if "auto" in it or "wan" in it]:
             chosen = [it["intervals"] for it in timings if (it["name"], it["link"]) == (name, link)]
             print(f"{name}, {link}: the peers' intervals in each run were {chosen}")
     print()

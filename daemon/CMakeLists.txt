@@ -10,6 +10,7 @@ target_link_libraries(rumord_files
   PUBLIC rumor::runtime
   PRIVATE nlohmann_json::nlohmann_json ZLIB::ZLIB)
 
-rumor_command(rumord batch.cpp gpt.cpp main.cpp models.cpp optimizers.cpp report.cpp trainer.cpp)
+rumor_command(rumord batch.cpp main.cpp models/gpt.cpp models/models.cpp optimizers.cpp report.cpp
+  trainer.cpp training_samples.cpp)
 target_link_libraries(rumord PRIVATE rumord_files rumor::torch CLI11::CLI11)
 rumor_unite(rumord_files rumord)

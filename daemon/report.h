@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "daemon/models.h"
+#include "daemon/models/models.h"
 #include "daemon/results.h"
 
 namespace rumor::daemon {

@@ -9,10 +9,10 @@
 #include "core/util/text.h"
 #include "daemon/batch.h"
 #include "daemon/checkpoints.h"
-#include "daemon/data/split.h"
 #include "daemon/optimizers.h"
 #include "daemon/peer_count.h"
 #include "daemon/report.h"
+#include "daemon/training_samples.h"
 #include "runtime/checkpoint/archive.h"
 #include "runtime/discovery/joining.h"
 #include "runtime/util/files.h"
@@ -21,14 +21,6 @@ namespace rumor::daemon {
 namespace {
 
 namespace fs = std::filesystem;
-
-// The topology's peers divide all samples among them. A newcomer draws a share of the same size.
-Shard shard_of(const Job& job, const Dataset& data, const ClusterSpec& cluster) {
-  const std::size_t peers = cluster.topology.names.size();
-  const Rank id = cluster.id();
-  return split_samples(data.train.labels, peers, job.data.dirichlet,
-                       job.seed + (id < peers ? 0 : id))[id % peers];
-}
 
 // One seed gives all peers the same starting weights, which then need not be sent.
 std::unique_ptr<Model> seeded_model(const Job& job, const Dataset& data, Rank id) {
@@ -39,8 +31,8 @@ std::unique_ptr<Model> seeded_model(const Job& job, const Dataset& data, Rank id
   return model;
 }
 
-std::size_t state_bytes(Model& model, const Shard& shard) {
-  std::size_t bytes = shard.size() * sizeof(std::uint64_t);
+std::size_t state_bytes(Model& model, const TrainingSamples& samples) {
+  std::size_t bytes = samples.most_position_bytes();
   for (const auto& [name, tensor] : model.state()) bytes += tensor.nbytes();
   return bytes;
 }
@@ -65,12 +57,11 @@ class Trainer {
         log_(log),
         messages_(cluster.name),
         data_(load_dataset(job.data)),
-        shard_(shard_of(job, data_, cluster)),
-        sampler_(shard_, Random(job.seed + 1, cluster.id())),
+        samples_(job, data_, cluster),
         steps_(job.total_steps(data_.train.labels.size(), topology_.names.size())),
         model_(seeded_model(job, data_, cluster.id())),
         optimizer_(make_optimizer(job.optimizer, model_->parameters())),
-        checkpoints_(folder, cluster.name, state_bytes(*model_, shard_)) {}
+        checkpoints_(folder, cluster.name, state_bytes(*model_, samples_)) {}
 
   std::string run(bool fresh) {
     Options options = job_.gossip;
@@ -84,6 +75,7 @@ class Trainer {
       return "the run stopped before this peer had joined it";
     }
     try {
+      samples_.follow(*gossip_, messages_);
       checkpoint ? resume(std::move(*checkpoint)) : checkpoints_.remove_all();
       return train_to_end();
     } catch (const std::exception& error) {
@@ -97,7 +89,7 @@ class Trainer {
     std::optional<Checkpoint> found = checkpoints_.find(facts_, steps_, [this](Checkpoint& it) {
       fit_to_peer_count(it, job_, data_.train.labels.size(), topology_.names.size());
     });
-    if (found && !found->data_position.empty() && !sampler_.seek(found->data_position)) {
+    if (found && !found->data_position.empty() && !samples_.seek(found->data_position)) {
       throw InvalidArgument(
           "the checkpoint is of another share of the data. Keep the peers in their order in the "
           "topology, or add --fresh to start anew.");
@@ -116,7 +108,7 @@ class Trainer {
 
   std::string train_to_end() {
     catch_up();
-    log_.start(job_, data_.objective, steps_, step_, shard_.size(), gossip_->neighbours(),
+    log_.start(job_, data_.objective, steps_, step_, samples_.share(), gossip_->neighbours(),
                gossip_->stats());
     try {
       take_steps();
@@ -168,7 +160,7 @@ class Trainer {
   }
 
   void find_gradient(Stretch& stretch) {
-    const Batch batch(data_, data_.train, sampler_.next(job_.batch_size));
+    const Batch batch(data_, data_.train, samples_.next(job_.batch_size));
     optimizer_->zero_grad();
     const at::Tensor outputs = model_->forward(batch.inputs());
     const at::Tensor loss = batch.loss(outputs, at::Reduction::Mean);
@@ -193,7 +185,7 @@ class Trainer {
   }
 
   Checkpoint snapshot() {
-    return {step_, false, facts_, sampler_.position(), save_generator(), gossip_->state_dict()};
+    return {step_, false, facts_, samples_.position(), save_generator(), gossip_->state_dict()};
   }
 
   void save() {
@@ -267,8 +259,7 @@ class Trainer {
   RunLog& log_;
   const Log messages_;
   const Dataset data_;
-  const Shard shard_;
-  BatchSampler sampler_;
+  TrainingSamples samples_;
   const std::int64_t steps_;
   std::int64_t step_ = 0;
   std::unique_ptr<Model> model_;

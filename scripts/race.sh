@@ -36,3 +36,9 @@ run_language_race() {
   make_venv language 'torchft==0.2.0' 'opentelemetry-sdk==1.39.*'
   (cd benchmarks && "$state/language/bin/python" -m language.race --out "$builds/language" "$@")
 }
+
+run_slow_peer() {
+  require_namespaces slow_peer
+  exclusively fetch_dictionary
+  (cd benchmarks && python -m language.slow_peer --out "$builds/language" "$@")
+}

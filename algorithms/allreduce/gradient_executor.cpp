@@ -40,6 +40,7 @@ CallerState GradientExecutor::read_input(const Gradients& gradients, const Readi
 
 // A diverged gradient would make all peers jump alike, so it must be caught before the mean.
 Payload GradientExecutor::combine(const Subtree& subtree) {
+  if (subtree.piece > 0) return reducer_.combine(subtree);
   const TopTwo& peaks = subtree.decision.caller_state.gradients;
   const float others = std::max(peaks.second, usual_peak_);
   const bool has_outlier = peaks.second > 0 && peaks.first > kGradientOutlier * others;

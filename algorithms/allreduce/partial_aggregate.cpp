@@ -145,14 +145,19 @@ void unpack_aggregates(const Bytes& part, std::vector<PartialAggregate>& aggrega
 }
 
 bool are_valid_aggregates(const Schedule& schedule, const Payload& payload) {
-  const auto segments = schedule.all_segments();
-  if (payload.size() != 1 + segments.size() ||
-      payload[0].size() != presence_bytes(schedule.layout().weights().size())) {
+  return are_valid_aggregates(schedule, payload, {0, schedule.all_segments().size()});
+}
+
+bool are_valid_aggregates(const Schedule& schedule, const Payload& payload, Window piece) {
+  const auto segments = schedule.all_segments().subspan(piece.offset, piece.count);
+  const std::size_t first = piece.offset == 0 ? 1 : 0;
+  if (payload.size() != first + segments.size() ||
+      (first == 1 && payload[0].size() != presence_bytes(schedule.layout().weights().size()))) {
     return false;
   }
   for (std::size_t i = 0; i < segments.size(); ++i) {
     std::size_t peers = 0;
-    for (Bytes rest = payload[1 + i]; !rest.empty();) {
+    for (Bytes rest = payload[first + i]; !rest.empty();) {
       const std::optional<PartialAggregate> aggregate = take_aggregate(rest);
       if (!aggregate || aggregate->peers == 0) return false;
       peers += aggregate->peers;

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/backend/schedule.h"
+#include "core/backend/window.h"
 
 // The payloads of `allreduce`. Each segment travels as a list of partial aggregates.
 namespace rumor {
@@ -40,6 +41,9 @@ void unpack_aggregates(const Bytes& part, std::vector<PartialAggregate>& aggrega
 /// A valid payload starts with one bit per weight tensor, which is set if any peer has a gradient
 /// for it. One part per segment follows.
 [[nodiscard]] bool are_valid_aggregates(const Schedule& schedule, const Payload& payload);
+/// The same for a piece that has only these segments. Only a piece from segment 0 on has the bits.
+[[nodiscard]] bool are_valid_aggregates(const Schedule& schedule, const Payload& payload,
+                                        Window piece);
 /// A peer proposes values for `Agreed`. A valid payload is one part of `Agreed::size` finite
 /// floats.
 [[nodiscard]] bool are_valid_proposals(const Schedule& schedule, const Payload& payload);

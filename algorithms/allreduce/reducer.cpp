@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "algorithms/collectives/mean_pieces.h"
+
 namespace rumor {
 namespace {
 
@@ -28,7 +30,8 @@ std::vector<UpdateRule::State> Reducer::states(const Schedule& schedule) {
 
 Reducer::Reducer(const EngineContext& context, Rank self, std::span<float> codec_states,
                  std::span<float> memory)
-    : schedule_(context.schedule),
+    : context_(context),
+      schedule_(context.schedule),
       seed_(context.options.seed),
       self_(self),
       threads_(context.threads),
@@ -50,6 +53,29 @@ bool Reducer::offer(std::vector<bool> used, std::uint64_t round) {
 }
 
 Payload Reducer::combine(const Subtree& subtree) {
+  Payload payload;
+  if (subtree.piece == 0) {
+    begin_attempt(subtree);
+    if (subtree.decision.caller_state.proposes) return combine_proposals(subtree);
+    encode_own(subtree);
+    payload.push_back(combine_presence(subtree));
+  }
+  const Window piece = segments_of_piece(context_, subtree.piece);
+  const std::size_t first = payload.size();
+  payload.resize(first + piece.count);
+  threads_.for_each(piece.count, [&](std::size_t i, std::size_t /*thread*/) {
+    const std::size_t index = piece.offset + i;
+    std::vector<PartialAggregate> aggregates;
+    if (gives(subtree)) aggregates.push_back({1, exact_, own_[index]});
+    for (const PartialMean& child : subtree.children)
+      unpack_aggregates(child.payload[first + i], aggregates);
+    payload[first + i] =
+        merge_aggregates(schedule_, schedule_.all_segments()[index], aggregates, agreed_);
+  });
+  return payload;
+}
+
+void Reducer::begin_attempt(const Subtree& subtree) {
   const Decision& decision = subtree.decision;
   round_ = decision.caller_state.round + 1;
   const Compression& compression = schedule_.compression();
@@ -57,32 +83,26 @@ Payload Reducer::combine(const Subtree& subtree) {
   exact_ = round_ <= compression.float_steps ||
            (subtree.is_alone && std::ranges::none_of(compression.codecs(), needs_gradients));
   agreed_ = Agreed(schedule_, decision.payload.empty() ? Bytes() : decision.payload[0]);
-  if (decision.caller_state.proposes) return combine_proposals(subtree);
+}
 
+void Reducer::encode_own(const Subtree& subtree) {
   const auto segments = schedule_.all_segments();
-  Payload payload(1 + segments.size());
-  payload[0] = Bytes(presence_bytes(schedule_.layout().weights().size()));
-  std::ranges::fill(payload[0].as(), std::byte{0});
-  const bool gives = subtree.includes_self && !used_.empty();
-  for (std::size_t number = 0; gives && number < used_.size(); ++number) {
-    if (used_[number]) mark_present(payload[0].data(), number);
-  }
-  for (const PartialMean& child : subtree.children) {
-    std::ranges::transform(payload[0].as(), child.payload[0].as(), payload[0].data(),
-                           std::bit_or());
-  }
   own_.assign(segments.size(), {});
+  if (!gives(subtree)) return;
   threads_.for_each(segments.size(), [&](std::size_t index, std::size_t /*thread*/) {
-    std::vector<PartialAggregate> aggregates;
-    if (gives) {
-      own_[index] = encode(segments[index]);
-      aggregates.push_back({1, exact_, own_[index]});
-    }
-    for (const PartialMean& child : subtree.children)
-      unpack_aggregates(child.payload[1 + index], aggregates);
-    payload[1 + index] = merge_aggregates(schedule_, segments[index], aggregates, agreed_);
+    own_[index] = encode(segments[index]);
   });
-  return payload;
+}
+
+Bytes Reducer::combine_presence(const Subtree& subtree) const {
+  Bytes bits(presence_bytes(schedule_.layout().weights().size()));
+  std::ranges::fill(bits.as(), std::byte{0});
+  for (std::size_t number = 0; gives(subtree) && number < used_.size(); ++number) {
+    if (used_[number]) mark_present(bits.data(), number);
+  }
+  for (const PartialMean& child : subtree.children)
+    std::ranges::transform(bits.as(), child.payload[0].as(), bits.data(), std::bit_or());
+  return bits;
 }
 
 std::vector<bool> Reducer::apply(const Payload& result) {

@@ -29,13 +29,17 @@ class Reducer {
   /// Takes part with no tensors after all.
   void withdraw() { used_.clear(); }
 
-  /// Returns the payload for the parent. At the root, it is the result for all peers.
+  /// Returns one piece for the parent. At the root, it is a piece of the result for all peers.
   Payload combine(const Subtree& subtree);
   /// Decodes the result of the last `combine`, and updates the memory. Returns which weight tensors
   /// have a mean.
   std::vector<bool> apply(const Payload& result);
 
  private:
+  bool gives(const Subtree& subtree) const { return subtree.includes_self && !used_.empty(); }
+  void begin_attempt(const Subtree& subtree);
+  void encode_own(const Subtree& subtree);
+  Bytes combine_presence(const Subtree& subtree) const;
   bool is_used(const Block& block) const;
   BlockContext block_context(const Segment& segment, const Block& block) const;
   std::span<const float> input(const Segment& segment, const Block& block,
@@ -45,6 +49,7 @@ class Reducer {
   void apply(const Segment& segment, const Bytes& own, const Bytes& result);
   void remember(const Segment& segment, const Block& block, std::span<const float> sent);
 
+  const EngineContext& context_;
   const Schedule& schedule_;
   const std::uint64_t seed_;
   const Rank self_;
@@ -57,7 +62,7 @@ class Reducer {
   Bytes gradient_;
   std::vector<bool> used_;
 
-  // These describe the last `combine`.
+  // These describe the last attempt.
   std::uint64_t round_ = 0;
   bool exact_ = false;
   Agreed agreed_;

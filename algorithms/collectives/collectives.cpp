@@ -22,6 +22,7 @@ void merge(CallerState& total, const CallerState& part) {
   merge(total.gradients, part.gradients);
   total.has_jump = total.has_jump || part.has_jump;
   total.merges = total.merges || part.merges;
+  total.is_behind = total.is_behind && part.is_behind;
   total.out_of_sync = total.out_of_sync || part.out_of_sync || total.progress != part.progress ||
                       total.round != part.round || total.reduces_changes != part.reduces_changes ||
                       (total.checksum && part.checksum && total.checksum != part.checksum);
@@ -58,8 +59,8 @@ std::vector<Rank> Collectives::awaited() const {
     std::ranges::copy_if(view_.tree.children, std::back_inserter(ids), [this](Rank id) {
       const auto child = children_.find(id);
       if (child == children_.end()) return true;
-      const auto& [ready, partial] = child->second;
-      return gathering() ? !ready || ready->attempt != attempt_ : !partial;
+      const Child& it = child->second;
+      return gathering() ? !it.ready || it.ready->attempt != attempt_ : it.pieces.empty();
     });
   }
   if (active() && ids.empty() && view_.tree.parent) ids.push_back(*view_.tree.parent);
@@ -96,7 +97,7 @@ void Collectives::follow_view() {
   const Attempt current = {results_.count(), view_.id};
   if (std::exchange(attempt_, current) == current) return;
   reported_round_.reset();
-  for (auto& [rank, child] : children_) child.partial.reset();
+  forget_pieces();
   if (active()) stage_ = Stage::kGather;
 }
 
@@ -132,14 +133,16 @@ void Collectives::decide_at_root(Ready total) {
 
 Task Collectives::next_task() {
   const TreeNode& tree = view_.tree;
-  const auto has_partial = [this](Rank child) { return children_[child].partial.has_value(); };
+  const auto has_partial = [this](Rank child) { return !children_[child].pieces.empty(); };
   if (stage_ != Stage::kContribute || !std::ranges::all_of(tree.children, has_partial)) return {};
   Subtree subtree{.decision = decision_,
+                  .piece = combined_pieces_,
                   .is_root = !tree.parent,
                   .is_alone = !tree.parent && tree.children.empty()};
   std::size_t peers = 0;
   for (const Rank child : tree.children) {
-    PartialMean partial = *std::exchange(children_[child].partial, std::nullopt);
+    PartialMean partial = std::move(children_[child].pieces.front());
+    children_[child].pieces.pop_front();
     peers += partial.peers;
     if (partial.peers > 0) subtree.children.push_back(std::move(partial));
   }
@@ -151,19 +154,20 @@ Task Collectives::next_task() {
     encoded_in_ = decision_.caller_state.proposes ? std::nullopt : std::optional(attempt_);
   stage_ = Stage::kCombine;
   return make_task(
-      [this, reduces, subtree] {
-        return reduces ? reduce_(subtree) : mean_of_subtree(executor_, subtree);
-      },
+      [this, reduces, subtree] { return reduces ? reduce_(subtree) : tree_mean_.combine(subtree); },
       [this, peers](Payload mean) { pass_on(std::move(mean), peers); });
 }
 
 void Collectives::pass_on(Payload mean, std::size_t peers) {
   // A new attempt may have begun while the task ran.
   if (stage_ != Stage::kCombine) return;
-  stage_ = Stage::kAwaitMean;
+  const std::size_t piece = combined_pieces_++;
+  stage_ = combined_pieces_ < pieces() ? Stage::kContribute : Stage::kAwaitMean;
   if (const auto parent = view_.tree.parent) {
     outbox_.push_back({*parent, PartialMean{attempt_, peers, decision_.payload_kind(),
-                                            peers > 0 ? mean : Payload()}});
+                                            peers > 0 ? mean : Payload(), piece}});
+  } else if (pieces() > 1) {
+    take_final({attempt_, peers, decision_.payload_kind(), std::move(mean), piece, true});
   } else if (decision_.payload_kind() == PayloadKind::kProposals) {
     Decision second = {attempt_, Purpose::kReduce, decision_.caller_state, std::move(mean)};
     second.caller_state.proposes = false;
@@ -172,6 +176,25 @@ void Collectives::pass_on(Payload mean, std::size_t peers) {
     receive(
         Result{attempt_, decision_.purpose, false, {}, std::move(mean), decision_.caller_state});
   }
+}
+
+void Collectives::take_final(const PartialMean& piece) {
+  for (const Rank child : view_.tree.children) outbox_.push_back({child, piece});
+  append_piece(context_, piece, final_mean_);
+  if (++final_pieces_ < pieces()) return;
+  take({attempt_,
+        decision_.purpose,
+        false,
+        {},
+        std::exchange(final_mean_, {}),
+        decision_.caller_state},
+       ResultDelivery::Children::kHaveIt);
+}
+
+void Collectives::forget_pieces() {
+  for (auto& [rank, child] : children_) child = {std::move(child.ready)};
+  combined_pieces_ = final_pieces_ = 0;
+  final_mean_.clear();
 }
 
 void Collectives::receive(Rank from, Decision decision) {
@@ -186,14 +209,18 @@ void Collectives::receive(Rank from, Decision decision) {
 
 void Collectives::receive(Rank from, PartialMean partial) {
   if (partial.attempt != attempt_) return;
-  if (stage_ != Stage::kContribute || partial.payload_kind != decision_.payload_kind()) {
+  const bool is_next = partial.is_final
+                           ? from == view_.tree.parent && partial.piece == final_pieces_ &&
+                                 final_pieces_ < combined_pieces_
+                           : partial.piece == children_[from].received++;
+  if (!active() || gathering() || partial.payload_kind != decision_.payload_kind() || !is_next)
     throw Violation{from, "sent a partial mean out of turn"};
-  }
-  children_[from].partial = std::move(partial);
+  if (partial.is_final) return take_final(partial);
+  children_[from].pieces.push_back(std::move(partial));
 }
 
-void Collectives::receive(Result result) {
-  if (!results_.hold(result)) return;
+void Collectives::take(Result result, ResultDelivery::Children children) {
+  if (!results_.hold(result, children)) return;
   const Purpose purpose = result.purpose == Purpose::kAlign ? Purpose::kReduce : result.purpose;
   // The reducer remembers only what it encoded last, so it can apply only that attempt's result.
   const auto joined = std::ranges::find(joined_, result.attempt, &Joined::attempt);
@@ -209,18 +236,20 @@ void Collectives::receive(Result result) {
   follow_view();
 }
 
-// A peer does not contribute if it has jumped. Nor does it under `allreduce` if it is behind, and
-// so has only old weights.
+// A peer does not contribute if it has jumped. Nor does it if it is behind, and so has only old
+// weights.
 bool Collectives::takes_part() const {
   if (decision_.purpose <= Purpose::kReduce && wanted_ != Purpose::kReduce) return false;
   const CallerState& all = decision_.caller_state;
   if (all.leaves_out(caller_state_.changes.first)) return false;
+  if (caller_state_.is_behind && !all.is_behind) return false;
   return all.merges || caller_state_.progress >= all.progress;
 }
 
 void Collectives::decide(Decision decision) {
   for (const Rank child : view_.tree.children) outbox_.push_back({child, decision});
   decision_ = std::move(decision);
+  forget_pieces();
   stage_ = Stage::kContribute;
 }
 

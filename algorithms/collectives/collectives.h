@@ -6,6 +6,7 @@
 #include <optional>
 #include <vector>
 
+#include "algorithms/collectives/mean_pieces.h"
 #include "algorithms/collectives/result_delivery.h"
 #include "algorithms/collectives/tree_mean.h"
 #include "algorithms/node/task.h"
@@ -24,8 +25,13 @@ class Collectives {
   using Reduce = std::function<Payload(const Subtree&)>;
 
   /// The references must outlive this.
-  Collectives(const View& view, ResultDelivery& results, Executor& executor, Outbox& outbox)
-      : view_(view), results_(results), executor_(executor), outbox_(outbox) {}
+  Collectives(const EngineContext& context, const View& view, ResultDelivery& results,
+              Executor& executor, Outbox& outbox)
+      : context_(context),
+        view_(view),
+        results_(results),
+        outbox_(outbox),
+        tree_mean_(context, executor) {}
 
   void set_reducer(Reduce reduce) { reduce_ = std::move(reduce); }
 
@@ -38,6 +44,10 @@ class Collectives {
   /// Whether the tensors of `average()` or `averaged()` are travelling.
   bool is_averaging() const {
     return active() && !gathering() && decision_.purpose >= Purpose::kPreview;
+  }
+  /// How much of the final mean has arrived, from 0 to 1. Needs `is_averaging`.
+  double share_received() const {
+    return static_cast<double>(final_pieces_) / static_cast<double>(pieces());
   }
   /// Whether a child waits in this collective with weights of another lineage.
   bool sees_other_lineage(std::uint64_t own) const;
@@ -65,14 +75,15 @@ class Collectives {
   void receive(Rank from, Ready ready) { children_[from].ready = std::move(ready); }
   void receive(Rank from, Decision decision);
   void receive(Rank from, PartialMean partial);
-  void receive(Result result);
+  void receive(Result result) { take(std::move(result), ResultDelivery::Children::kNeedIt); }
 
  private:
   enum class Stage { kIdle, kGather, kContribute, kCombine, kAwaitMean };
 
   struct Child {
     std::optional<Ready> ready{};
-    std::optional<PartialMean> partial{};
+    std::deque<PartialMean> pieces{};  // Those that have yet to be combined.
+    std::size_t received = 0;
   };
 
   // An attempt to which this call has reported.
@@ -84,12 +95,17 @@ class Collectives {
   void decide_at_root(Ready total);
   bool takes_part() const;
   void decide(Decision decision);
+  std::size_t pieces() const { return count_pieces(context_, decision_.payload_kind()); }
+  void forget_pieces();
   void pass_on(Payload mean, std::size_t peers);
+  void take_final(const PartialMean& piece);
+  void take(Result result, ResultDelivery::Children children);
 
+  const EngineContext& context_;
   const View& view_;
   ResultDelivery& results_;
-  Executor& executor_;
   Outbox& outbox_;
+  TreeMean tree_mean_;
   Reduce reduce_;
   std::map<Rank, Child> children_;
   bool merges_ = false;  // The next mean of the tensors must include peers that are behind.
@@ -108,6 +124,9 @@ class Collectives {
   Attempt attempt_;
   std::optional<std::uint64_t> reported_round_;
   Decision decision_;
+  std::size_t combined_pieces_ = 0;
+  std::size_t final_pieces_ = 0;
+  Payload final_mean_;  // As far as it has arrived.
 };
 
 }  // namespace rumor

@@ -10,15 +10,15 @@ void ResultDelivery::on_new_view() {
   if (count_ > 0) outbox_.push_back({kEveryone, offer()});
 }
 
-bool ResultDelivery::hold(const Result& result) {
+bool ResultDelivery::hold(const Result& result, Children children) {
   if (result.attempt.number < count_) return false;
   count_ = result.attempt.number + 1;
   held_ = result;
   fetching_ = false;
-  if (result.attempt.view == view_.id) {
-    for (const Rank child : view_.tree.children) outbox_.push_back({child, result});
-  } else {
+  if (result.attempt.view != view_.id) {
     outbox_.push_back({kEveryone, offer()});
+  } else if (children == Children::kNeedIt) {
+    for (const Rank child : view_.tree.children) outbox_.push_back({child, result});
   }
   return true;
 }

@@ -21,6 +21,9 @@ struct View {
 /// that all peers have it.
 class ResultDelivery {
  public:
+  /// The children have a result that this peer has passed on in pieces.
+  enum class Children { kNeedIt, kHaveIt };
+
   /// The references must outlive this.
   ResultDelivery(const View& view, Outbox& outbox) : view_(view), outbox_(outbox) {}
 
@@ -33,7 +36,7 @@ class ResultDelivery {
   void on_close(Rank neighbour) { acks_.erase(neighbour); }
 
   /// Keeps a result and passes it on. Returns false if it is not new.
-  bool hold(const Result& result);
+  bool hold(const Result& result, Children children);
   void receive(Rank from, const ResultOffer& offer);
   void receive(Rank from, const ResultFetch& fetch);
   void receive(Rank from, const ResultAck& ack) { acks_[from] = ack.attempt; }

@@ -3,6 +3,7 @@
 #include <cfloat>
 #include <cmath>
 
+#include "algorithms/collectives/mean_pieces.h"
 #include "algorithms/node/received_tensor.h"
 #include "algorithms/node/validation.h"
 #include "core/backend/cpu/kernels.h"
@@ -81,40 +82,64 @@ Array unpack_weight(const TensorInfo& weight, const Bytes& flat, DType dtype) {
   return array;
 }
 
+bool are_valid_buffers(const Layout& layout, Pieces parts, bool final) {
+  return std::ranges::equal(parts, layout.buffers(), [&](const Bytes& part, std::size_t tensor) {
+    return part.size() == buffer_bytes(layout[tensor], final);
+  });
+}
+
 }  // namespace
 
-Payload mean_of_subtree(Executor& executor, const Subtree& subtree) {
-  executor.roll_back_if_non_finite();
-  if (!subtree.includes_self && subtree.children.empty()) return {};
-  const Layout& layout = executor.layout();
-  Backend& backend = executor.backend();
-  Payload mean = {zeroed_floats(layout.flat_size())};
-  backend.read_live(mean[0].as<float>());
-  blend(mean[0].as<float>(), 0, subtree, [](std::size_t /*index*/) { return DBL_MAX; });
+Payload TreeMean::combine(Subtree subtree) {
+  if (subtree.piece == 0) {
+    executor_.roll_back_if_non_finite();
+    flat_ = zeroed_floats(context_.layout().flat_size());
+    executor_.backend().read_live(flat_.as<float>());
+  }
+  const auto [offset, count] = values_of_piece(context_, subtree.piece);
+  for (PartialMean& child : subtree.children) {
+    const Bytes values(count * sizeof(float));
+    decode_piece(context_, child.payload[0], values.as<float>());
+    child.payload[0] = values;
+  }
+  const Bytes own = flat_.slice(offset * sizeof(float), count * sizeof(float));
+  blend(own.as<float>(), 0, subtree, [](std::size_t /*index*/) { return DBL_MAX; });
+  Payload mean = {encode_piece(context_, own)};
+  if (subtree.piece + 1 < count_pieces(context_, PayloadKind::kTensors)) return mean;
+  flat_ = {};
+  append_buffers(subtree, mean);
+  return mean;
+}
+
+void TreeMean::append_buffers(const Subtree& subtree, Payload& mean) {
+  const Layout& layout = context_.layout();
   for (const std::size_t tensor : layout.buffers()) {
     const TensorInfo& buffer = layout[tensor];
     const Bytes part(buffer_bytes(buffer, subtree.is_root));
     if (is_float(buffer.dtype)) {
-      to_doubles(buffer.dtype, executor.read_tensor(tensor).data(), part.as<double>());
-      if (blend_buffer(part.as<double>(), mean.size(), subtree, executor.options().check_jumps)) {
-        executor.warn(cat("some peer's values of buffer ", quote(buffer.name),
-                          " are not finite, or dwarf the other peers'. The mean leaves them out."));
+      to_doubles(buffer.dtype, executor_.read_tensor(tensor).data(), part.as<double>());
+      if (blend_buffer(part.as<double>(), mean.size(), subtree, executor_.options().check_jumps)) {
+        executor_.warn(
+            cat("some peer's values of buffer ", quote(buffer.name),
+                " are not finite, or dwarf the other peers'. The mean leaves them out."));
       }
     } else if (subtree.is_root) {
-      backend.read_tensor(tensor, part.data());
+      executor_.backend().read_tensor(tensor, part.data());
     }
     mean.push_back(part);
   }
-  return mean;
 }
 
-bool is_valid_mean(const Layout& layout, const Payload& mean, bool final) {
-  const auto& buffers = layout.buffers();
-  if (mean.size() != 1 + buffers.size() || !is_valid_flat(layout, mean[0])) return false;
-  for (std::size_t i = 0; i < buffers.size(); ++i) {
-    if (mean[1 + i].size() != buffer_bytes(layout[buffers[i]], final)) return false;
-  }
-  return true;
+bool is_valid_mean(const Layout& layout, const Payload& mean) {
+  return !mean.empty() && is_valid_flat(layout, mean[0]) &&
+         are_valid_buffers(layout, Pieces(mean).subspan(1), true);
+}
+
+bool is_valid_piece_of_mean(const EngineContext& context, const PartialMean& piece) {
+  const Payload& parts = piece.payload;
+  if (parts.empty() || !is_valid_piece(context, parts[0], piece.piece)) return false;
+  if (piece.piece + 1 < count_pieces(context, PayloadKind::kTensors)) return parts.size() == 1;
+  return are_valid_buffers(context.layout(), Pieces(parts).subspan(1), piece.is_final);
 }
 
 void adopt_mean(Executor& executor, const Payload& mean) {

@@ -14,20 +14,38 @@
 // on the way down.
 namespace rumor {
 
-/// What a peer combines into the mean of its subtree.
+/// What a peer combines into one piece of the mean of its subtree.
 struct Subtree {
   Decision decision;
+  std::size_t piece = 0;                ///< The pieces are combined in order.
   std::vector<PartialMean> children{};  ///< Only those to which some peer contributed.
   bool includes_self = true;            ///< Whether this peer's own values count.
   bool is_root = false;
   bool is_alone = false;  ///< There are no other peers, so nothing travels.
 };
 
-/// The mean of this peer's tensors and its children's means, each weighted by its number of peers.
-Payload mean_of_subtree(Executor& executor, const Subtree& subtree);
+/// Takes the mean of this peer's tensors and its children's means, each weighted by its number of
+/// peers. Only tasks may call it.
+class TreeMean {
+ public:
+  /// The references must outlive this.
+  TreeMean(const EngineContext& context, Executor& executor)
+      : context_(context), executor_(executor) {}
 
-/// `final` is for the mean of all peers, and not of a subtree.
-[[nodiscard]] bool is_valid_mean(const Layout& layout, const Payload& mean, bool final);
+  /// Returns the payload of that piece. Piece 0 reads the weights.
+  Payload combine(Subtree subtree);
+
+ private:
+  void append_buffers(const Subtree& subtree, Payload& mean);
+
+  const EngineContext& context_;
+  Executor& executor_;
+  Bytes flat_;
+};
+
+/// Whether this is the payload of a Result.
+[[nodiscard]] bool is_valid_mean(const Layout& layout, const Payload& mean);
+[[nodiscard]] bool is_valid_piece_of_mean(const EngineContext& context, const PartialMean& piece);
 
 /// Sets the tensors and the published weights to a valid final mean.
 void adopt_mean(Executor& executor, const Payload& mean);

@@ -4,6 +4,7 @@
 
 #include "algorithms/gossip/receive_queue.h"
 #include "algorithms/gossip/speculative_send.h"
+#include "algorithms/gossip/spread_snapshot.h"
 #include "algorithms/staleness/offers.h"
 
 namespace rumor {
@@ -62,6 +63,7 @@ struct GossipLink {
   Offers offers{};
   ReceiveQueue queue{};
   DiffHeads heads{};
+  SpreadSnapshot snapshot{};
 };
 
 }  // namespace rumor

@@ -61,6 +61,11 @@ void GossipRounds::receive(Rank from, Publication&& publication) {
   enqueue(link, std::move(publication));
 }
 
+void GossipRounds::receive(Rank from, const SnapshotPiece& piece) {
+  if (!links_.find(from)->queue.add(piece, services_.context.flat_bytes()))
+    throw Violation{from, "sent a piece of a snapshot out of turn"};
+}
+
 void GossipRounds::restore(const RestoreRequest& saved) {
   const Clock& clock = saved.clock;
   clock_.progress = clock.progress;
@@ -82,6 +87,7 @@ void GossipRounds::take_average(const Result& average) {
   for (GossipLink& link : links_) {
     link.forget_sent();
     if (link.state != GossipLink::State::kPublishing) continue;
+    link.snapshot = {};
     link.awaits_average = average.attempt.view == services_.view.id;
     services_.outbox.push_back(
         {link.neighbour, Publication{.round = clock_.round,
@@ -182,6 +188,9 @@ Task GossipRounds::send_snapshots() {
                               .vote = vote_};
       links_.describe_in(snapshot);
       if (link.pending_snapshot == PendingSnapshot::kPlain) snapshot.degree = 0;
+      snapshot.is_spread = link.pending_snapshot == PendingSnapshot::kPlain &&
+                           !link.is_in_rounds() && keeps_replicas_ &&
+                           SpreadSnapshot::is_needed(services_.context);
       link.pending_snapshot = PendingSnapshot::kNone;
       link.state = GossipLink::State::kPublishing;
       send(link, std::move(snapshot), false);
@@ -287,6 +296,13 @@ void GossipRounds::publish(Publication publication, RoundOutput output) {
 
 void GossipRounds::send(GossipLink& link, Publication publication, bool may_offer) {
   stamp(link, publication);
+  if (publication.kind != Kind::kDiff) {
+    link.snapshot =
+        SpreadSnapshot(publication.is_spread ? std::exchange(publication.payload, {})[0] : Bytes());
+  } else if (!link.snapshot.is_sent()) {
+    services_.outbox.push_back({link.neighbour, link.snapshot.take_piece(services_.context)});
+    publication.degree = 0;
+  }
   if (may_offer) link.offers.on_send(publication);
   links_.send(link, std::move(publication));
 }

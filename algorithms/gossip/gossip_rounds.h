@@ -25,6 +25,7 @@ class GossipRounds final : public Rounds {
   void start(const Tensors& from) override;
   void adopt(const Tensors& from) override;
   void receive(Rank from, Publication&& publication) override;
+  void receive(Rank from, const SnapshotPiece& piece) override;
 
   void resync() override { resync_ = true; }
   void restore(const RestoreRequest& saved) override;

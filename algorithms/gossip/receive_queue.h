@@ -20,6 +20,10 @@ class ReceiveQueue {
   /// Returns false if the publication is out of order, or if `limit` publications are waiting.
   [[nodiscard]] bool push(Publication publication, std::size_t limit);
 
+  /// Adds to the spread snapshot that was pushed last, which has `flat_bytes` in all. Returns false
+  /// if no snapshot lacks that much.
+  [[nodiscard]] bool add(const SnapshotPiece& piece, std::size_t flat_bytes);
+
   /// The replica starts equal to the neighbour's round 0, without a snapshot.
   void assume_start();
   /// The replica is wrong. Diffs are dropped until the next snapshot.
@@ -37,10 +41,14 @@ class ReceiveQueue {
   bool has_average(std::uint64_t id) const { return last_average_ == id; }
 
  private:
+  bool awaits_pieces() const { return !pending_.empty() && pending_.front().is_spread; }
+
   std::deque<Publication> pending_;
   std::optional<Publication> last_received_;
   std::optional<Publication> applied_;
   std::optional<std::uint64_t> last_average_;
+  std::size_t snapshot_bytes_ = 0;  // How much of a spread snapshot has arrived.
+  std::size_t held_back_ = 0;       // How many diffs have had to wait for it.
 };
 
 }  // namespace rumor

@@ -14,7 +14,8 @@ RoundOutput RoundExecutor::run(const RoundWork& work) {
   RoundOutput output;
   const std::vector<MixInput> inputs = prepare_inputs(work, output);
   run_stale_mixes(work, output);
-  if (work.publish) withheld_.before_pass(work.jumps, work.publish->round);
+  if (work.publish)
+    withheld_.before_pass(work.jumps, work.publish->round, context_.options.staleness);
   if (work.snapshot) {
     executor_.roll_back_if_non_finite();
     backend_.capture();

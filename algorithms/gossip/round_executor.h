@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "algorithms/gossip/consensus_distance.h"
+#include "algorithms/distance/consensus_distance.h"
 #include "algorithms/jumps/withheld_jump.h"
 #include "algorithms/node/executor.h"
 #include "algorithms/node/messages.h"

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "algorithms/interval/intervals.h"
 #include "core/util/invariant.h"
 #include "core/util/text.h"
 
@@ -42,8 +43,13 @@ bool Rounds::sees_other_lineage() const {
 
 void Rounds::on_open(Rank neighbour) {
   GossipLink& link = links_.open(neighbour);
-  link.opened_before_faults = !services_.membership.is_disturbed();
+  link.opened_before_faults = services_.membership.is_unbroken();
+  if (adaptive_interval_) send_probe(services_.context, neighbour, services_.outbox);
   if (services_.bootstrap.has_weights()) link.start(false, false, services_.outbox);
+}
+
+void Rounds::receive(Rank /*from*/, const Probe& probe) {
+  if (adaptive_interval_) adaptive_interval_->on_probe(seconds_for_model(services_.context, probe));
 }
 
 void Rounds::begin_step(const StepRequest& request) {

@@ -33,6 +33,7 @@ class Rounds : public SyncProtocol {
   void receive(Rank from, const Subscribe& subscribe) final {
     links_.find(from)->on_subscribe(subscribe);
   }
+  void receive(Rank from, const Probe& probe) final;
 
   void begin_step(const StepRequest& request) final;
   std::optional<std::uint64_t> wait_in_collective() final;

@@ -1,14 +1,12 @@
 #include "algorithms/interval/adaptive_interval.h"
 
 #include <algorithm>
-#include <array>
 #include <utility>
+
+#include "algorithms/interval/intervals.h"
 
 namespace rumor {
 namespace {
-
-constexpr std::array<std::size_t, 16> kChoices = {1,  2,  3,  4,  5,  6,  7,  8,
-                                                  10, 12, 14, 16, 24, 32, 48, 64};
 
 // The interval stays as it is while a diff takes between these fractions of a step to arrive.
 constexpr double kLeastLoad = 0.7;
@@ -22,12 +20,11 @@ double median_of(std::vector<double> samples) {
 
 }  // namespace
 
-bool AdaptiveInterval::allows(std::size_t interval) {
-  return std::ranges::binary_search(kChoices, interval);
-}
-
 void AdaptiveInterval::on_step(double seconds) {
   if (seconds > 0) step_seconds_.push_back(seconds);
+  if (epoch_ > 0) return;
+  const double step = step_seconds_.empty() ? kAssumedStepSeconds : median_of(step_seconds_);
+  vote_.interval = std::max(vote_.interval, interval_for(probed_seconds_ / step));
 }
 
 void AdaptiveInterval::on_diff(Rank from, const Publication& diff) {
@@ -58,9 +55,7 @@ std::size_t AdaptiveInterval::make_proposal() {
   if (needed >= kLeastLoad * now && needed <= kMostLoad * now) return vote_.interval;
   // A small diff may arrive in one burst, which says nothing about the link's rate. So the interval
   // falls by at most half at a time.
-  const double least = std::max(needed, now / 2);
-  return *std::find_if(kChoices.begin(), kChoices.end() - 1,
-                       [=](std::size_t it) { return static_cast<double>(it) >= least; });
+  return interval_for(std::max(needed, now / 2));
 }
 
 }  // namespace rumor

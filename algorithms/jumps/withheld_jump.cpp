@@ -5,14 +5,15 @@
 
 namespace rumor {
 
-void WithheldJump::before_pass(const JumpReport& neighbours, std::uint64_t round) {
+void WithheldJump::before_pass(const JumpReport& neighbours, std::uint64_t round,
+                               std::uint64_t lag) {
   if (!std::exchange(has_measured_, true)) guard_.follow_weights();
   guard_.allow(neighbours.limit);
   if (neighbours.withheld > 0 && !executor_.backend().find_non_finite())
     change_ = guard_.measure_live().size;
   if (!pending_) return;
   pending_->answer = std::max({pending_->answer, neighbours.withheld, neighbours.change});
-  if (settle(*pending_, round)) pending_.reset();
+  if (settle(*pending_, round, lag)) pending_.reset();
 }
 
 float WithheldJump::usual_limit() const {
@@ -35,15 +36,15 @@ void WithheldJump::allow_snapshot(const Bytes& flat) {
 }
 
 // The weights have taken more steps since they were withheld, so this measures them again.
-bool WithheldJump::settle(const Pending& pending, std::uint64_t round) {
+bool WithheldJump::settle(const Pending& pending, std::uint64_t round, std::uint64_t lag) {
   executor_.roll_back_if_non_finite();
   if (executor_.rollbacks() != pending.rollbacks) return true;
   const Jump jump = guard_.measure_live();
   const std::uint64_t waited = round - pending.round;
   const float per_round = std::max(pending.size, jump.size / static_cast<float>(waited + 1));
   if (JumpGuard::dwarfs(per_round, pending.answer)) {
-    // The report and the answer each take up to `staleness + 1` rounds.
-    if (std::cmp_less(waited, 2 * (executor_.options().staleness + 1))) return false;
+    // The report and the answer each take up to `lag + 1` rounds.
+    if (waited < 2 * (lag + 1)) return false;
     // Without an answer, as from neighbours that take no steps, only the size of the jump can tell.
     if (pending.answer > 0 || guard_.is_intolerable(jump)) {
       // A diverging peer does harm well below the usual limit, each time before it jumps again.

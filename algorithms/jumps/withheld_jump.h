@@ -20,7 +20,8 @@ class WithheldJump {
   WithheldJump(Executor& executor, JumpGuard& guard) : executor_(executor), guard_(guard) {}
 
   /// Call before the pass that publishes `round`, with the neighbours' latest reports merged.
-  void before_pass(const JumpReport& neighbours, std::uint64_t round);
+  /// `lag` is how many rounds a neighbour may be behind.
+  void before_pass(const JumpReport& neighbours, std::uint64_t round, std::uint64_t lag);
   /// For `RoundPlan::jump_limit`.
   float limit() const { return pending_ ? 0 : usual_limit(); }
   /// Call after the pass that publishes `round`. Returns the report for the neighbours.
@@ -39,7 +40,7 @@ class WithheldJump {
 
   float usual_limit() const;
   /// Returns false if it must wait for more answers.
-  bool settle(const Pending& pending, std::uint64_t round);
+  bool settle(const Pending& pending, std::uint64_t round, std::uint64_t lag);
 
   Executor& executor_;
   JumpGuard& guard_;

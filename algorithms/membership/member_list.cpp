@@ -22,12 +22,16 @@ std::uint64_t stamp(const Member& record) {
 
 }  // namespace
 
-MemberList::MemberList(const Topology& topology, Member self)
-    : topology_(topology), self_(std::move(self)), by_rank_(topology.names.size()) {
+MemberList::MemberList(const Topology& topology, Member self, bool narrow_tree)
+    : topology_(topology),
+      self_(std::move(self)),
+      narrow_tree_(narrow_tree),
+      by_rank_(topology.names.size()) {
   if (self_.id >= topology.names.size()) return;
   self_.links = topology.graph.neighbours(self_.id);
   std::ranges::sort(self_.links);
-  tree_ = topology.graph.tree(self_.id);
+  if (has_narrow_tree(topology.names.size())) planned_tree_ = explore_depth_first(0);
+  tree_ = planned_tree_.empty() ? topology.graph.tree(self_.id) : place_in(planned_tree_);
 }
 
 bool MemberList::merge(Rank from, const Members& members) {
@@ -68,15 +72,28 @@ void MemberList::find_tree() {
   present_.emplace();
   for (const auto& [id, visit] : reached) present_->insert(id);
   const Rank root = reached.begin()->first;
-  const auto visits = explore(root);
-  tree_ = {};
-  if (root != self_.id) tree_.parent = visits.at(self_.id).from;
+  tree_ = place_in(has_narrow_tree(reached.size()) ? explore_depth_first(root) : explore(root));
+}
+
+// A depth-first tree can be as deep as the run is large, and each hop delays every collective.
+bool MemberList::has_narrow_tree(std::size_t peers) const {
+  constexpr std::size_t kMostPeers = 16;
+  return narrow_tree_ && peers <= kMostPeers;
+}
+
+TreeNode MemberList::place_in(const std::map<Rank, Visit>& visits) const {
+  TreeNode place;
+  if (const Visit& own = visits.at(self_.id); own.depth > 0) place.parent = own.from;
   for (const Rank other : self_.links) {
     const auto visit = visits.find(other);
-    if (visit != visits.end() && other != root && visit->second.from == self_.id) {
-      tree_.children.push_back(other);
-    }
+    if (visit != visits.end() && visit->second.from == self_.id) place.children.push_back(other);
   }
+  return place;
+}
+
+std::optional<Rank> MemberList::planned_parent(Rank id) const {
+  if (planned_tree_.empty() || id == 0) return topology_.graph.tree(id).parent;
+  return planned_tree_.at(id).from;
 }
 
 void MemberList::announce(const std::set<Rank>& links, std::optional<Rank> opened, Outbox& outbox) {
@@ -181,8 +198,8 @@ std::vector<Rank> MemberList::planned(Rank id) const {
 
 bool MemberList::can_found() const {
   if (self_.contact) return false;
-  for (Rank id = self_.id; topology_.graph.tree(id).parent;) {
-    const Rank parent = *topology_.graph.tree(id).parent;
+  for (Rank id = self_.id; planned_parent(id);) {
+    const Rank parent = *planned_parent(id);
     if (has_finished(parent)) return true;
     if (!lists(id, parent) || !lists(parent, id)) return false;
     if (record(parent) == nullptr || record(parent)->state == Member::State::kTraining) return true;
@@ -226,6 +243,21 @@ std::map<Rank, MemberList::Visit> MemberList::explore(Rank start) const {
       visits.emplace(other, Visit{id, depth});
       queue.push_back(other);
     }
+  }
+  return visits;
+}
+
+// The search always goes on to the lowest id, so that all peers get the same tree.
+std::map<Rank, MemberList::Visit> MemberList::explore_depth_first(Rank start) const {
+  std::map<Rank, Visit> visits = {{start, {start, 0}}};
+  for (std::vector<Rank> path = {start}; !path.empty();) {
+    const Rank id = path.back();
+    std::optional<Rank> next;
+    for (const Rank other : links(id)) {
+      if (!visits.contains(other) && lists(other, id)) next = std::min(other, next.value_or(other));
+    }
+    if (next) visits.emplace(*next, Visit{id, path.size()});
+    next ? path.push_back(*next) : path.pop_back();
   }
   return visits;
 }

@@ -18,8 +18,10 @@ namespace rumor {
 /// peer without a record has the links of the topology, so a run without faults sends no records.
 class MemberList {
  public:
-  /// `topology` must outlive this. `self` needs no version and no links.
-  MemberList(const Topology& topology, Member self);
+  /// `topology` must outlive this. `self` needs no version and no links. With `narrow_tree`,
+  /// the spanning tree of a small run is depth-first, so that each uplink carries few copies of a
+  /// mean.
+  MemberList(const Topology& topology, Member self, bool narrow_tree = false);
   MemberList(const MemberList&) = delete;
   MemberList& operator=(const MemberList&) = delete;
 
@@ -72,7 +74,7 @@ class MemberList {
   std::vector<Rank> absent() const;
   /// Whether no present peer is searching.
   bool is_settled() const { return settled_ && !self_.searching; }
-  /// This peer's place in the breadth-first tree from the lowest present id.
+  /// This peer's place in the spanning tree from the lowest present id.
   const TreeNode& tree() const { return tree_; }
   /// The number of hops from this peer to the farthest present peer.
   std::size_t reach() const;
@@ -83,11 +85,17 @@ class MemberList {
     std::size_t depth;
   };
   std::map<Rank, Visit> explore(Rank start) const;
+  std::map<Rank, Visit> explore_depth_first(Rank start) const;
+  bool has_narrow_tree(std::size_t peers) const;
+  TreeNode place_in(const std::map<Rank, Visit>& visits) const;
+  std::optional<Rank> planned_parent(Rank id) const;
   void find_tree();
   void store(const Member& record);
 
   const Topology& topology_;
   Member self_;
+  const bool narrow_tree_;
+  std::map<Rank, Visit> planned_tree_;  // Empty if it is the topology's own tree.
   std::map<Rank, Member> records_;
   std::vector<const Member*> by_rank_;  // A faster index of the topology's peers in `records_`.
   // Maps each contact to the newcomers that joined through it.

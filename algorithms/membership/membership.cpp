@@ -23,16 +23,17 @@ std::string reason_of(const Member& record) { return printable(record.reason, kM
 }  // namespace
 
 Membership::Membership(const Topology& topology, Member self, const ValidatedOptions& options)
-    : member_list_(topology, std::move(self)),
+    : member_list_(topology, std::move(self), options.registry_entry.has_one_partner),
       repair_(member_list_, options.failure_timeout),
       barrier_(member_list_, repair_, options),
+      quorum_(member_list_, options),
       timeout_(options.failure_timeout),
       min_peers_(options.min_peers),
-      disturbed_(member_list_.self().contact.has_value()),
+      disturbed_(member_list_.self().contact.has_value() || quorum_.is_used()),
       reported_(member_list_.ids()) {}
 
 bool Membership::must_report_failure() const {
-  return has_left() && node_state_.run == 0 && !has_passed_barrier();
+  return has_left() && node_state_.run == 0 && !has_passed_barrier() && !quorum_.is_used();
 }
 
 Hello Membership::hello() const {
@@ -183,11 +184,13 @@ std::optional<std::string> Membership::update(const NodeState& node_state, Actio
   }
   if (std::exchange(changed_, false) || has_started) on_list_changed();
   if (has_started) reported_ = member_list_.present();
+  if (has_started && quorum_.is_used() && !member_list_.absent().empty())
+    actions.inform(cat("starting without ", quorum_.describe_missing(), ", which can join later"));
   member_list_.self().searching = !node_state.halting && repair_.search(is_awake(), actions.dials);
   if (is_awake() && !node_state.is_averaging) repair_.repair_links(actions.dials);
   member_list_.announce(links_, std::exchange(opened_, std::nullopt), outbox);
   report_changes(actions);
-  return find_fatal_error();
+  return find_fatal_error(actions);
 }
 
 // Drop a link only after its member list has arrived. The other end may have dialed because it
@@ -243,11 +246,13 @@ void Membership::announce_leave(Actions& actions) {
   for (const Rank id : std::exchange(links_, {})) actions.messages.push_back({id, Leave{}});
 }
 
-std::optional<std::string> Membership::find_fatal_error() {
+std::optional<std::string> Membership::find_fatal_error(Actions& actions) {
   if (member_list_.has_namesake()) {
     return cat("another peer of this run is named ", quote(member_list_.self().name),
                " too. Give each its own name.");
   }
+  if (is_gathering_quorum()) return quorum_.watch(now(), last_refusal_, actions);
+  quorum_.close();
   if (node_state_.halting || !(stranded_ || short_) || !member_list_.is_settled()) {
     failing_since_.reset();
     return std::nullopt;

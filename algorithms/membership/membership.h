@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "algorithms/membership/quorum.h"
 #include "algorithms/membership/startup_barrier.h"
 
 namespace rumor {
@@ -36,8 +37,18 @@ class Membership {
   /// Whether that neighbour's member list has arrived since the link opened.
   bool has_heard(Rank id) const { return !unheard_.contains(id); }
   bool is_aside() const { return is_aside_; }
+  /// False while the run may be ending, so that absent peers are no fault.
+  bool is_awake() const;
   bool is_disturbed() const { return disturbed_; }
   bool has_passed_barrier() const { return barrier_.is_complete(); }
+  const Quorum& quorum() const { return quorum_; }
+  /// Whether a link that opens now joins peers that have the same weights, or will get them.
+  bool is_unbroken() const { return !disturbed_ || is_gathering_quorum(); }
+  bool is_gathering_quorum() const {
+    return quorum_.is_used() && !saw_run_ && node_state_.run == 0;
+  }
+  /// The seconds since this peer started.
+  double now() const { return repair_.now(); }
   bool has_left() const { return member_list_.self().has_left(); }
   /// Whether fewer than `min_peers` peers are known to be in the run.
   bool is_short() const { return short_; }
@@ -80,11 +91,10 @@ class Membership {
 
  private:
   bool is_fresh() const { return !disturbed_ && node_state_.run == 0; }
-  bool is_awake() const;
   std::optional<std::string> objection_to_joiner(Rank id) const;
   void on_list_changed();
   void announce_leave(Actions& actions);
-  std::optional<std::string> find_fatal_error();
+  std::optional<std::string> find_fatal_error(Actions& actions);
   std::string explain_failed_start() const;
   std::string explain_shortage() const;
   void report_changes(Actions& actions);
@@ -92,6 +102,7 @@ class Membership {
   MemberList member_list_;
   OverlayRepair repair_;
   StartupBarrier barrier_;
+  Quorum quorum_;
   const double timeout_;
   const std::size_t min_peers_;
   NodeState node_state_;

@@ -7,6 +7,12 @@
 #include "algorithms/node/services.h"
 
 namespace rumor {
+namespace {
+
+// How many seconds the peers of a quorum wait for each other's part in the founding.
+double patience(const EngineContext& context) { return 0.2 * context.options.failure_timeout; }
+
+}  // namespace
 
 Bootstrap::Bootstrap(Services& services)
     : services_(services), tree_(services.member_list().tree()) {}
@@ -19,12 +25,31 @@ void Bootstrap::receive(Rank from, TensorsRequest request) {
   neighbour.request = std::move(request);
 }
 
+void Bootstrap::receive(Rank from, const TensorPiece& piece) {
+  Neighbour& sender = neighbours_.at(from);
+  if (sender.asked == Asked::kNo) throw Violation{from, "sent starting weights out of turn"};
+  sender.incoming.add(services_.context, from, piece);
+  sender.heard_at = services_.membership.now();
+  if (sender.asked != Asked::kToFound || start_ || has_weights()) return;
+  for (auto& [id, taker] : neighbours_) {
+    if (id == from || !taker.wants_to_found()) continue;
+    if (piece.number == 0) {
+      taker.source = from;
+      taker.outgoing = {};
+    }
+    const auto own = taker.request->payload[0].as<std::uint64_t>();
+    if (taker.source == from && piece.part < own.size() && own[piece.part] != piece.checksum)
+      taker.outgoing.send(id, piece, services_.outbox);
+  }
+}
+
 // A peer may have asked two neighbours, and takes the first answer.
 void Bootstrap::receive(Rank from, Tensors tensors) {
   Neighbour& neighbour = neighbours_.at(from);
   const Asked why = std::exchange(neighbour.asked, Asked::kNo);
   if (why == Asked::kNo || (tensors.founding && why != Asked::kToFound))
     throw Violation{from, "sent starting weights out of turn"};
+  neighbour.incoming.complete(from, tensors);
   if (why == Asked::kToAdopt) {
     neighbour.offer = std::move(tensors);
   } else if (!start_ && !has_weights()) {
@@ -36,25 +61,56 @@ void Bootstrap::receive(Rank from, Tensors tensors) {
 void Bootstrap::advance() {
   const std::vector<Rank>& donors = services_.sides.donors();
   for (auto& [id, neighbour] : neighbours_) {
-    if (neighbour.reply)
-      services_.outbox.push_back({id, *std::exchange(neighbour.reply, std::nullopt)});
+    if (auto reply = std::exchange(neighbour.reply, std::nullopt)) {
+      for (TensorPiece& piece : reply->pieces)
+        neighbour.outgoing.send(id, std::move(piece), services_.outbox);
+      neighbour.outgoing.send(id, std::move(reply->tensors), services_.outbox);
+    }
     if (std::ranges::count(donors, id) == 0) neighbour.offer.reset();
   }
   if (has_weights() || start_) return;
   const Membership& membership = services_.membership;
   if (!membership.is_disturbed()) {
-    if (!membership.has_passed_barrier() || !is_subtree_up()) return;
-    if (tree_.parent) return ask(*tree_.parent, Asked::kToFound);
-    start_ = {{.founding = true, .run = services_.member_list().self().instance}, std::nullopt};
-    return;
+    if (membership.has_passed_barrier() && is_subtree_up(tree_)) found(tree_);
+  } else if (const std::optional<double> seconds = membership.quorum().seconds_met()) {
+    // A child that sees another tree may have asked another parent, so the wait has a limit.
+    const TreeNode& tree = services_.member_list().tree();
+    if (is_subtree_up(tree) || *seconds > patience(services_.context)) found(tree);
+  } else {
+    join();
   }
+}
+
+// Two quorums may start without knowing of each other. They get the same id, so that they can link,
+// and different lineages, so that one then adopts the other's weights.
+void Bootstrap::found(const TreeNode& tree) {
+  if (tree.parent) return ask(*tree.parent, Asked::kToFound);
+  const std::uint64_t instance = services_.member_list().self().instance;
+  const bool is_quorum = services_.membership.is_disturbed();
+  start_ = {
+      {.founding = true, .run = is_quorum ? 1 : instance, .lineage = {is_quorum ? instance : 0}},
+      std::nullopt};
+}
+
+void Bootstrap::join() {
+  const Membership& membership = services_.membership;
   std::optional<Rank> donor;
   for (const auto& [id, neighbour] : neighbours_) {
     // Some changes do not harm a founding that is under way, as when a peer has already finished.
-    if (neighbour.asked == Asked::kToFound && services_.member_list().can_found()) return;
+    if (neighbour.asked == Asked::kToFound &&
+        (membership.quorum().is_used()
+             ? membership.now() < neighbour.heard_at + patience(services_.context)
+             : services_.member_list().can_found()))
+      return;
     if (neighbour.has_weights && (!donor || neighbour.asked != Asked::kNo)) donor = id;
   }
   if (donor) ask(*donor, Asked::kToJoin);
+}
+
+std::size_t Bootstrap::bytes_received() const {
+  std::size_t most = 0;
+  for (const auto& [id, neighbour] : neighbours_) most = std::max(most, neighbour.incoming.bytes());
+  return most;
 }
 
 Task Bootstrap::next_task(const Clock& clock, const OnLoaded& on_started) {
@@ -89,6 +145,7 @@ Task Bootstrap::load(const Start& start, const OnLoaded& on_loaded) {
       [this, start, on_loaded] {
         run_ = start.tensors.run;
         founding_ = start.tensors.founding;
+        donor_ = start.donor;
         on_loaded(start.tensors, start.donor);
       });
 }
@@ -102,35 +159,58 @@ Task Bootstrap::serve(Rank id, Neighbour& neighbour, const Clock& clock) {
                          {},
                          services_.sides.lineage()};
   const bool keeps_its_own = reply.founding && !services_.context.options.broadcasts();
+  // The pieces that we have passed on count only if our own weights came from the same stream.
+  if (!reply.founding || neighbour.source != donor_) neighbour.outgoing = {};
   return make_task(
-      [this, keeps_its_own, founding = reply.founding, checksums = neighbour.request->payload] {
-        if (keeps_its_own) return Payload();
+      [this, keeps_its_own, reply, checksums = neighbour.request->payload,
+       sent = neighbour.outgoing.parts()] {
+        Reply rest = {{}, reply};
+        if (keeps_its_own) return rest;
         services_.jump_guard.check_live();
-        return serve_starting_weights(services_.context, services_.executor, checksums, founding);
+        Payload& parts = rest.tensors.payload;
+        parts = serve_starting_weights(services_.context, services_.executor, checksums,
+                                       reply.founding);
+        for (const std::size_t part : sent) parts[part] = {};
+        rest.pieces = cut_into_pieces(services_.context, parts);
+        return rest;
       },
-      [this, id, reply](Payload parts) {
+      [this, id](Reply rest) {
         // The link may have closed, or been replaced, while the task ran.
         const auto found = neighbours_.find(id);
         if (found == neighbours_.end() || !std::exchange(found->second.serving, false)) return;
         found->second.request.reset();
-        found->second.reply.emplace(reply).payload = std::move(parts);
+        found->second.reply = std::move(rest);
         services_.sides.on_serve(id, services_.actions);
       });
 }
 
 void Bootstrap::ask(Rank id, Asked why) {
   Neighbour& neighbour = neighbours_.at(id);
-  const std::optional<Payload> checksums = why == Asked::kToAdopt ? Payload() : checksums_;
-  if (!checksums || neighbour.asked != Asked::kNo) return;
+  if (neighbour.asked != Asked::kNo || (why != Asked::kToAdopt && !checksums_)) return;
   neighbour.asked = why;
-  services_.outbox.push_back({id, TensorsRequest{why == Asked::kToFound, *checksums}});
+  neighbour.heard_at = services_.membership.now();
+  TensorsRequest request = {why == Asked::kToFound};
+  if (why != Asked::kToAdopt)
+    request.payload = request.founding ? checksums_of_subtree() : *checksums_;
+  services_.outbox.push_back({id, std::move(request)});
 }
 
-bool Bootstrap::is_subtree_up() const {
-  return std::ranges::all_of(tree_.children, [this](Rank child) {
-    const auto& request = neighbours_.at(child).request;
-    return request && request->founding;
-  });
+bool Bootstrap::is_subtree_up(const TreeNode& tree) const {
+  return std::ranges::all_of(tree.children,
+                             [this](Rank child) { return neighbours_.at(child).wants_to_found(); });
+}
+
+// Where the peers of the subtree differ, some need the tensor. A checksum of 0 asks for it.
+Payload Bootstrap::checksums_of_subtree() const {
+  const Bytes all = to_bytes(text_of((*checksums_)[0].as()));
+  for (const auto& [id, neighbour] : neighbours_) {
+    if (!neighbour.wants_to_found()) continue;
+    std::ranges::transform(
+        all.as<std::uint64_t>(), neighbour.request->payload[0].as<std::uint64_t>(),
+        all.as<std::uint64_t>().begin(),
+        [](std::uint64_t ours, std::uint64_t theirs) { return ours == theirs ? ours : 0; });
+  }
+  return {all};
 }
 
 }  // namespace rumor

@@ -6,6 +6,7 @@
 
 #include "algorithms/node/requests.h"
 #include "algorithms/node/task.h"
+#include "algorithms/node/tensor_stream.h"
 
 namespace rumor {
 
@@ -14,10 +15,11 @@ struct Services;
 /// Gets a peer its starting weights, and gives them to others. Only tensors whose checksums differ
 /// travel, and the receiver applies them all at once.
 ///
-/// Peers found a run once every peer of the topology is up and none has heard of a fault: requests
-/// go up the spanning tree, and the first peer's tensors come down. In any other case a peer joins,
-/// and takes the tensors of a neighbour that has some. So a first peer that restarts cannot
-/// overwrite the others' training. A peer whose side has lost takes the winners' tensors likewise.
+/// Peers found a run once every peer of the topology is up and none has heard of a fault, or once
+/// they are a quorum: requests go up the spanning tree, and the first peer's tensors come down. In
+/// any other case a peer joins, and takes the tensors of a neighbour that has some. So a first peer
+/// that restarts cannot overwrite the others' training. A peer whose side has lost takes the
+/// winners' tensors likewise.
 class Bootstrap {
  public:
   /// Called once the tensors have been loaded. There is no donor for the peer that founds the run.
@@ -29,6 +31,8 @@ class Bootstrap {
   bool has_weights() const { return run_ != 0; }
   /// The run's id is the instance of the peer that founded it.
   std::uint64_t run() const { return run_; }
+  /// How many bytes have arrived of the tensors that this peer waits for.
+  std::size_t bytes_received() const;
 
   void on_open(Rank neighbour) { neighbours_[neighbour]; }
   void on_close(Rank neighbour) { neighbours_.erase(neighbour); }
@@ -37,7 +41,8 @@ class Bootstrap {
   /// The user has made a request, so the weights may no longer be the run's first ones.
   void on_request() { founding_ = false; }
 
-  /// Both throw Violation.
+  /// These throw Violation.
+  void receive(Rank from, const TensorPiece& piece);
   void receive(Rank from, TensorsRequest request);
   void receive(Rank from, Tensors tensors);
 
@@ -52,13 +57,24 @@ class Bootstrap {
  private:
   enum class Asked { kNo, kToFound, kToJoin, kToAdopt };
 
+  struct Reply {
+    std::vector<TensorPiece> pieces;
+    Tensors tensors;
+  };
+
   struct Neighbour {
+    bool wants_to_found() const { return request && request->founding; }
+
     bool has_weights = false;
-    Asked asked = Asked::kNo;        // Why we wait for its tensors.
+    Asked asked = Asked::kNo;  // Why we wait for its tensors.
+    double heard_at = 0;       // When we asked, or when its last piece came.
+    IncomingTensors incoming{};
     std::optional<Tensors> offer{};  // Its tensors, for us to adopt.
     std::optional<TensorsRequest> request{};
     bool serving = false;  // A task is reading our tensors for it.
-    std::optional<Tensors> reply{};
+    std::optional<Reply> reply{};
+    OutgoingTensors outgoing{};
+    std::optional<Rank> source{};  // The neighbour whose pieces we pass on to it.
   };
 
   struct Start {
@@ -69,12 +85,16 @@ class Bootstrap {
   Task load(const Start& start, const OnLoaded& on_loaded);
   Task serve(Rank id, Neighbour& neighbour, const Clock& clock);
   void ask(Rank id, Asked why);
-  bool is_subtree_up() const;
+  void found(const TreeNode& tree);
+  void join();
+  bool is_subtree_up(const TreeNode& tree) const;
+  Payload checksums_of_subtree() const;
 
   Services& services_;
   const TreeNode tree_;
   std::map<Rank, Neighbour> neighbours_;
   bool founding_ = false;
+  std::optional<Rank> donor_;
   std::optional<Payload> checksums_;
   std::optional<Start> start_;
   std::uint64_t run_ = 0;

@@ -68,6 +68,24 @@ void load_starting_weights(const EngineContext& context, Executor& executor,
   executor.capture_or_refuse();
 }
 
+std::optional<std::size_t> size_of_part(const EngineContext& context, std::size_t part) {
+  const std::size_t tensors = context.layout().tensors().size();
+  if (part < tensors) return context.layout()[part].bytes();
+  if (part - tensors < offsets_for_joiners(context).size()) return context.flat_bytes();
+  return std::nullopt;
+}
+
+bool is_valid_tensor_piece(const EngineContext& context, const TensorPiece& piece) {
+  const std::size_t size = size_of_part(context, piece.part).value_or(0);
+  if (piece.offset >= size || piece.offset % context.piece_bytes() != 0 ||
+      piece.payload.size() != 1 ||
+      piece.payload[0].size() != std::min(context.piece_bytes(), size - piece.offset))
+    return false;
+  const Layout& layout = context.layout();
+  const TensorInfo info = piece.part < layout.tensors().size() ? layout[piece.part] : TensorInfo();
+  return info.role != Role::kWeight || is_finite(info, piece.payload[0]);
+}
+
 bool are_valid_starting_weights(const EngineContext& context, const Payload& parts) {
   const Layout& layout = context.layout();
   const std::size_t tensors = layout.tensors().size();

@@ -24,6 +24,10 @@ Payload serve_starting_weights(const EngineContext& context, Executor& executor,
 void load_starting_weights(const EngineContext& context, Executor& executor,
                            const Tensors& tensors);
 
+/// The size of that part, unless it is empty. Returns nothing if there is no such part.
+std::optional<std::size_t> size_of_part(const EngineContext& context, std::size_t part);
+
+[[nodiscard]] bool is_valid_tensor_piece(const EngineContext& context, const TensorPiece& piece);
 [[nodiscard]] bool are_valid_starting_weights(const EngineContext& context, const Payload& parts);
 
 }  // namespace rumor

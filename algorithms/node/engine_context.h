@@ -19,8 +19,19 @@ struct EngineContext {
   /// Where a sync protocol may keep what is the same for all peers, so that a simulation computes
   /// it only once.
   mutable std::any protocol_cache{};
+  /// Large payloads travel in pieces of at least this size. It must be a multiple of 64.
+  std::size_t least_piece_bytes = std::size_t{16} << 10;
+  /// A round carries at least this much of a snapshot that is spread over several.
+  std::size_t least_snapshot_piece_bytes = std::size_t{256} << 10;
 
   const Layout& layout() const { return schedule.layout(); }
+  std::size_t flat_bytes() const { return layout().flat_size() * sizeof(float); }
+  /// The size of the pieces in which a pipeline carries the weights. Each hop adds the delay of one
+  /// piece, so there should be many more pieces than hops.
+  std::size_t piece_bytes() const {
+    return std::clamp<std::size_t>(flat_bytes() / 128 / least_piece_bytes, 1, 64) *
+           least_piece_bytes;
+  }
   /// The floats that the codecs and the update rule keep between rounds.
   std::size_t memory_size() const {
     return schedule.state_size() + rule.states.size() * layout().flat_size();

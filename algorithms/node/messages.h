@@ -7,6 +7,7 @@
 #include <variant>
 #include <vector>
 
+#include "algorithms/sampling/sampler_news.h"
 #include "core/backend/schedule.h"
 #include "core/buffer/bytes.h"
 #include "core/util/overloaded.h"
@@ -114,9 +115,26 @@ struct Tensors {
   std::uint64_t progress = 0;
   Payload payload{};
   Lineage lineage{};
+  /// How many TensorPieces came ahead of it. The parts that they hold are empty here.
+  std::uint64_t pieces = 0;
+};
+
+/// Some bytes of one part of large starting weights. See tensor_stream.h.
+struct TensorPiece {
+  std::uint64_t number = 0;  ///< Its place in the stream. Piece 0 begins a new stream.
+  std::size_t part = 0;
+  std::size_t offset = 0;
+  std::uint64_t checksum = 0;  ///< The checksum of the whole part.
+  Payload payload{};
 };
 
 // Gossip rounds.
+
+/// Padding that opens a link under `interval: auto`, so that the receiver can measure the link.
+struct Probe {
+  Payload payload{};
+  double seconds = 0;  ///< As in Publication.
+};
 
 /// Says that the sender has weights. The sender repeats it to ask for a new snapshot.
 struct Subscribe {
@@ -140,6 +158,7 @@ struct JumpReport {
     *this = {std::max(limit, other.limit), std::max(withheld, other.withheld),
              std::max(change, other.change)};
   }
+  bool operator==(const JumpReport&) const = default;
 };
 
 /// One round of a peer's published weights p.
@@ -170,6 +189,9 @@ struct Publication {
   bool is_offer = false;
   std::uint64_t reference = 0;  ///< The id of the reference that a pairwise offer builds on.
   float momentum_share = 0;     ///< As in ExchangePlan. Both ends use the lesser of theirs.
+  bool is_late = false;         ///< See exchange.h.
+  bool is_behind = false;       ///< See catch_up.h.
+  bool is_spread = false;       ///< For a snapshot: its payload follows in SnapshotPieces.
 
   Slice slice() const { return {round, vote.interval}; }
   std::size_t parts() const { return count_parts(payload, ends); }
@@ -177,6 +199,28 @@ struct Publication {
   bool is_encoded() const {
     return kind == Kind::kDiff || (kind == Kind::kWhole && !payload.empty());
   }
+};
+
+/// The next bytes of a snapshot that is spread over several rounds.
+struct SnapshotPiece {
+  Payload payload{};
+};
+
+/// What a peer at its own pace knows of the run's clock. See run_clock.h.
+struct Progress {
+  /// The last round that the sender has served, or 0 if it has taken no step with its weights.
+  std::uint64_t own_round = 0;
+  /// The furthest round and step on the sender's side.
+  std::uint64_t round = 0;
+  std::uint64_t progress = 0;
+  std::uint64_t lineage = 0;
+  JumpReport jumps{};
+  std::size_t interval = 0;  ///< This and `proposals` are only for `interval: auto`.
+  /// Sent up the tree: how many peers of the subtree propose each of the possible intervals.
+  std::vector<std::size_t> proposals{};
+  std::uint64_t acknowledged = 0;  ///< How many of these messages the sender has received.
+  std::uint64_t offers_received = 0;
+  bool is_released = false;  ///< Neither end holds the link, as far as the sender knows.
 };
 
 // Collectives.
@@ -202,7 +246,7 @@ struct TopTwo {
 };
 
 /// The state of the peers in a collective, merged on the way up the tree. Gossip sets only
-/// `changes`, `has_jump` and `merges`.
+/// `changes`, `has_jump`, `merges` and `is_behind`.
 struct CallerState {
   std::uint64_t progress = 0;  ///< The greatest progress of any caller.
   std::uint64_t round = 0;     ///< The greatest round of any caller.
@@ -217,7 +261,8 @@ struct CallerState {
   /// A caller's change has passed its limit. In a Decision, it has also dwarfed all the others, and
   /// that caller is left out.
   bool has_jump = false;
-  bool merges = false;  ///< Equal sides have met, so peers that are behind count too.
+  bool merges = false;     ///< Equal sides have met, so peers that are behind count too.
+  bool is_behind = false;  ///< All callers are still catching up, as in catch_up.h.
 
   /// For a Decision or a Result: whether it leaves out the caller that gave this change.
   bool leaves_out(float change) const { return has_jump && change == changes.first; }
@@ -264,12 +309,15 @@ struct Decision {
   }
 };
 
-/// Goes up the tree with the mean of the sender's subtree.
+/// Goes up the tree with one piece of the mean of the sender's subtree. If there are several
+/// pieces, the final ones come down the tree likewise, in place of a Result. See mean_pieces.h.
 struct PartialMean {
   Attempt attempt{};
   std::size_t peers = 0;  ///< How many peers contributed. With none, there is no payload.
   PayloadKind payload_kind = PayloadKind::kTensors;
   Payload payload{};
+  std::size_t piece = 0;
+  bool is_final = false;  ///< It is the mean of all peers.
 };
 
 /// Goes down the tree, or answers a ResultFetch.
@@ -299,7 +347,8 @@ struct ResultAck {
 
 using Message =
     std::variant<Members, Halt, Leave, TensorsRequest, Tensors, Subscribe, Publication, Ready,
-                 Decision, PartialMean, Result, ResultOffer, ResultFetch, ResultAck, Overdue>;
+                 Decision, PartialMean, Result, ResultOffer, ResultFetch, ResultAck, Overdue, Probe,
+                 Progress, TensorPiece, SnapshotPiece, SamplerNews>;
 
 /// Returns null if that kind of message has no payload.
 inline const Payload* payload_of(const Message& message) {

@@ -2,7 +2,11 @@
 
 #include <rumor/error.h>
 
+#include <fmt/format.h>
+
 #include <utility>
+
+#include "core/util/text.h"
 
 namespace rumor {
 
@@ -14,6 +18,22 @@ Node::Node(const EngineContext& context, const Member& self, Executor& executor)
 
 std::vector<Rank> Node::awaited() const {
   return protocol_->running() ? protocol_->awaited() : services_.collectives.awaited();
+}
+
+std::optional<std::string> Node::describe_transfer() const {
+  if (services_.collectives.is_averaging()) {
+    return cat("has received ", static_cast<int>(100 * services_.collectives.share_received()),
+               "% of the average");
+  }
+  const std::size_t bytes = services_.bootstrap.bytes_received();
+  if (bytes == 0) return std::nullopt;
+  return fmt::format("has received {:.1f} MB of the run's weights",
+                     static_cast<double>(bytes) / 1e6);
+}
+
+void Node::use_samplers(const std::function<void(Samplers&)>& use) {
+  use(services_.samplers);
+  services_.flush_outbox();
 }
 
 void Node::begin(Request request) {
@@ -44,6 +64,7 @@ void Node::on_open(Rank id, const Hello& hello) {
   services_.membership.on_open(id, hello);
   services_.sides.on_open(id);
   services_.bootstrap.on_open(id);
+  services_.samplers.on_open(id);
   protocol_->on_open(id);
   if (last_round()) services_.outbox.push_back({id, Halt{*last_round()}});
   advance();
@@ -97,6 +118,11 @@ void Node::dispatch(Rank from, Message& message) {
                         },
                         [&](TensorsRequest& it) { bootstrap.receive(from, std::move(it)); },
                         [&](Tensors& it) { bootstrap.receive(from, std::move(it)); },
+                        [&](TensorPiece& it) { bootstrap.receive(from, it); },
+                        [&](SamplerNews& it) { services_.samplers.receive(from, it); },
+                        [&](Probe& it) { protocol_->receive(from, it); },
+                        [&](Progress& it) { protocol_->receive(from, it); },
+                        [&](SnapshotPiece& it) { protocol_->receive(from, it); },
                         [&](Subscribe& it) {
                           bootstrap.on_subscribe(from);
                           protocol_->receive(from, it);
@@ -153,6 +179,7 @@ void Node::advance() {
   if (!membership().has_left()) {
     services_.bootstrap.advance();
     requests_.advance();
+    services_.samplers.advance();
   }
   services_.flush_outbox();
 }

@@ -23,10 +23,17 @@ class Node {
   const MemberList& member_list() const { return services_.member_list(); }
   const SyncProtocol& protocol() const { return *protocol_; }
   std::uint64_t adoptions() const { return services_.sides.adoptions(); }
+  const Samplers& samplers() const { return services_.samplers; }
+  /// What a checkpoint keeps besides the tensors. The references have no values yet.
+  RestoreRequest state_to_save() const {
+    return {protocol_->clock(), protocol_->references(), samplers().positions()};
+  }
   /// Whether the start or a request is under way.
   bool busy() const { return requests_.busy(); }
   /// The neighbours that the request waits for.
   std::vector<Rank> awaited() const;
+  /// Says how far a large transfer has got, if the request waits for one.
+  std::optional<std::string> describe_transfer() const;
   /// What has ended this peer: PeerFailure, Stopped, or the error that `fail` was given.
   const std::exception_ptr& failure() const { return services_.failure; }
   /// The round after which the run stops, if someone has asked it to.
@@ -39,6 +46,8 @@ class Node {
   /// Needs a node that is not busy and has not left.
   void begin(Request request);
   Outcome take_outcome() { return std::exchange(services_.outcome, {}); }
+  /// Samplers touch no tensors, so this may be called while the node is busy.
+  void use_samplers(const std::function<void(Samplers&)>& use);
   /// Asks all peers to stop after the same round.
   void halt();
   /// Leaves at once. The other peers log `reason`.

@@ -29,6 +29,7 @@ void RequestRunner::begin(Request request) {
     own_tasks_.push_back(make_task([this] { services_.executor.backend().roll_back(); }, [] {}));
   std::visit(Overloaded{[&](StepRequest& it) {
                           begin_training();
+                          services_.samplers.on_step(it.seconds);
                           protocol_.begin_step(it);
                         },
                         [&](ReduceRequest& it) {
@@ -40,6 +41,7 @@ void RequestRunner::begin(Request request) {
                         [&](RestoreRequest& it) {
                           services_.sides.on_load(it.clock, state(), has_stepped_);
                           protocol_.restore(it);
+                          services_.samplers.restore(it.sampler_positions);
                           it.references.clear();
                         },
                         [](auto& /*it*/) {}},
@@ -185,8 +187,9 @@ Task RequestRunner::next_task() {
 void RequestRunner::on_started(const Tensors& tensors, std::optional<Rank> donor) {
   services_.sides.on_start(tensors, donor);
   protocol_.start(tensors);
-  if (tensors.founding) return;
+  if (tensors.founding) return services_.samplers.on_founding();
   just_joined_ = true;
+  if (has_just_joined()) services_.samplers.follow_run();
   services_.actions.inform(cat("joined the run at step ", tensors.progress,
                                ", with the weights of ", services_.member_list().describe(*donor)));
 }
@@ -194,6 +197,7 @@ void RequestRunner::on_started(const Tensors& tensors, std::optional<Rank> donor
 void RequestRunner::on_adopted(const Tensors& tensors, Rank donor) {
   services_.sides.on_adopt(tensors, donor, services_.actions);
   protocol_.adopt(tensors);
+  services_.samplers.follow_run();
   CallerState caller_state = protocol_.caller_state();
   caller_state.out_of_sync = true;
   services_.collectives.on_adoption(caller_state);

@@ -41,6 +41,7 @@ struct Reference {
 struct RestoreRequest {
   Clock clock;
   std::vector<Reference> references{};
+  SamplerPositions sampler_positions{};
 };
 
 struct CollectiveRequest {

@@ -16,6 +16,7 @@ void Services::flush_outbox() {
 
 void Services::leave(std::exception_ptr error, const std::optional<std::string>& reason) {
   if (membership.has_left()) return;
+  samplers.report_all();
   flush_outbox();
   membership.leave(reason, actions);
   failure = std::move(error);

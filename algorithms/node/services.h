@@ -9,6 +9,7 @@
 #include "algorithms/node/bootstrap.h"
 #include "algorithms/node/executor.h"
 #include "algorithms/node/requests.h"
+#include "algorithms/sampling/samplers.h"
 #include "algorithms/sides/sides.h"
 
 namespace rumor {
@@ -45,7 +46,8 @@ struct Services {
   Bootstrap bootstrap{*this};
   View view = {0, member_list().tree()};
   ResultDelivery results{view, outbox};
-  Collectives collectives{view, results, executor, outbox};
+  Collectives collectives{context, view, results, executor, outbox};
+  Samplers samplers{membership, context.options, outbox};
 };
 
 }  // namespace rumor

@@ -5,9 +5,11 @@
 #include <cmath>
 
 #include "algorithms/allreduce/partial_aggregate.h"
+#include "algorithms/collectives/mean_pieces.h"
 #include "algorithms/collectives/tree_mean.h"
-#include "algorithms/interval/adaptive_interval.h"
+#include "algorithms/interval/intervals.h"
 #include "algorithms/node/bootstrap_tensors.h"
+#include "algorithms/sampling/share_plan.h"
 #include "core/backend/cpu/loops.h"
 #include "core/util/text.h"
 
@@ -62,27 +64,57 @@ struct Validator {
            is_valid_lineage(it.lineage) && are_valid_starting_weights(context, it.payload);
   }
 
+  bool is_valid(const TensorPiece& it) const { return is_valid_tensor_piece(context, it); }
+
+  bool is_choice(std::size_t interval) const {
+    return interval == 0 ||
+           (schedule.is_adaptive() && std::ranges::binary_search(kIntervals, interval));
+  }
+
+  static bool is_valid(const JumpReport& it) {
+    return is_size(it.limit) && is_size(it.withheld) && is_size(it.change);
+  }
+
+  bool is_valid(const Progress& it) const {
+    return std::max({it.own_round, it.round, it.progress}) < kMaxCount && is_valid(it.jumps) &&
+           is_choice(it.interval) && it.proposals.size() <= kIntervals.size();
+  }
+
+  static bool is_valid(const SnapshotPiece& it) {
+    return it.payload.size() == 1 && !it.payload[0].empty() &&
+           it.payload[0].size() % sizeof(float) == 0 && cpu::all_finite(it.payload[0].as<float>());
+  }
+
+  static bool is_valid(const SamplerNews& news) {
+    const auto is_valid_report = [](const SamplerReport& it) {
+      constexpr double kMostSpeed = 1e12;
+      return std::max(it.version, it.position) < kMaxCount && is_size(it.steps_per_second) &&
+             is_size(it.samples_per_step) &&
+             std::max(it.steps_per_second, it.samples_per_step) <= kMostSpeed;
+    };
+    return std::ranges::all_of(news.reports, is_valid_report) &&
+           std::ranges::all_of(news.plans, is_valid_plan);
+  }
+
   bool is_valid(const Publication& it) const {
     using Kind = Publication::Kind;
-    const auto is_choice = [&](std::size_t interval) {
-      return interval == 0 || (schedule.is_adaptive() && AdaptiveInterval::allows(interval));
-    };
     if (context.rule.sends == UpdateRule::Sends::kNothing ||
         it.kind == (context.rule.keeps_replicas() ? Kind::kWhole : Kind::kDiff) ||
         (it.portion != Portion::kAll && it.kind != Kind::kDiff) ||
         std::max(it.round, it.progress) >= kMaxCount || it.degree >= kMaxPeers ||
-        !is_choice(it.vote.interval) || !is_choice(it.vote.proposal) || !is_size(it.jumps.limit) ||
-        !is_size(it.jumps.withheld) || !is_size(it.jumps.change)) {
+        !is_choice(it.vote.interval) || !is_choice(it.vote.proposal) || !is_valid(it.jumps) ||
+        (it.is_spread && it.kind != Kind::kSnapshot)) {
       return false;
     }
     if (context.rule.sends == UpdateRule::Sends::kOffers) return is_valid_turn(it);
     if (it.is_encoded()) return schedule.is_valid_diff(it.slice(), it.payload, it.ends, it.portion);
-    if (it.kind == Kind::kAverage || it.kind == Kind::kWhole) return it.payload.empty();
+    if (it.kind == Kind::kAverage || it.kind == Kind::kWhole || it.is_spread)
+      return it.payload.empty();
     return it.payload.size() == 1 && is_valid_flat(layout, it.payload[0]);
   }
 
   bool is_valid_turn(const Publication& it) const {
-    return it.kind != Publication::Kind::kAverage && it.portion == Portion::kAll &&
+    return it.kind != Publication::Kind::kAverage && it.portion == Portion::kAll && !it.is_spread &&
            it.momentum_share >= 0 && it.momentum_share <= 1 &&
            (it.is_offer ? schedule.is_valid_diff(it.slice(), it.payload, it.ends)
                         : it.payload.empty());
@@ -108,12 +140,14 @@ struct Validator {
   }
 
   bool is_valid(const PartialMean& it) const {
-    if (it.peers > kMaxPeers) return false;
-    if (it.peers == 0) return reduces && it.payload.empty();
-    if (it.payload_kind == PayloadKind::kTensors) return is_valid_mean(layout, it.payload, false);
-    return reduces && (it.payload_kind == PayloadKind::kAggregates
-                           ? are_valid_aggregates(schedule, it.payload)
-                           : are_valid_proposals(schedule, it.payload));
+    const std::size_t pieces = count_pieces(context, it.payload_kind);
+    if (it.peers > kMaxPeers || it.piece >= pieces || (it.is_final && pieces == 1)) return false;
+    if (it.peers == 0 && !it.is_final) return it.payload.empty();
+    if (it.payload_kind == PayloadKind::kTensors) return is_valid_piece_of_mean(context, it);
+    return reduces &&
+           (it.payload_kind == PayloadKind::kAggregates
+                ? are_valid_aggregates(schedule, it.payload, segments_of_piece(context, it.piece))
+                : are_valid_proposals(schedule, it.payload));
   }
 
   bool is_valid(const Result& it) const {
@@ -122,7 +156,7 @@ struct Validator {
       return false;
     }
     if (it.purpose == Purpose::kReduce) return are_valid_aggregates(schedule, it.payload);
-    return moves_tensors(it.purpose) ? is_valid_mean(layout, it.payload, true) : it.payload.empty();
+    return moves_tensors(it.purpose) ? is_valid_mean(layout, it.payload) : it.payload.empty();
   }
 
   static bool is_valid(const ResultOffer& it) { return it.count <= kMaxCount; }
@@ -155,7 +189,12 @@ std::optional<std::string> validate(const EngineContext& context, const Message&
       "offer",
       "fetch",
       "ack",
-      "deadline"};
+      "deadline",
+      "probe",
+      "clock",
+      "piece of the starting weights",
+      "piece of a snapshot",
+      "sampler report"};
   if (std::visit([&](const auto& it) { return Validator{context}.is_valid(it); }, message))
     return std::nullopt;
   return cat("sent a malformed ", kNames[message.index()]);
@@ -163,9 +202,10 @@ std::optional<std::string> validate(const EngineContext& context, const Message&
 
 bool is_finite(const TensorInfo& tensor, const Bytes& values) {
   if (!is_float(tensor.dtype)) return true;
+  const std::size_t count = values.size() / size_of(tensor.dtype);
   std::array<double, 1024> buffer{};
-  for (std::size_t done = 0; done < tensor.count; done += buffer.size()) {
-    const auto piece = std::span(buffer).first(std::min(buffer.size(), tensor.count - done));
+  for (std::size_t done = 0; done < count; done += buffer.size()) {
+    const auto piece = std::span(buffer).first(std::min(buffer.size(), count - done));
     to_doubles(tensor.dtype, values.data() + done * size_of(tensor.dtype), piece);
     if (!std::ranges::all_of(piece, [](double it) { return std::isfinite(it); })) return false;
   }

@@ -14,7 +14,8 @@ namespace rumor {
 [[nodiscard]] std::optional<std::string> validate(const EngineContext& context,
                                                   const Message& message);
 
-/// Whether a tensor's values, in its own type, are all finite. True for types that are not floats.
+/// Whether these values of a tensor, in its own type, are all finite. True for types that are not
+/// floats.
 [[nodiscard]] bool is_finite(const TensorInfo& tensor, const Bytes& values);
 
 /// Whether this is a flat copy of the right size, with only finite values.

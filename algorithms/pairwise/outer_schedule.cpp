@@ -36,4 +36,12 @@ OuterStep outer_step(const Options& options, std::size_t interval, std::size_t p
           .decay = static_cast<float>(decay)};
 }
 
+OuterStep repeated(const OuterStep& step, std::uint64_t turns) {
+  if (turns == 1) return step;
+  const double decay = std::pow(static_cast<double>(step.decay), static_cast<double>(turns));
+  return {.progress_gain = step.progress_gain,
+          .momentum_gain = static_cast<float>(step.momentum_gain * (1 - decay) / (1 - step.decay)),
+          .decay = static_cast<float>(decay)};
+}
+
 }  // namespace rumor

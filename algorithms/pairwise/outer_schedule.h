@@ -18,4 +18,7 @@ namespace rumor {
 OuterStep outer_step(const Options& options, std::size_t interval, std::size_t peers,
                      std::uint64_t progress);
 
+/// One step that does the work of `turns` such steps, of which only the last has any progress.
+OuterStep repeated(const OuterStep& step, std::uint64_t turns);
+
 }  // namespace rumor

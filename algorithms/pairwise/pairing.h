@@ -24,6 +24,8 @@ class Pairing {
   void follow_member_list();
   /// How many peers the matchings are for.
   std::size_t peers() const { return plan_->ids.size(); }
+  /// After how many turns a block meets the same partner again.
+  std::size_t matchings() const { return plan_->matchings.size(); }
   std::optional<Rank> partner(Slice slice) const;
   /// As in ExchangePlan. Both ends of a link get the same weight.
   float weight(Rank neighbour) const;

@@ -8,7 +8,8 @@ namespace rumor {
 /// does not grow with its degree. Each turn starts with an outer step like that of DiLoCo
 /// (Douillard et al., 2023), and the partner's pull goes through the same momentum.
 ///
-/// core/backend/turn.h has the arithmetic, and pairwise_turns.h the protocol.
+/// core/backend/turn.h has the arithmetic, pairwise_turns.h the protocol in lockstep, and
+/// own_pace/own_pace.h the protocol for `pace: own`.
 Algorithm pairwise_algorithm();
 
 }  // namespace rumor

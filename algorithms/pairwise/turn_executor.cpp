@@ -1,19 +1,17 @@
 #include "algorithms/pairwise/turn_executor.h"
 
-#include "algorithms/gossip/consensus_distance.h"
-
 namespace rumor {
 
 TurnOutput TurnExecutor::run(const TurnWork& work) {
   Backend& backend = executor_.backend();
   backend.keep_replicas(work.replicas);
   TurnOutput output;
-  for (const OfferPair& pair : work.pairs) exchange(pair, output);
+  for (const OfferPair& pair : work.pairs) pairs_.exchange(pair, output.distances);
   for (const std::size_t reference : work.cleared) backend.clear_replica(reference);
   if (!work.slice) return output;
 
   const std::uint64_t round = work.slice->round;
-  if (work.step) withheld_.before_pass(work.jumps, round);
+  if (work.step) withheld_.before_pass(work.jumps, round, context_.options.staleness);
   RoundResult result =
       backend.offer({.slice = *work.slice,
                      .step = work.step,
@@ -43,22 +41,6 @@ void TurnExecutor::load(std::size_t replicas, const std::vector<Reference>& refe
       backend.write_replica(it.replica, it.values.as<float>());
     }
   }
-}
-
-void TurnExecutor::exchange(const OfferPair& pair, TurnOutput& output) {
-  constexpr std::uint64_t kPullsPerSample = 7;
-  const ExchangePlan plan = {.slice = pair.theirs.slice(),
-                             .reference = pair.reference,
-                             .ours = &pair.ours,
-                             .theirs = {.diff = &pair.theirs.payload, .ends = &pair.theirs.ends},
-                             .weight = pair.weight,
-                             .momentum_share = pair.momentum_share,
-                             .rule_states = executor_.rule_states()};
-  if (pair.weight > 0 && !pair.ours.empty() && pulls_[pair.neighbour]++ % kPullsPerSample == 0) {
-    output.distances[pair.neighbour] =
-        distance_between_offers(context_.schedule, executor_.backend(), plan).relative(0);
-  }
-  executor_.backend().exchange(plan);
 }
 
 }  // namespace rumor

@@ -7,18 +7,9 @@
 #include "algorithms/jumps/withheld_jump.h"
 #include "algorithms/node/executor.h"
 #include "algorithms/node/requests.h"
+#include "algorithms/pairwise/offer_pairs.h"
 
 namespace rumor {
-
-/// Two offers of the same round, built on the same reference.
-struct OfferPair {
-  Rank neighbour = 0;
-  std::size_t reference = 0;  ///< The replica that holds the reference.
-  Payload ours{};
-  Publication theirs{};
-  float weight = 0;  ///< As in ExchangePlan.
-  float momentum_share = 0;
-};
 
 /// The tensor work of one round of pairwise gossip, in the order of the fields.
 struct TurnWork {
@@ -51,13 +42,11 @@ class TurnExecutor {
   void load(std::size_t replicas, const std::vector<Reference>& references);
 
  private:
-  void exchange(const OfferPair& pair, TurnOutput& output);
-
   const EngineContext& context_;
   Executor& executor_;
   const Rank self_;
   WithheldJump withheld_;
-  std::map<Rank, std::uint64_t> pulls_;  // How many each neighbour has taken part in.
+  OfferPairs pairs_{context_, executor_};
 };
 
 }  // namespace rumor

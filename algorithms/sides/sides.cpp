@@ -23,7 +23,7 @@ bool Sides::is_released(Rank neighbour) const {
 }
 
 void Sides::on_open(Rank neighbour) {
-  if (membership_.is_disturbed()) hold(neighbour);
+  if (!membership_.is_unbroken()) hold(neighbour);
 }
 
 void Sides::on_other_lineage() {
@@ -47,7 +47,9 @@ void Sides::on_load(const Clock& saved, const NodeState& before, bool has_steppe
 }
 
 void Sides::on_start(const Tensors& tensors, std::optional<Rank> donor) {
-  if (!tensors.founding) join_side_of(tensors, *donor);
+  if (!tensors.founding) return join_side_of(tensors, *donor);
+  self().lineage = tensors.lineage;
+  if (donor) release(*donor);
 }
 
 void Sides::on_adopt(const Tensors& tensors, Rank donor, Actions& actions) {

@@ -38,6 +38,7 @@ class Sides {
   bool is_contested() const { return state_ != State::kUnited; }
   /// Whether rounds must wait, because this peer's weights may be given up.
   bool pauses() const { return state_ == State::kAwaitingVerdict || state_ == State::kLost; }
+  bool has_lost() const { return state_ == State::kLost; }
   /// Whether this peer's side has begun to merge with an equal one, since the last call.
   bool take_has_merged() { return std::exchange(has_merged_, false); }
   /// The neighbours whose weights this peer should take. It is empty unless its side has lost.

@@ -110,12 +110,14 @@ std::vector<Verdict> judge(std::span<const Side> sides, std::uint64_t few_steps)
 
   const auto verdict_on = [&](const Side& side) -> Verdict {
     if (&side == &winner) return {Fate::kWins};
+    const bool is_kin = side.lineage.id == winner.lineage.id;
+    if (!is_kin && side.lineage.origin == Origin::kStart && winner.lineage.origin == Origin::kStart)
+      return {Fate::kAdopts, "started the run a second time, apart from the others"};
     if (!survives(side)) {
       const bool loaded = side.lineage.origin != Origin::kStart && side.standing->has_young_lineage;
       return {Fate::kAdopts, loaded ? "loaded a checkpoint that the others did not load"
                                     : "lacks the checkpoint that the others loaded"};
     }
-    const bool is_kin = side.lineage.id == winner.lineage.id;
     const std::uint64_t own = steps_apart(side, winner);
     const std::uint64_t theirs = steps_apart(winner, side);
     if (is_kin && std::max(own, theirs) <= few_steps) return {Fate::kRejoins};

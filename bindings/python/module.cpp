@@ -205,6 +205,16 @@ void bind_model_tracker(nb::module_& module) {
            "Compares the stats with the last ones.");
 }
 
+void bind_sampler(nb::module_& module) {
+  const nb::call_guard<nb::gil_scoped_release> unlocked;
+  nb::class_<Sampler>(module, "Sampler", "rumor::Sampler.")
+      .def("next", &Sampler::next, "count"_a, unlocked, "The indices of the next samples.")
+      .def("epoch", &Sampler::epoch, unlocked, "The epoch of the next sample.")
+      .def("share", &Sampler::share, unlocked, "How many samples of that epoch are this peer's.")
+      .def("position", &Sampler::position, unlocked, "How many samples lie behind this peer.")
+      .def("seek", &Sampler::seek, "position"_a, unlocked, "Goes to a position.");
+}
+
 void bind_peer(nb::module_& module) {
   const auto rebind = [](BoundPeer& self, const Entries& entries) {
     Borrowed tensors(entries);
@@ -238,6 +248,12 @@ void bind_peer(nb::module_& module) {
       .def(
           "stats", [](BoundPeer& self) { return self.peer->stats(); }, "Totals so far.")
       .def("report_loss", forward(&Peer::report_loss), "loss"_a, "For status and metrics to show.")
+      .def(
+          "sampler",
+          [](BoundPeer& self, std::size_t size, std::uint64_t seed) {
+            return self.peer->sampler(size, seed);
+          },
+          "size"_a, "seed"_a, nb::keep_alive<0, 1>(), "This peer's share of a data set.")
       .def("step", forward(&Peer::step), "Runs one round.")
       .def("reduce_gradients", reduce, "entries"_a, "Makes gradients their mean over the peers.")
       .def("average", forward(&Peer::average), "Takes the mean of all peers.")
@@ -303,6 +319,7 @@ NB_MODULE(_core, module) {
   rumor::python::bind_errors(module);
   rumor::python::bind_records(module);
   rumor::python::bind_model_tracker(module);
+  rumor::python::bind_sampler(module);
   rumor::python::bind_peer(module);
   rumor::python::bind_simulation(module);
   rumor::python::bind_codec(module);

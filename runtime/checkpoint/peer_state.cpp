@@ -16,6 +16,7 @@ namespace {
 constexpr std::string_view kKind = "Peer";
 
 using ClockWords = std::array<std::uint64_t, 3>;
+using SamplerWords = std::array<std::uint64_t, 2>;  // The id of a data set, and the position in it.
 
 // One entry of the section "references".
 struct ReferenceHeader {
@@ -42,6 +43,18 @@ std::vector<Reference> unpack_references(const Archive& archive, const Layout& l
   return references;
 }
 
+SamplerPositions unpack_sampler_positions(const Archive& archive) {
+  const auto section = archive.has("samplers") ? archive.get("samplers") : Archive::Section();
+  SamplerPositions positions;
+  for (std::size_t i = 0; i < section.size() / sizeof(SamplerWords); ++i) {
+    const auto [data_set, position] = load<SamplerWords>(&section[i * sizeof(SamplerWords)]);
+    if (i >= kMaxDataSets || position >= kMaxCount / 2)
+      throw Damaged("its samplers are out of range");
+    positions[data_set] = position;
+  }
+  return positions;
+}
+
 std::string raw_name(std::size_t tensor) { return cat("raw/", tensor); }
 
 // Names what the memory belongs to. Format 1 does not list the states that follow from the codec.
@@ -54,17 +67,13 @@ std::string describe_memory(const EngineContext& context) {
 
 }  // namespace
 
-PeerState PeerState::read(Executor& executor, const Clock& clock,
-                          std::vector<Reference> references) {
+PeerState PeerState::read(Executor& executor, RestoreRequest node_state) {
   const IeeeMode ieee;
   const Layout& layout = executor.layout();
-  PeerState state{clock,
-                  zeroed_floats(layout.flat_size()),
-                  executor.read_published(),
-                  Payload(layout.tensors().size()),
-                  to_bytes(text_of(std::as_bytes(executor.read_memory()))),
-                  std::move(references)};
-  for (Reference& reference : state.references) {
+  PeerState state{std::move(node_state), zeroed_floats(layout.flat_size()),
+                  executor.read_published(), Payload(layout.tensors().size()),
+                  to_bytes(text_of(std::as_bytes(executor.read_memory())))};
+  for (Reference& reference : state.node_state.references) {
     reference.values = Bytes(state.published.size());
     executor.backend().read_replica(reference.replica, reference.values.as<float>(), 0);
   }
@@ -98,6 +107,7 @@ void PeerState::write(Executor& executor) const {
 std::vector<std::byte> PeerState::pack(const EngineContext& context) const {
   const std::string tensors = context.layout().describe();
   const std::string codecs = describe_memory(context);
+  const auto& [clock, references, sampler_positions] = node_state;
   const ClockWords words = {clock.round, clock.progress, clock.unmixed ? 1U : 0U};
   Archive::Sections sections = {{"tensors", std::as_bytes(std::span(tensors))},
                                 {"clock", std::as_bytes(std::span(words))},
@@ -115,6 +125,10 @@ std::vector<std::byte> PeerState::pack(const EngineContext& context) const {
     headers.push_back({reference.neighbour, reference.id, reference.cold_turns});
   }
   if (!headers.empty()) sections["references"] = std::as_bytes(std::span(headers));
+  std::vector<SamplerWords> samplers;
+  for (const auto& [data_set, position] : sampler_positions)
+    samplers.push_back({data_set, position});
+  if (!samplers.empty()) sections["samplers"] = std::as_bytes(std::span(samplers));
   return Archive::pack(kKind, sections);
 }
 
@@ -140,11 +154,12 @@ PeerState PeerState::unpack(const EngineContext& context, std::span<const std::b
   };
   const auto clock = load<ClockWords>(archive.get("clock", sizeof(ClockWords)).data());
   const std::size_t flat = layout.flat_size() * sizeof(float);
-  PeerState state = {
-      {clock[0], clock[1], clock[2] != 0}, copy("live", flat), copy("published", flat)};
+  PeerState state = {{{clock[0], clock[1], clock[2] != 0}, {}, unpack_sampler_positions(archive)},
+                     copy("live", flat),
+                     copy("published", flat)};
   if (archive.has("codecs") && text_of(archive.get("codecs")) == describe_memory(context)) {
     state.memory = copy("memory", context.memory_size() * sizeof(float));
-    state.references = unpack_references(archive, layout);
+    state.node_state.references = unpack_references(archive, layout);
   }
   bool finite = cpu::all_finite(state.memory.as<float>());
   for (std::size_t tensor = 0; tensor < layout.tensors().size(); ++tensor) {

@@ -11,7 +11,7 @@ namespace rumor {
 /// The checkpoint of a Peer. docs/checkpoints.md gives its format.
 struct PeerState {
   /// Copies a peer's state. If a live weight is not finite, it saves the published weights as live.
-  static PeerState read(Executor& executor, const Clock& clock, std::vector<Reference> references);
+  static PeerState read(Executor& executor, RestoreRequest node_state);
   /// Throws InvalidArgument unless `bytes` are a whole checkpoint of these tensors. It allocates
   /// only what the tensors call for. It leaves out the memory of another algorithm or codec.
   static PeerState unpack(const EngineContext& context, std::span<const std::byte> bytes);
@@ -21,17 +21,16 @@ struct PeerState {
                                               std::uint64_t progress);
 
   std::vector<std::byte> pack(const EngineContext& context) const;
-  /// Restores all but the clock and the references, which go to the node in a RestoreRequest.
+  /// Restores all but `node_state`, which goes to the node as a request.
   void write(Executor& executor) const;
 
-  Clock clock;
+  RestoreRequest node_state;
   Bytes live;       ///< A flat copy. For a 16-bit tensor, it has the float32 master.
   Bytes published;  ///< A flat copy.
   /// One part per tensor, in its own type. It is empty except for buffers and for 16-bit weights,
   /// which the optimizer may have changed since their masters were last updated.
   Payload raw{};
   Bytes memory{};  ///< As in `Executor::read_memory`. If it is empty, all starts from zero.
-  std::vector<Reference> references{};
 };
 
 }  // namespace rumor

@@ -65,10 +65,14 @@ void GrpcTransport::on_packet(LinkId link, Packet packet, bool admin_client) {
   }
   if (packet.header.has_reply())
     return feed([&] { reporter_.keep_proxied(*engine_, link, packet); });
+  const Seconds transfer(packet.seconds);
   // Validation reads the whole payload, so it runs without the lock.
   Message message = to_message(std::move(packet));
   const std::optional<std::string> error = validate(context_, message);
-  feed([&] { engine_->connections().on_message(link, std::move(message), error); });
+  feed([&] {
+    reporter_.timings().add_transfer(transfer);
+    engine_->connections().on_message(link, std::move(message), error);
+  });
 }
 
 void GrpcTransport::on_end(LinkId link, const std::string& name, const LinkEnd& end) {

@@ -47,6 +47,7 @@ void write(const CallerState& it, wire::CallerState* body) {
   write(it.gradients, body->mutable_gradients());
   body->set_has_jump(it.has_jump);
   body->set_merges(it.merges);
+  body->set_is_behind(it.is_behind);
 }
 
 Bytes write(const Member& it) {
@@ -80,6 +81,62 @@ void write(const Tensors& it, Packet& packet) {
   body.set_round(it.round);
   body.set_progress(it.progress);
   write(it.lineage, body.mutable_lineage());
+  body.set_pieces(it.pieces);
+}
+
+void write(const TensorPiece& it, Packet& packet) {
+  auto& body = *packet.header.mutable_tensor_piece();
+  body.set_number(it.number);
+  body.set_part(it.part);
+  body.set_offset(it.offset);
+  body.set_checksum(it.checksum);
+}
+
+void write(const SnapshotPiece& /*it*/, Packet& packet) { packet.header.mutable_snapshot_piece(); }
+
+void write(const Probe& /*it*/, Packet& packet) {
+  packet.header.mutable_probe();
+  packet.timed = true;
+}
+
+void write(const Progress& it, Packet& packet) {
+  auto& body = *packet.header.mutable_progress();
+  body.set_own_round(it.own_round);
+  body.set_round(it.round);
+  body.set_progress(it.progress);
+  body.set_lineage(it.lineage);
+  body.set_jump_limit(it.jumps.limit);
+  body.set_withheld_jump(it.jumps.withheld);
+  body.set_largest_change(it.jumps.change);
+  body.set_interval(it.interval);
+  body.mutable_proposals()->Add(it.proposals.begin(), it.proposals.end());
+  body.set_acknowledged(it.acknowledged);
+  body.set_offers_received(it.offers_received);
+  body.set_is_released(it.is_released);
+}
+
+void write(const SamplerNews& it, Packet& packet) {
+  auto& body = *packet.header.mutable_sampler_news();
+  for (const SamplerReport& report : it.reports) {
+    auto& out = *body.add_reports();
+    out.set_data_set(report.data_set);
+    out.set_peer(report.peer);
+    out.set_version(report.version);
+    out.set_members(report.members);
+    out.set_position(report.position);
+    out.set_steps_per_second(report.steps_per_second);
+    out.set_samples_per_step(report.samples_per_step);
+  }
+  for (const SharePlan& plan : it.plans) {
+    auto& out = *body.add_plans();
+    out.set_data_set(plan.data_set);
+    out.set_version(plan.version);
+    for (const Shares& shares : plan.changes) {
+      auto& change = *out.add_changes();
+      change.set_from(shares.from);
+      change.mutable_weights()->insert(shares.weights.begin(), shares.weights.end());
+    }
+  }
 }
 
 void write(const Publication& it, Packet& packet) {
@@ -102,6 +159,9 @@ void write(const Publication& it, Packet& packet) {
   body.set_is_offer(it.is_offer);
   body.set_reference(it.reference);
   body.set_momentum_share(it.momentum_share);
+  body.set_is_late(it.is_late);
+  body.set_is_behind(it.is_behind);
+  body.set_is_spread(it.is_spread);
   packet.timed = it.vote.interval > 0 || it.portion == Portion::kHead;
 }
 
@@ -129,6 +189,8 @@ void write(const PartialMean& it, Packet& packet) {
   write(it.attempt, body.mutable_attempt());
   body.set_peers(it.peers);
   body.set_payload_kind(static_cast<wire::PartialMean::PayloadKind>(it.payload_kind));
+  body.set_piece(it.piece);
+  body.set_is_final(it.is_final);
 }
 
 void write(const Result& it, Packet& packet) {
@@ -177,7 +239,8 @@ CallerState read(const wire::CallerState& it) {
           {it.changes().first(), it.changes().second()},
           {it.gradients().first(), it.gradients().second()},
           it.has_jump(),
-          it.merges()};
+          it.merges(),
+          it.is_behind()};
 }
 
 template <typename Enum>
@@ -195,6 +258,33 @@ Lineage read(const wire::Lineage& it) {
 
 Standing read(const wire::Standing& it) {
   return {it.progress(), it.steps(), it.seconds(), it.has_young_lineage(), it.parted_by_load()};
+}
+
+Progress read(const wire::Progress& it) {
+  return {it.own_round(),
+          it.round(),
+          it.progress(),
+          it.lineage(),
+          {it.jump_limit(), it.withheld_jump(), it.largest_change()},
+          it.interval(),
+          {it.proposals().begin(), it.proposals().end()},
+          it.acknowledged(),
+          it.offers_received(),
+          it.is_released()};
+}
+
+SamplerNews read(const wire::SamplerNews& body) {
+  SamplerNews news;
+  for (const auto& it : body.reports()) {
+    news.reports.push_back({it.data_set(), it.peer(), it.version(), it.members(), it.position(),
+                            it.steps_per_second(), it.samples_per_step()});
+  }
+  for (const auto& it : body.plans()) {
+    SharePlan& plan = news.plans.emplace_back(SharePlan{it.data_set(), it.version()});
+    for (const auto& shares : it.changes())
+      plan.changes.push_back({shares.from(), {shares.weights().begin(), shares.weights().end()}});
+  }
+  return news;
 }
 
 Members read_members(const Payload& payload) {
@@ -267,7 +357,10 @@ Message to_message(Packet packet) {
                          {it.jump_limit(), it.withheld_jump(), it.largest_change()},
                          it.is_offer(),
                          it.reference(),
-                         it.momentum_share()};
+                         it.momentum_share(),
+                         it.is_late(),
+                         it.is_behind(),
+                         it.is_spread()};
     }
     case wire::Header::kReady: {
       const auto& it = header.ready();
@@ -284,8 +377,12 @@ Message to_message(Packet packet) {
     }
     case wire::Header::kTensors: {
       const auto& it = header.tensors();
-      return Tensors{it.founding(), it.run(),           it.round(),
-                     it.progress(), std::move(payload), read(it.lineage())};
+      return Tensors{it.founding(),      it.run(),           it.round(), it.progress(),
+                     std::move(payload), read(it.lineage()), it.pieces()};
+    }
+    case wire::Header::kTensorPiece: {
+      const auto& it = header.tensor_piece();
+      return TensorPiece{it.number(), it.part(), it.offset(), it.checksum(), std::move(payload)};
     }
     case wire::Header::kResultOffer: {
       const auto& it = header.result_offer();
@@ -298,12 +395,20 @@ Message to_message(Packet packet) {
     }
     case wire::Header::kPartialMean: {
       const auto& it = header.partial_mean();
-      return PartialMean{read(it.attempt()), it.peers(),
-                         read_choice(it.payload_kind(), PayloadKind::kAggregates),
-                         std::move(payload)};
+      return PartialMean{
+          read(it.attempt()), it.peers(), read_choice(it.payload_kind(), PayloadKind::kAggregates),
+          std::move(payload), it.piece(), it.is_final()};
     }
     case wire::Header::kTensorsRequest:
       return TensorsRequest{header.tensors_request().founding(), std::move(payload)};
+    case wire::Header::kSnapshotPiece:
+      return SnapshotPiece{std::move(payload)};
+    case wire::Header::kProbe:
+      return Probe{std::move(payload), packet.seconds};
+    case wire::Header::kProgress:
+      return read(header.progress());
+    case wire::Header::kSamplerNews:
+      return read(header.sampler_news());
     case wire::Header::kMembers:
       return read_members(payload);
     case wire::Header::kSubscribe:

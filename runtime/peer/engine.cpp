@@ -13,12 +13,13 @@ namespace {
 
 std::unique_ptr<Backend> make_backend(const EngineContext& context, const Member& self,
                                       int device) {
-  const auto& [topology, options, schedule, threads, rule, cache] = context;
-  std::size_t replicas = self.contact ? 1 : topology.graph.degree(self.id);
+  const Schedule& schedule = context.schedule;
+  const UpdateRule& rule = context.rule;
+  std::size_t replicas = self.contact ? 1 : context.topology.graph.degree(self.id);
   if (!rule.keeps_replicas()) replicas = 0;
   if (device != kHost && has_cuda_kernels(schedule, rule))
     return make_cuda_backend(schedule, rule, replicas, device);
-  std::unique_ptr<Backend> cpu = make_cpu_backend(schedule, rule, replicas, threads);
+  std::unique_ptr<Backend> cpu = make_cpu_backend(schedule, rule, replicas, context.threads);
   return device == kHost ? std::move(cpu)
                          : make_staged_backend(schedule.layout(), std::move(cpu), device);
 }
@@ -64,6 +65,11 @@ Stats Engine::stats() const {
 void Engine::begin(Request request) {
   if (std::holds_alternative<StepRequest>(request)) ++stats_.steps;
   node_.begin(std::move(request));
+  connections_.flush();
+}
+
+void Engine::use_samplers(const std::function<void(Samplers&)>& use) {
+  node_.use_samplers(use);
   connections_.flush();
 }
 

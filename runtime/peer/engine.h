@@ -32,6 +32,7 @@ class Engine {
   // These call the node, and carry out its actions.
   void begin(Request request);
   Outcome take_outcome() { return node_.take_outcome(); }
+  void use_samplers(const std::function<void(Samplers&)>& use);
   void halt();
   void fail(std::exception_ptr failure, const std::string& reason);
   void tick(double seconds);

@@ -40,6 +40,15 @@ std::vector<std::string> Peer::members() const {
   return session_->name_all([](const Node& node) { return node.member_list().present(); });
 }
 
+Sampler Peer::sampler(std::size_t size, std::uint64_t seed) {
+  const DataSet data = {size, seed};
+  session_->use_samplers([&](Samplers& it) { it.open(data); });
+  return Sampler([session = session_.get(), data](const Sampler::Use& use) {
+    session->await_sampler_reports(data);
+    session->use_samplers([&](Samplers& it) { use(it, data); });
+  });
+}
+
 void Peer::step() { session_->call(StepRequest{}); }
 std::vector<bool> Peer::reduce_gradients(const std::vector<TensorView>& gradients) {
   session_->use_executor([&](Executor& it) { check_gradients(it, gradients); });

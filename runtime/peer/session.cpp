@@ -19,6 +19,9 @@
 namespace rumor {
 namespace {
 
+constexpr Seconds kLongestWaitForReports{2};
+constexpr Seconds kTimeBetweenTransferReports{5};
+
 auto now() { return std::chrono::steady_clock::now(); }
 
 // The high bits identify this process, and the low bits are random. The process's start time is
@@ -82,9 +85,11 @@ Peer::Session::Session(const std::vector<TensorView>& tensors, const Options& op
       names_(cluster_.topology.names),
       transport_(std::make_unique<GrpcTransport>(context_, mutex_, changed_)),
       engine_(context_, record_of(cluster_), tensors, *transport_, log_) {
-  if (options_.min_peers > std::ssize(names_) && !cluster_.join) {
-    throw InvalidArgument(
-        cat("min_peers is ", options_.min_peers, ", but the run has only ", names_.size(), "."));
+  for (const auto& [option, count] :
+       {std::pair("min_peers", options_.min_peers), {"start_peers", options_.start_peers}}) {
+    if (count > std::ssize(names_) && !cluster_.join)
+      throw InvalidArgument(
+          cat(option, " is ", count, ", but the run has only ", names_.size(), "."));
   }
   if (cluster_.id() == 0) {
     for (const std::string& notice : cluster_.topology.notices) log_.info(notice);
@@ -131,8 +136,10 @@ std::vector<std::string> Peer::Session::name_all(
 Outcome Peer::Session::call(Request call) {
   Lock lock = enter();
   const CallGuard guard(*this);
-  if (auto* step = std::get_if<StepRequest>(&call))
+  if (auto* step = std::get_if<StepRequest>(&call)) {
     step->seconds = transport_->reporter().timings().begin_step();
+    advise_on_slow_links();
+  }
   drive(lock, std::move(call));
   throw_if_ended();
   Outcome outcome = engine_.take_outcome();
@@ -154,10 +161,9 @@ void Peer::Session::report_loss(double loss) {
 std::vector<std::byte> Peer::Session::save() {
   Lock lock = enter();
   const CallGuard guard(*this);
-  const Clock clock = engine_.node().protocol().clock();
-  const std::vector<Reference> references = engine_.node().protocol().references();
+  RestoreRequest node_state = engine_.node().state_to_save();
   const Unlocked unlocked(lock);
-  return PeerState::read(engine_.executor(), clock, references).pack(context_);
+  return PeerState::read(engine_.executor(), std::move(node_state)).pack(context_);
 }
 
 void Peer::Session::restore(std::span<const std::byte> bytes) {
@@ -178,13 +184,25 @@ void Peer::Session::restore(std::span<const std::byte> bytes) {
     const Unlocked unlocked(lock);
     state.write(engine_.executor());
   }
-  drive(lock, RestoreRequest{state.clock, state.references});
+  drive(lock, state.node_state);
 }
 
 void Peer::Session::use_executor(const std::function<void(Executor&)>& use) {
   const Lock lock = enter();
   const CallGuard guard(*this);
   use(engine_.executor());
+}
+
+void Peer::Session::use_samplers(const std::function<void(Samplers&)>& use) {
+  const Lock lock = enter();
+  engine_.use_samplers(use);
+}
+
+// A member that has no such sampler never reports, so the wait has a limit.
+void Peer::Session::await_sampler_reports(const DataSet& data) {
+  Lock lock = enter();
+  changed_.wait_for(lock, kLongestWaitForReports,
+                    [&] { return !engine_.node().samplers().awaits_reports(data); });
 }
 
 void Peer::Session::end(const std::optional<std::string>& reason) {
@@ -249,7 +267,12 @@ void Peer::Session::throw_if_ended() const {
 void Peer::Session::run_to_idle(Lock& lock) {
   auto last_work = now();
   Seconds next_report(options_.failure_timeout);
+  auto last_transfer_report = last_work;
   while (engine_.node().busy()) {
+    if (now() - last_transfer_report >= kTimeBetweenTransferReports) {
+      last_transfer_report = now();
+      if (const auto transfer = engine_.node().describe_transfer()) log_.info(*transfer);
+    }
     Task task = engine_.take_task();
     if (!task) {
       wait(lock);
@@ -280,9 +303,22 @@ void Peer::Session::wait(Lock& lock) {
   if (options_.interrupted()) throw Interrupted("interrupted.");
 }
 
+void Peer::Session::advise_on_slow_links() {
+  if (has_advised_ || !options_.preset.empty() || options_.pace == "own") return;
+  const std::optional<double> share = transport_->reporter().timings().share_lost_to_links();
+  if (!share) return;
+  has_advised_ = true;
+  log_.warn(cat("spends ", static_cast<int>(100 * *share),
+                "% of its time waiting for its links. With preset=\"wan\" on all peers, they send "
+                "far less, and no step waits."));
+}
+
 void Peer::Session::report_wait(Seconds waited) const {
   const Node& node = engine_.node();
-  if (!node.busy() || node.membership().hello().fresh) return;
+  const Membership& membership = node.membership();
+  if (!node.busy() || membership.hello().fresh || membership.is_gathering_quorum() ||
+      node.describe_transfer())
+    return;
   std::vector<std::string> names;
   if (node.protocol().running()) {
     for (const Rank id : node.protocol().awaited())

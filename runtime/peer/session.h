@@ -47,6 +47,10 @@ class Peer::Session {
   void restore(std::span<const std::byte> bytes);
   /// Runs `use` as one of the user's calls.
   void use_executor(const std::function<void(Executor&)>& use);
+  /// Any thread may call these two, even during a call.
+  void use_samplers(const std::function<void(Samplers&)>& use);
+  /// On a peer that has just joined, waits a moment to hear how far the members have got.
+  void await_sampler_reports(const DataSet& data);
   /// Leaves the run: as finished, or as failed if there is a reason.
   void end(const std::optional<std::string>& reason);
 
@@ -64,6 +68,7 @@ class Peer::Session {
   void throw_if_ended() const;
   void run_to_idle(Lock& lock);
   void wait(Lock& lock);
+  void advise_on_slow_links();
   void report_wait(Seconds waited) const;
 
   const ValidatedOptions options_;
@@ -81,6 +86,7 @@ class Peer::Session {
   std::unique_ptr<GrpcTransport> transport_;
   Engine engine_;
   bool started_ = false;
+  bool has_advised_ = false;
   Stats stats_after_call_;  // For a forked process, which cannot take the mutex.
   std::optional<std::thread::id> caller_;
   std::chrono::steady_clock::time_point last_poll_;

@@ -13,6 +13,10 @@ double StepTimings::begin_step() {
     waits.mean += share * (std::exchange(waits.in_step, 0) - waits.mean);
   };
   work_ += share * (work - work_);
+  total_work_ += work;
+  double slowest = 0;
+  for (const auto& [neighbour, seconds] : round_trips) slowest = std::max(slowest, seconds);
+  link_seconds_ += slowest;
   close(waiting_);
   for (auto& [neighbour, waits] : by_neighbour_) close(waits);
   step_began_ = std::chrono::steady_clock::now();
@@ -26,6 +30,19 @@ void StepTimings::add_wait(Seconds waited, const std::vector<Rank>& awaited) {
   };
   add(waiting_);
   for (const Rank neighbour : awaited) add(by_neighbour_[neighbour]);
+}
+
+// A peer also waits for a slow neighbour, or on a machine with too few cores. The links then take
+// little time.
+std::optional<double> StepTimings::share_lost_to_links() const {
+  constexpr double kLeastSteps = 3;
+  constexpr double kLeastWait = 3;
+  constexpr double kLeastLinkSecondsPerStep = 0.02;
+  const double waits = waiting_.total;
+  if (steps_ < kLeastSteps || waits < std::max(kLeastWait, total_work_) ||
+      link_seconds_ < std::max(waits / 4, kLeastLinkSecondsPerStep * steps_))
+    return std::nullopt;
+  return waits / (waits + total_work_);
 }
 
 double StepTimings::worked() const {

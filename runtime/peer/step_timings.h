@@ -17,6 +17,12 @@ class StepTimings {
   /// Returns how long the last step took without its waits, or 0 for the first step.
   double begin_step();
   void add_wait(Seconds waited, const std::vector<Rank>& awaited);
+  /// A message has taken that long from its first frame to its last.
+  void add_transfer(Seconds time) { link_seconds_ += step_began_ ? time.count() : 0; }
+
+  /// The share of all steps' time that went to waits, if that is most of it and the links explain
+  /// it.
+  std::optional<double> share_lost_to_links() const;
 
   double seconds_waiting() const { return waiting_.total; }
   double seconds_waiting_for(Rank neighbour) const { return waits_for(neighbour).total; }
@@ -43,6 +49,8 @@ class StepTimings {
   std::optional<std::chrono::steady_clock::time_point> step_began_;
   double steps_ = 0;
   double work_ = 0;
+  double total_work_ = 0;
+  double link_seconds_ = 0;  // The transfers, and one round trip per step.
   Waits waiting_;
   std::map<Rank, Waits> by_neighbour_;
 };

@@ -21,6 +21,7 @@ class Trial {
   Trial(std::uint64_t seed, bool trace) : world(seed), faults(world, trace) {}
 
   void run() {
+    miss_the_start();
     await(
         "the start", [&] { return any([&](std::size_t host) { return world.has_weights(host); }); },
         false);
@@ -38,6 +39,7 @@ class Trial {
     meet_in_average();
     world.reduces() ? check_lockstep() : check_replicas();
     check_average();
+    check_shares();
     if (world.random().below(2) == 0) return finish();
     const std::vector<std::size_t> stopped = world.living();
     stop();
@@ -76,6 +78,19 @@ class Trial {
   void train() {
     for (const std::size_t host : world.living()) {
       if (world.is_idle(host) && world.random().below(4) > 0) world.begin_any(host);
+    }
+  }
+
+  // Peers that a quorum can do without come later. Those that others must dial stay.
+  void miss_the_start() {
+    const auto quorum = static_cast<std::size_t>(world.options().start_peers);
+    const Topology& topology = network().topology();
+    for (std::size_t tries = quorum == 0 ? 0 : world.hosts() - quorum; tries > 0; --tries) {
+      const std::size_t host = world.random().below(world.hosts());
+      const auto listens = [&](std::size_t other) {
+        return other != host && !topology.is_dial_only(other);
+      };
+      if (network().is_running(host) && any(listens)) faults.delay_start(host);
     }
   }
 
@@ -172,6 +187,13 @@ class Trial {
 
   // Whether each link has made an exchange with a warm reference since this was first called.
   bool do_all_links_pull() {
+    // At their own pace, only a pull measures the distance, and a link that closes forgets it.
+    if (world.is_own_pace()) {
+      return !any([&](std::size_t host) {
+        return world.node(host).protocol().measures().distances.size() <
+               world.node(host).membership().links().size();
+      });
+    }
     for (const std::size_t host : world.living()) {
       for (const Reference& it : world.node(host).protocol().references()) {
         if (it.cold_turns < 1e-6) warm_ids_[{host, it.neighbour}].insert(it.id);
@@ -213,6 +235,21 @@ class Trial {
         })) {
       fail("an average is not the mean of the peers' weights");
     }
+  }
+
+  void check_shares() {
+    constexpr std::uint64_t kEpoch = 1000;
+    await("the samplers' news", [&] { return network().is_quiet(); }, false);
+    std::vector<int> takers(World::kData.size);
+    for (const std::size_t host : world.living()) {
+      network().engine(host).use_samplers([&](Samplers& samplers) {
+        samplers.open(World::kData);
+        samplers.epoch(World::kData);  // A joiner first goes to the run's position.
+        samplers.seek(World::kData, kEpoch * World::kData.size);
+        while (samplers.epoch(World::kData) == kEpoch) ++takers[samplers.next(World::kData, 1)[0]];
+      });
+    }
+    if (takers != std::vector<int>(takers.size(), 1)) fail("an epoch has not had each sample once");
   }
 
   // Starts the whole topology again. The peers that stopped have checkpoints, and the others do
@@ -280,10 +317,11 @@ class Trial {
     for (const std::size_t host : living) {
       const Node& node = world.node(host);
       // Under allreduce, peers that wait in a mean fall behind, and may name a round that has
-      // passed.
+      // passed. At its own pace, a peer may hear of the stop too late.
       const std::uint64_t round = node.protocol().clock().round;
       if (message_of<Stopped>([&] { std::rethrow_exception(node.failure()); }).empty() ||
-          (world.reduces() ? round < node.last_round() : round != node.last_round())) {
+          (world.reduces() || world.is_own_pace() ? round < node.last_round()
+                                                  : round != node.last_round())) {
         fail(cat(host, " stopped after round ", node.protocol().clock().round));
       }
     }

@@ -60,6 +60,12 @@ void Faults::advance() {
   if (!ceased_ && random_.below(moments_between_) == 0) inject_fault();
 }
 
+void Faults::delay_start(std::size_t host) {
+  note(cat("delay the start of ", host));
+  network_.kill(host);
+  later([this, host] { world_.restart(host); });
+}
+
 void Faults::cease() {
   ceased_ = true;
   frames_to_corrupt_ = rounds_to_tamper_ = 0;

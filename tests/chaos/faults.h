@@ -14,6 +14,8 @@ class Faults {
 
   /// Call at every moment: may strike, and undoes what is due.
   void advance();
+  /// Ends a process before it has done anything, and starts it again later.
+  void delay_start(std::size_t host);
   /// Undoes the cuts and freezes, and strikes no more. Some of the dead stay dead.
   void cease();
   bool is_pending() const { return !undoings_.empty(); }

@@ -38,6 +38,10 @@ Options draw_options(Random& random, bool is_time_varying) {
     options.outer_momentum = 0;
   }
   options.interval = std::array{"1", "2", "auto"}[random.below(3)];
+  if (algorithm == 5) {
+    options.pace = "own";
+    return options;
+  }
   options.overlap = random.below(3) > 0;
   options.staleness = std::array{0, 0, 1, 2, 8}[random.below(5)];
   return options;
@@ -50,10 +54,10 @@ class Training {
     const std::string graph = std::array{"ring", "ring", "complete", "exponential",
                                          "one_peer_exponential"}[random_.below(5)];
     options_ = draw_options(random_, graph == "one_peer_exponential");
-    report.setup =
-        cat("training of ", size, " peers on ", graph, ", ", options_.algorithm, ", ",
-            options_.codec, ", interval ", options_.interval.text(), ", overlap ", options_.overlap,
-            ", staleness ", options_.staleness, ", step_timeout ", options_.step_timeout);
+    report.setup = cat("training of ", size, " peers on ", graph, ", ", options_.algorithm, ", ",
+                       options_.codec, ", interval ", options_.interval.text(), ", overlap ",
+                       options_.overlap, ", staleness ", options_.staleness, ", step_timeout ",
+                       options_.step_timeout, ", pace ", options_.pace);
     std::vector<std::vector<TensorView>> views(size);
     for (auto& own : views)
       own = trainers_.emplace_back(Trainer{1 + random_.below(2)}).weights.views();
@@ -71,8 +75,9 @@ class Training {
       strike();
       train_until("the peers to meet again", [this] { return are_together(); });
       end_at(progress() + 20 + random_.below(40));
-      check("the mean of the weights", mean_steps() - before);
-      check("the progress", static_cast<double>(progress()) - static_cast<double>(progress_before));
+      check(/*is_progress=*/false, mean_steps() - before);
+      check(/*is_progress=*/true,
+            static_cast<double>(progress()) - static_cast<double>(progress_before));
     }
   }
 
@@ -116,11 +121,28 @@ class Training {
     return sum / static_cast<double>(trainers_.size() * kTrainedValues) / kStepSize;
   }
 
-  void check(const std::string& subject, double growth) {
+  // Nobody waits for a harmed peer, so the mean may count it as one that took no steps. The fastest
+  // peer sets the progress.
+  bool is_right_at_own_pace(double growth, bool is_progress) const {
+    double least = 0;
+    double most = 0;
+    for (const Trainer& it : trainers_) {
+      const auto work = static_cast<double>(it.work);
+      most = std::max(most, work);
+      if (!it.is_harmed)
+        least = is_progress ? std::max(least, work)
+                            : least + work / static_cast<double>(trainers_.size());
+    }
+    return growth >= least - allowed_error(options_) && growth <= most + allowed_error(options_);
+  }
+
+  void check(bool is_progress, double growth) {
+    const std::string subject = is_progress ? "the progress" : "the mean of the weights";
     double work = 0;
     for (const Trainer& it : trainers_) work += it.is_harmed ? 0 : static_cast<double>(it.work);
     work /= static_cast<double>(std::ranges::count(trainers_, false, &Trainer::is_harmed));
     if (std::abs(growth - work) <= allowed_error(options_)) return;
+    if (options_.pace == "own" && is_right_at_own_pace(growth, is_progress)) return;
     throw Broken(cat("after ", fault_, ", ", subject, " has grown by ", growth,
                      " steps, but the unharmed peers took ", work));
   }

@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 
+#include "algorithms/interval/intervals.h"
 #include "core/util/text.h"
 
 namespace rumor::test {
@@ -85,13 +86,21 @@ World::World(std::uint64_t seed) : random_(seed, 1) {
     if (!is_pairwise()) options_.staleness = 0;
   }
   options_.skew_correction = algorithm == 5 && options_.staleness == 0 && graph != "shift_one";
+  if (is_pairwise() && random_.below(2) == 0) {
+    options_.pace = "own";
+    options_.overlap = true;
+    options_.staleness = 0;
+  }
+  if (random_.below(4) == 0) options_.start_peers = 1 + static_cast<int>(random_.below(size));
+  const bool has_pieces = random_.below(2) == 0;
   const bool nat = random_.below(4) == 0;
   if (nat) make_some_dial_only(topology, random_);
   setup_ = cat(size, " peers on ", graph, nat ? " with some dial-only" : "", ", ",
                options_.algorithm, ", ", options_.codec, ", interval ", options_.interval.text(),
                ", overlap ", options_.overlap, ", init ", options_.init, ", staleness ",
                options_.staleness, ", skew_correction ", options_.skew_correction,
-               options_.outer_momentum ? ", full momentum" : "");
+               options_.outer_momentum ? ", full momentum" : "", ", pace ", options_.pace,
+               ", start_peers ", options_.start_peers, has_pieces ? ", in pieces" : "");
 
   std::vector<std::vector<TensorView>> views;
   views.reserve(size);
@@ -99,8 +108,9 @@ World::World(std::uint64_t seed) : random_(seed, 1) {
     views.push_back(
         users_.emplace_back(User{Weights(random_values(kCount, rank))}).weights.views(kTensors));
   }
-  network_ =
-      std::make_unique<SimNetwork>(views, std::move(topology), ValidatedOptions(options_), seed);
+  network_ = std::make_unique<SimNetwork>(
+      views, std::move(topology), ValidatedOptions(options_), seed,
+      has_pieces ? SimNetwork::Pieces::kTiny : SimNetwork::Pieces::kReal);
   network_->set_delay(std::array{0.0, 0.004, 0.02}[random_.below(3)]);
 }
 
@@ -163,6 +173,10 @@ void World::begin(std::size_t host, Request call) {
   if (auto* step = std::get_if<StepRequest>(&call)) {
     weights(host).nudge(random_.next());
     step->seconds = random_.uniform();
+    network_->engine(host).use_samplers([](Samplers& samplers) {
+      samplers.open(kData);
+      samplers.next(kData, 1);
+    });
   }
   users_[host].call = call;
   ++calls_;
@@ -227,7 +241,9 @@ void World::advance() {
     const auto* publication = std::get_if<Publication>(&message);
     return publication != nullptr && publication->portion != Portion::kHead;
   });
-  if (queue > 2 * static_cast<std::size_t>(options_.staleness) + 8) {
+  const std::size_t interval = network_->context().options.fixed_interval;
+  const std::size_t slices = interval > 0 ? interval : kIntervals.back();
+  if (queue > (is_own_pace() ? slices : 2 * static_cast<std::size_t>(options_.staleness) + 8)) {
     throw Broken(cat(queue, " publications are on their way on one link"));
   }
 }

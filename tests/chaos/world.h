@@ -27,6 +27,8 @@ class World {
  public:
   static constexpr double kTimeout = 1;
   static constexpr float kForeign = 1e6F;
+  /// Each step takes a sample of this.
+  static constexpr DataSet kData = {500};
 
   explicit World(std::uint64_t seed);
 
@@ -34,6 +36,7 @@ class World {
   const Options& options() const { return options_; }
   bool reduces() const { return options_.algorithm == "allreduce"; }
   bool is_pairwise() const { return options_.algorithm == "pairwise"; }
+  bool is_own_pace() const { return options_.pace == "own"; }
   SimNetwork& network() { return *network_; }
   Random& random() { return random_; }
   std::size_t hosts() const { return users_.size(); }

@@ -12,9 +12,10 @@ ValidatedOptions on_one_thread(Options options) {
 
 }  // namespace
 
-Rig::Rig(std::size_t size, Options options, const std::string& graph)
+Rig::Rig(std::size_t size, Options options, const std::string& graph, SimNetwork::Pieces pieces)
     : fleet(size, kValues),
-      network(fleet.views(), make_topology(graph, size, ""), on_one_thread(std::move(options)), 0) {
+      network(fleet.views(), make_topology(graph, size, ""), on_one_thread(std::move(options)), 0,
+              pieces) {
   network.settle();
 }
 
@@ -51,6 +52,15 @@ void Rig::train(int steps) {
     }
     call_all(StepRequest{});
   }
+}
+
+std::vector<std::size_t> Rig::sample(Rank rank, std::size_t size, std::size_t count) {
+  std::vector<std::size_t> samples;
+  network.engine(rank).use_samplers([&](Samplers& samplers) {
+    samplers.open({size});
+    samples = samplers.next({size}, count);
+  });
+  return samples;
 }
 
 void Rig::restart(Rank rank) {

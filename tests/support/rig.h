@@ -10,7 +10,8 @@ class Rig {
  public:
   static constexpr std::size_t kValues = 40;
 
-  explicit Rig(std::size_t size, Options options = {}, const std::string& graph = "ring");
+  explicit Rig(std::size_t size, Options options = {}, const std::string& graph = "ring",
+               SimNetwork::Pieces pieces = SimNetwork::Pieces::kReal);
 
   const Node& node(Rank rank) { return network.engine(rank).node(); }
   Stats stats(Rank rank) { return network.engine(rank).stats(); }
@@ -24,6 +25,8 @@ class Rig {
   void call_all(const Request& call, int times = 1);
   /// Each step changes a peer's weights by up to 0.01, or by up to its entry in `step_sizes`.
   void train(int steps);
+  /// The next samples of that peer, from a data set of `size`.
+  std::vector<std::size_t> sample(Rank rank, std::size_t size, std::size_t count = 1);
   /// Starts that peer again, with all weights at 1000.
   void restart(Rank rank);
   /// Cuts these peers off from the others, or heals that cut.

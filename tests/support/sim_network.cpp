@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "algorithms/gossip/rounds.h"
+#include "algorithms/own_pace/own_pace.h"
 #include "runtime/checkpoint/peer_state.h"
 
 namespace rumor::test {
@@ -31,13 +32,15 @@ struct SimNetwork::Process final : Transport {
 };
 
 SimNetwork::SimNetwork(const std::vector<std::vector<TensorView>>& peers, Topology topology,
-                       ValidatedOptions options, std::uint64_t seed)
+                       ValidatedOptions options, std::uint64_t seed, Pieces pieces)
     : topology_(std::move(topology)),
       options_(std::move(options)),
       schedule_(Layout(peers.at(0)), options_.compression, options_.fixed_interval),
       threads_(kernel_threads(options_)),
       random_(seed),
       links_(context_, [this](LinkId link) { enqueue(link, 0); }) {
+  if (pieces == Pieces::kTiny)
+    context_.least_piece_bytes = context_.least_snapshot_piece_bytes = 64;
   for (Rank rank = 0; rank < peers.size(); ++rank) hosts_[topology_.names[rank]] = rank;
   for (Rank rank = 0; rank < peers.size(); ++rank) start(rank, peers[rank], {});
 }
@@ -65,21 +68,22 @@ void SimNetwork::begin(std::size_t host, Request call) {
 }
 
 std::vector<std::byte> SimNetwork::save(std::size_t host) {
-  const SyncProtocol& protocol = engine(host).node().protocol();
-  return PeerState::read(engine(host).executor(), protocol.clock(), protocol.references())
+  return PeerState::read(engine(host).executor(), engine(host).node().state_to_save())
       .pack(context_);
 }
 
 void SimNetwork::restore(std::size_t host, std::span<const std::byte> checkpoint) {
   const PeerState state = PeerState::unpack(context_, checkpoint);
   state.write(engine(host).executor());
-  begin(host, RestoreRequest{state.clock, state.references});
+  begin(host, state.node_state);
 }
 
 std::size_t SimNetwork::queued(std::size_t host) {
+  const SyncProtocol& protocol = engine(host).node().protocol();
+  if (const auto* own_pace = dynamic_cast<const OwnPace*>(&protocol))
+    return own_pace->longest_queue();
   std::size_t most = 0;
-  for (const GossipLink& link :
-       dynamic_cast<const Rounds&>(engine(host).node().protocol()).links()) {
+  for (const GossipLink& link : dynamic_cast<const Rounds&>(protocol).links()) {
     most = std::max(most, link.queue.pending().size());
   }
   return most;

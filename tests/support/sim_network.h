@@ -18,9 +18,12 @@ namespace rumor::test {
 /// Hosts are numbered by rank, and newcomers' go on from there.
 class SimNetwork {
  public:
+  /// The real pieces of large transfers are larger than a test's whole model.
+  enum class Pieces { kReal, kTiny };
+
   /// Every peer is busy with its start.
   SimNetwork(const std::vector<std::vector<TensorView>>& peers, Topology topology,
-             ValidatedOptions options, std::uint64_t seed);
+             ValidatedOptions options, std::uint64_t seed, Pieces pieces = Pieces::kReal);
   ~SimNetwork();
 
   const Topology& topology() const { return topology_; }
@@ -82,7 +85,7 @@ class SimNetwork {
   const ValidatedOptions options_;
   Schedule schedule_;
   ThreadPool threads_;
-  const EngineContext context_{topology_, options_, schedule_, threads_};
+  EngineContext context_{topology_, options_, schedule_, threads_};
   Random random_;
   SimLinks links_;
   std::vector<std::unique_ptr<Process>> processes_;

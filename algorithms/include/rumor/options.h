@@ -126,12 +126,13 @@ struct Options {
   std::string preset{};
   /// The options that the preset must leave alone, although they are at their defaults.
   std::set<std::string> keep_defaults{};
-  /// Under `lockstep`, a step waits for the neighbours. Under `own`, which needs `pairwise`, no step
-  /// waits, and results depend on timing. All peers must agree on it.
+  /// Under `lockstep`, a step waits for the neighbours. Under `own`, which needs `pairwise`, no
+  /// step waits, and results depend on timing. All peers must agree on it.
   std::string pace = "lockstep";
   /// The run starts once this many peers of the topology are connected. 0 means all of them.
   int start_peers = 0;
-  /// How the weights travel in `average()`: `fp32`, `bf16` or `minmax8`. All peers must agree on it.
+  /// How the weights travel in `average()`: `fp32`, `bf16` or `minmax8`. All peers must agree on
+  /// it.
   std::string average_codec = "fp32";
 };
 

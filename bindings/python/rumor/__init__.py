@@ -12,6 +12,7 @@ from ._core import VERSION, Error, InvalidArgument, PeerFailure, Stopped
 from ._custom import CustomCodec, register_codec
 from ._options import Options, Stats
 from ._peer import Peer
+from ._sampler import Sampler
 from ._simulation import Simulation
 
 __all__ = [
@@ -22,6 +23,7 @@ __all__ = [
     "Options",
     "Peer",
     "PeerFailure",
+    "Sampler",
     "Simulation",
     "Stats",
     "Stopped",

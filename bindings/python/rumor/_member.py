@@ -5,13 +5,14 @@ import sys
 import threading
 import traceback
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from types import TracebackType
 from typing import Any, Self, SupportsFloat, overload
 
 from . import _core
 from ._arrays import Entry
 from ._options import Options, Stats, native_options, stats_of
+from ._sampler import Sampler
 
 
 def _describe(error: BaseException) -> str:
@@ -84,6 +85,14 @@ class Member:
     def report_loss(self, loss: SupportsFloat) -> None:
         """Sets the loss that `rumor status` and the metrics show."""
         self._native.report_loss(float(loss.item() if hasattr(loss, "item") else loss))
+
+    def sampler(self, dataset: Sized | int, seed: int = 0) -> Sampler:
+        """This peer's share of a data set, or of that many samples. Give it to a DataLoader.
+
+        Every peer must make one, with the same length and seed. A second call with them gives the
+        same sampler, at the same position.
+        """
+        return Sampler(self._native, dataset, seed)
 
     def step(self) -> None:
         """Runs one round: mixes in the neighbours' last diffs, and sends this peer's."""

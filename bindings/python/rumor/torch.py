@@ -1,6 +1,7 @@
 """Gossip for PyTorch training loops."""
 
 import contextlib
+import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar, Unpack, cast
 
@@ -25,7 +26,7 @@ class Gossip(Member):
     """Makes a PyTorch training loop gossip.
 
         gossip = rumor.torch.Gossip(model, optimizer)
-        ...  # Train on shard gossip.rank of gossip.size.
+        ...  # Train on DataLoader(dataset, 8, sampler=gossip.sampler(dataset)).
         gossip.average()
 
     The constructor waits for the neighbours, and takes the first peer's parameters and buffers.
@@ -75,6 +76,16 @@ class Gossip(Member):
         self._reduced = False
         with self._following():
             super().step()
+
+    def step_scheduler(self, scheduler: torch.optim.lr_scheduler.LRScheduler) -> None:
+        """Steps a learning-rate scheduler up to the run's step. Call it for `scheduler.step()`.
+
+        A peer that is slow, late or was away then has the same learning rate as the others.
+        """
+        # The run may pass a scheduler's end while this peer is in its last step.
+        goal = min(self.stats()["progress"], getattr(scheduler, "total_steps", math.inf))
+        for _ in range(scheduler.last_epoch, int(goal)):
+            scheduler.step()
 
     @_never_compiled
     def reduce_gradients(self) -> None:

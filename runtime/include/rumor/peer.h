@@ -2,6 +2,7 @@
 
 #include <rumor/error.h>
 #include <rumor/options.h>
+#include <rumor/sampler.h>
 #include <rumor/stats.h>
 #include <rumor/tensor.h>
 
@@ -45,6 +46,11 @@ class Peer {
   /// Sets the loss that `rumor status` and the metrics show. It is not used for anything else.
   void report_loss(double loss);
 
+  /// Returns this peer's share of a data set of `size` samples. Every peer must give the same size
+  /// and seed. A second call with them gives the same sampler, at the same position. Throws
+  /// InvalidArgument if there are fewer samples than peers, or more than 16 data sets.
+  Sampler sampler(std::size_t size, std::uint64_t seed = 0);
+
   /// Runs one round. Call it after each optimizer step.
   void step();
 
@@ -77,8 +83,8 @@ class Peer {
   /// Returns up to 14 numbers from each peer that calls this, by its name.
   std::map<std::string, std::vector<double>> gather(std::vector<double> values);
 
-  /// Returns a checkpoint of the weights, the buffers, the algorithm's state and the round. The
-  /// bytes are versioned and checksummed.
+  /// Returns a checkpoint of the weights, the buffers, the algorithm's state, the round and the
+  /// samplers' positions. The bytes are versioned and checksummed.
   std::vector<std::byte> state_dict();
   /// Restores a checkpoint. If all peers do so at the start, the run continues bit for bit. If all
   /// do so in mid-run, the run goes back to that step. A peer that does so alone ends up with the

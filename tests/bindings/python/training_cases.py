@@ -364,3 +364,58 @@ def data_loader_workers_may_fork_every_epoch():
         gossip.average()
         assert gossip.stats()["steps"] == 32
     return bits(model)
+
+
+def gather_lists(gossip, values):
+    """Each peer's list of small whole numbers, as a count of how often each was given."""
+    counts = torch.bincount(torch.tensor(values), minlength=103) * gossip.size
+    return [round(it) for it in gossip.mean(counts)]
+
+
+@case
+def a_sampler_gives_each_sample_once_per_epoch_and_resumes():
+    model, optimizer = mlp()
+    dataset = TensorDataset(torch.arange(103))
+    with Gossip(model, optimizer) as gossip:
+        sampler = gossip.sampler(dataset)
+        loader = DataLoader(dataset, 8, sampler=sampler)
+        epochs = []
+        for epoch in range(2):
+            sampler.set_epoch(epoch)
+            share = len(sampler)
+            epochs.append(torch.cat([batch for (batch,) in loader]).tolist())
+            assert len(epochs[-1]) == share
+            assert gather_lists(gossip, epochs[-1]) == [1] * 103
+        assert set(epochs[0]) != set(epochs[1])
+        next(iter(loader))
+        whole, own = gossip.state_dict(), sampler.state_dict()
+        rest = list(sampler)
+        sampler.load_state_dict(own)
+        assert list(sampler) == rest
+        with pytest.raises(rumor.InvalidArgument, match="for 103 samples, but this data set has 9"):
+            gossip.sampler(9).load_state_dict(own)
+        with pytest.raises(TypeError, match="with a length, or a number, not generator"):
+            gossip.sampler(it for it in rest)
+    with Gossip(model, optimizer) as gossip:
+        gossip.load_state_dict(whole)
+        assert list(gossip.sampler(dataset)) == rest
+
+
+@case
+def at_its_own_pace_a_slow_peer_skips_steps_and_its_scheduler_follows():
+    model, optimizer = mlp()
+    scheduler = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.1, total_steps=150)
+    with Gossip(model, optimizer, preset="wan") as gossip:
+        # The slow peer takes its second step only once the others have taken all theirs.
+        while gossip.stats()["progress"] < 150:
+            train(model, optimizer, 1)
+            gossip.step_scheduler(scheduler)
+            if RANK == 2 and gossip.stats()["steps"] == 1:
+                gossip.mean(0)
+        if RANK != 2:
+            gossip.mean(0)
+        assert RANK != 2 or gossip.stats()["steps"] < 10
+        assert scheduler.last_epoch == 150
+        gossip.average()
+        assert loss_of(model) < 0.1
+    return bits(model)

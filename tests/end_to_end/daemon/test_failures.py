@@ -246,3 +246,40 @@ def test_a_run_saves_its_model_over_an_unrelated_larger_runs(tmp_path, job, proc
     assert slow.wait(120) == 0
     summary = json.loads((tmp_path / "out/summary.json").read_text())
     assert [peer["name"] for peer in summary["peers"]] == ["peer0"]
+
+
+def test_a_quorum_starts_without_the_first_peer_which_then_takes_its_share(
+    tmp_path, processes, daemon
+):
+    processes.topology(tmp_path / "t.yaml", ["first", "b", "c"])
+    wan = ["--set", "gossip.preset=wan", "--set", "gossip.start_peers=2"]
+    daemons = {name: daemon(name, *wan) for name in ["b", "c"]}
+    wait_for_members(tmp_path, daemons, 2)
+    daemons["first"] = daemon("first", *wan)
+    wait_for_members(tmp_path, daemons, 3)
+    starts = {name: events_of(tmp_path, name, "start")[0] for name in daemons}
+    assert [it["samples"] for it in starts.values()] == [150, 150, pytest.approx(100, abs=2)]
+    assert starts["first"]["first_step"] > 0
+    run("rumor", "stop", tmp_path / "t.yaml")
+    assert [it.wait(60) for it in daemons.values()] == [0, 0, 0]
+    assert 'starting without peer "first"' in daemons["b"].stderr.read()
+
+
+def test_a_run_that_waits_for_its_links_names_the_preset_once(tmp_path, processes):
+    script = (
+        "import numpy as np, rumor\n"
+        "weights = np.zeros(100_000, np.float32)\n"
+        "with rumor.Peer([weights]) as peer:\n"
+        "    for step in range(14):\n"
+        "        weights += np.random.default_rng(step).normal(0, 0.01, weights.size)\n"
+        "        peer.step()\n"
+    )
+    with Hosts(2) as hosts:
+        shared = {"RUMOR_TOPOLOGY": str(hosts.topology(tmp_path / "t.yaml")), "RUMOR_TOKEN": "it"}
+        peers = []
+        for index in range(2):
+            hosts.throttle(index, "2mbit")
+            own = {**shared, "RUMOR_PEER": f"peer{index}"}
+            peers.append(processes.start(*hosts.on(index), sys.executable, "-c", script, env=own))
+        for peer in peers:
+            assert peer.communicate(timeout=120)[1].count('With preset="wan"') == 1

@@ -61,6 +61,7 @@ class Gossip {
   std::vector<std::string> members() const { return peer_->members(); }
   Stats stats() const { return peer_->stats(); }
   void report_loss(double loss) { peer_->report_loss(loss); }
+  Sampler sampler(std::size_t size, std::uint64_t seed = 0) { return peer_->sampler(size, seed); }
 
   void step();
   /// Under `allreduce`, replaces the gradients by their mean over the peers. Under other algorithms

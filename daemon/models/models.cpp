@@ -1,4 +1,4 @@
-#include "daemon/models.h"
+#include "daemon/models/models.h"
 
 #include <torch/csrc/jit/api/module.h>
 #include <torch/csrc/jit/serialization/import.h>
@@ -7,8 +7,8 @@
 #include <torch/nn/modules/linear.h>
 
 #include "core/util/text.h"
-#include "daemon/built_in_model.h"
-#include "daemon/gpt.h"
+#include "daemon/models/built_in_model.h"
+#include "daemon/models/gpt.h"
 
 namespace rumor::daemon {
 namespace {

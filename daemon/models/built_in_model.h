@@ -2,7 +2,7 @@
 
 #include <torch/nn/module.h>
 
-#include "daemon/models.h"
+#include "daemon/models/models.h"
 
 namespace rumor::daemon {
 

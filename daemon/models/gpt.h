@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "daemon/models.h"
+#include "daemon/models/models.h"
 
 namespace rumor::daemon {
 

@@ -1,4 +1,4 @@
-#include "daemon/gpt.h"
+#include "daemon/models/gpt.h"
 
 #include <torch/nn/init.h>
 #include <torch/nn/modules/embedding.h>
@@ -6,7 +6,7 @@
 #include <torch/nn/modules/normalization.h>
 
 #include "core/util/text.h"
-#include "daemon/built_in_model.h"
+#include "daemon/models/built_in_model.h"
 
 namespace rumor::daemon {
 namespace {

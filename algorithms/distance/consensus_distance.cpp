@@ -1,4 +1,4 @@
-#include "algorithms/gossip/consensus_distance.h"
+#include "algorithms/distance/consensus_distance.h"
 
 #include <fmt/format.h>
 

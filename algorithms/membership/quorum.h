@@ -1,0 +1,46 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "algorithms/membership/member_list.h"
+#include "algorithms/node/actions.h"
+#include "algorithms/validated_options.h"
+
+namespace rumor {
+
+/// The option `start_peers`, which takes the place of the startup barrier. The peers look for each
+/// other as they do after a fault. If enough are present and none has weights, they found the run.
+class Quorum {
+ public:
+  /// `member_list` must outlive this.
+  Quorum(const MemberList& member_list, const ValidatedOptions& options);
+
+  /// Whether this peer may start without some of the topology's.
+  bool is_used() const { return needed_ > 0; }
+  /// For how long the present peers have been free to found the run, if they are.
+  std::optional<double> seconds_met() const { return seconds_met_; }
+
+  /// Call this after each input, for as long as this peer has heard of no peer with weights.
+  /// `refusal` is why a link was last refused, or empty. Returns the reason to give up, if any.
+  std::optional<std::string> watch(double now, const std::string& refusal, Actions& actions);
+  /// A peer has weights, so there is nothing left to found.
+  void close() { seconds_met_.reset(); }
+  /// Lists the topology's peers that are not present, for a message.
+  std::string describe_missing() const;
+
+ private:
+  std::size_t count_present() const;
+
+  const MemberList& member_list_;
+  const std::size_t needed_;
+  const double start_timeout_;
+  const double grace_;
+  std::optional<double> reached_at_;
+  std::optional<double> met_at_;
+  std::optional<double> seconds_met_;
+  std::optional<double> refused_at_;
+  double next_report_;
+};
+
+}  // namespace rumor

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "algorithms/node/requests.h"
+
+namespace rumor {
+
+/// The clock of a run in which no peer waits.
+///
+/// A step takes a peer to its next round, or else to the furthest round that it has heard of. So
+/// the fastest peers set the clock, and a slow peer serves several rounds in one step.
+class RunClock {
+ public:
+  /// Takes in what a neighbour on this peer's side has said.
+  void hear(const Progress& news) { raise_to({news.round, news.progress}); }
+  /// This peer's own clock has moved on.
+  void raise_to(const Clock& clock);
+  /// This peer has other weights now, so what it has heard no longer counts.
+  void reset(const Clock& own) { furthest_ = own; }
+
+  const Clock& furthest() const { return furthest_; }
+  /// Where the next step takes a peer whose clock is `own`. It does not pass `last_round`.
+  Clock after_step(const Clock& own, std::optional<std::uint64_t> last_round) const;
+
+ private:
+  Clock furthest_;
+};
+
+/// The Progress messages of one link. Each replaces the one before, so a slow link just carries
+/// fewer, and no queue grows.
+class ProgressChannel {
+ public:
+  /// Returns false if the message acknowledges more than was sent.
+  [[nodiscard]] bool receive(const Progress& news);
+  /// The neighbour's last message.
+  const std::optional<Progress>& heard() const { return heard_; }
+
+  void add_jumps(const JumpReport& jumps) { jumps_.merge(jumps); }
+  /// The next message goes out even if it has no news, as soon as the link has room.
+  void repeat() { must_repeat_ = true; }
+  /// Returns the message to send, if one is due and the link has room. An `urgent` one always goes.
+  /// This fills in the jumps and the acknowledgement.
+  std::optional<Progress> send(Progress now, bool urgent);
+
+ private:
+  bool has_news(const Progress& now) const;
+
+  Progress told_;
+  std::optional<Progress> heard_;
+  JumpReport jumps_;
+  std::uint64_t sent_ = 0;
+  std::uint64_t received_ = 0;
+  bool must_repeat_ = true;
+};
+
+}  // namespace rumor
