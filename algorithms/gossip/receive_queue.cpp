@@ -19,7 +19,10 @@ bool ReceiveQueue::push(Publication publication, std::size_t limit) {
   const bool replaces_replica = publication.kind != Kind::kDiff;
   if (last_received_ && publication.round < last_received_->round + (replaces_replica ? 0 : 1))
     return false;
-  if (publication.is_spread && last_received_) return false;
+  if (publication.is_spread) {
+    if (!pending_.empty() || snapshot_bytes_ > 0) return false;
+    invalidate();
+  }
   if (awaits_pieces()) {
     // The sender gives up a spread snapshot when it has something newer to replace the replica.
     if (replaces_replica) pending_.clear();

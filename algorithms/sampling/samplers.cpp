@@ -158,17 +158,17 @@ void Samplers::on_step(double seconds) {
 void Samplers::advance() {
   if (states_.empty()) return;
   follow_members();
-  if (!sizes_by_speed_ || steps_ == reported_steps_ ||
-      membership_.now() < reported_at_ + report_period())
-    return;
+  const bool has_news = has_new_view_ || (sizes_by_speed_ && steps_ != reported_steps_);
+  if (!has_news || membership_.now() < next_report_) return;
   report_all();
-  if (members_[0] != self()) return;
+  if (!sizes_by_speed_ || members_[0] != self()) return;
   for (auto& [id, state] : states_) plan_shares(state);
 }
 
 void Samplers::report_all() {
   reported_steps_ = steps_;
-  reported_at_ = membership_.now();
+  has_new_view_ = false;
+  next_report_ = membership_.now() + report_period();
   SamplerNews news;
   for (auto& [id, state] : states_) {
     if (!state.has_position) continue;
@@ -177,7 +177,7 @@ void Samplers::report_all() {
     own = {{id, self(), own.it.version + 1, members_checksum_,
             state.follows_run ? 0 : state.cursor.position(), has_speed ? 1 / seconds_per_step_ : 0,
             state.cursor.samples_per_step()},
-           reported_at_};
+           membership_.now()};
     news.reports.push_back(own.it);
   }
   if (!news.reports.empty()) outbox_.push_back({kEveryone, std::move(news)});
@@ -219,6 +219,8 @@ const Deal& Samplers::deal_of(State& state) const {
 void Samplers::follow_members() {
   if (!members_.empty() && !membership_.is_awake()) return;
   if (std::exchange(view_, member_list().view()) == member_list().view()) return;
+  // A peer that is about to join or to adopt changes the view, and will need the positions.
+  has_new_view_ = membership_.is_disturbed();
   std::vector<Rank> members = member_list().present();
   const auto is_starting = [this](Rank id) {
     const Member* record = member_list().record(id);
@@ -232,6 +234,7 @@ void Samplers::follow_members() {
     return id != self() && is_starting(id) && std::ranges::count(starting_founders_, id) == 0;
   });
   std::ranges::sort(members);
+  if (members == members_) return;
   for (auto& [id, state] : states_) {
     state.deal.reset();
     for (const Rank peer : members_) {
@@ -246,8 +249,8 @@ void Samplers::follow_members() {
     }
   }
   members_ = std::move(members);
+  next_report_ = 0;
   members_checksum_ = checksum(std::as_bytes(std::span(members_)));
-  if (membership_.is_disturbed()) report_all();
 }
 
 void Samplers::plan_shares(State& state) {

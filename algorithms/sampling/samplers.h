@@ -97,7 +97,8 @@ class Samplers {
   std::uint64_t steps_ = 0;
   double seconds_per_step_ = 0;
   std::uint64_t reported_steps_ = 0;
-  double reported_at_ = 0;
+  bool has_new_view_ = false;  // Since the last report.
+  double next_report_ = 0;
 };
 
 }  // namespace rumor

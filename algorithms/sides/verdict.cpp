@@ -46,6 +46,17 @@ bool has_surviving_lineage(const Side& side, std::span<const Side> sides) {
       sides, [&](const Side& it) { return it.lineage.id == side.lineage.id && of(it) == best; });
 }
 
+// A quorum that restarts out of the others' reach founds the run anew, under a lineage of its own.
+// However many peers it has, it must not replace weights with far more training.
+bool is_second_start(const Side& side, std::span<const Side> sides) {
+  const auto training = [](const Side& it) { return static_cast<double>(it.standing->progress) * static_cast<double>(it.members.size()); };
+  return side.lineage.origin == Origin::kStart && side.lineage.id != 0 &&
+         std::ranges::any_of(sides, [&](const Side& other) {
+           return other.lineage.id != side.lineage.id && has_surviving_lineage(other, sides) &&
+                  training(other) > 2 * training(side);
+         });
+}
+
 // How many steps a side has taken since it parted from the other. A peer that has joined since then
 // cannot count them, but its progress shows them.
 std::uint64_t steps_apart(const Side& side, const Side& other) {
@@ -95,7 +106,7 @@ std::optional<std::vector<Side>> find_sides(const MemberList& member_list) {
 std::vector<Verdict> judge(std::span<const Side> sides, std::uint64_t few_steps) {
   std::vector<const Side*> survivors;
   for (const Side& side : sides) {
-    if (has_surviving_lineage(side, sides)) survivors.push_back(&side);
+    if (has_surviving_lineage(side, sides) && !is_second_start(side, sides)) survivors.push_back(&side);
   }
   const auto survives = [&](const Side& side) { return std::ranges::count(survivors, &side) > 0; };
   const auto was_idle = [&](const Side& side) {

@@ -156,6 +156,8 @@ TEST(OptionEffect, PeersThatDifferInASharedOptionRefuseEachOtherByItsName) {
       {"outer_lr", {{.algorithm = "pairwise"}, {.algorithm = "pairwise", .outer_lr = 1}}},
       {"outer_momentum",
        {{.algorithm = "pairwise"}, {.algorithm = "pairwise", .outer_momentum = 0}}},
+      {"pace", {{.algorithm = "pairwise"}, {.algorithm = "pairwise", .pace = "own"}}},
+      {"average_codec", {{}, {.average_codec = "bf16"}}},
       {"overlap", {{}, {.overlap = false}}},
       {"staleness", {{}, {.staleness = 1}}},
       {"init", {{}, {.init = "keep"}}},
@@ -169,6 +171,17 @@ TEST(OptionEffect, PeersThatDifferInASharedOptionRefuseEachOtherByItsName) {
     EXPECT_THAT(refusal_between(pair.first, pair.second),
                 HasSubstr("differ in their " + name + ":"));
   }
+}
+
+TEST(OptionEffect, APresetFillsInOnlyWhatIsNotSetAndWhatTheAlgorithmTakes) {
+  const Options spelled = {.algorithm = "pairwise", .codec = "minmax4", .interval = "auto", .failure_timeout = 30, .pace = "own"};
+  EXPECT_EQ(refusal_between({.preset = "WAN"}, spelled), "");
+  EXPECT_EQ(ValidatedOptions({.codec = "minmax3", .preset = "wan"}).codec, "minmax3");
+  EXPECT_EQ(ValidatedOptions({.preset = "wan", .keep_defaults = {"pace"}}).pace, "lockstep");
+  const ValidatedOptions choco({.algorithm = "choco", .preset = "wan"});
+  EXPECT_EQ(choco.pace, "lockstep");
+  EXPECT_EQ(choco.codec, "minmax4");
+  EXPECT_THAT(message_of([] { return ValidatedOptions({.preset = "lan"}); }), HasSubstr("wan"));
 }
 
 TEST(OptionEffect, PeersMayDifferInTheirOwnOptionsAndInSpelling) {

@@ -34,9 +34,10 @@ class Trial {
     faults.cease();
     std::size_t calm = 0;
     await("the graph to heal", [&] { return (calm = is_healed() ? calm + 1 : 0) > 25; }, true);
-    if (world.is_pairwise() && world.options().interval.text() != "auto")
+    if (world.is_pairwise() && !world.is_own_pace() && world.options().interval.text() != "auto")
       await("every link to pull again", [&] { return do_all_links_pull(); }, true);
     meet_in_average();
+    if (world.is_own_pace()) step_until_all_links_have_pulled();
     world.reduces() ? check_lockstep() : check_replicas();
     check_average();
     check_shares();
@@ -187,13 +188,6 @@ class Trial {
 
   // Whether each link has made an exchange with a warm reference since this was first called.
   bool do_all_links_pull() {
-    // At their own pace, only a pull measures the distance, and a link that closes forgets it.
-    if (world.is_own_pace()) {
-      return !any([&](std::size_t host) {
-        return world.node(host).protocol().measures().distances.size() <
-               world.node(host).membership().links().size();
-      });
-    }
     for (const std::size_t host : world.living()) {
       for (const Reference& it : world.node(host).protocol().references()) {
         if (it.cold_turns < 1e-6) warm_ids_[{host, it.neighbour}].insert(it.id);
@@ -203,6 +197,22 @@ class Trial {
       return std::ranges::any_of(world.node(host).membership().links(),
                                  [&](Rank id) { return warm_ids_[{host, id}].size() < 2; });
     });
+  }
+
+  // Only a pull measures a link's distance, and a link that closes forgets it.
+  void step_until_all_links_have_pulled() {
+    const auto has_idle_link = [&](std::size_t host) {
+      const Node& node = world.node(host);
+      return node.protocol().measures().distances.size() < node.membership().links().size();
+    };
+    const auto have_pulled = [&] {
+      if (!any(has_idle_link)) return all_idle();
+      for (const std::size_t host : world.living()) {
+        if (world.is_idle(host)) world.begin(host, StepRequest{});
+      }
+      return false;
+    };
+    await("every link to pull", have_pulled, false);
   }
 
   void check_references() {

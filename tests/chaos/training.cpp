@@ -21,7 +21,8 @@ constexpr double kTick = 0.02;
 
 // How many steps one fault may add or lose. Sides that have been apart for 8 steps plus the
 // staleness still mix, and a fault may lead to two such meetings. An absence lasts up to 300 steps.
-double allowed_error(const Options& options) { return 16 + options.staleness; }
+// At their own pace, peers of unequal speed also differ by the steps between two exchanges.
+double allowed_error(const Options& options) { return options.pace == "own" ? 32 : 16 + options.staleness; }
 
 Options draw_options(Random& random, bool is_time_varying) {
   Options options = {.codec = random.below(2) == 0 ? "fp32" : "minmax8",
@@ -86,7 +87,7 @@ class Training {
  private:
   struct Trainer {
     void begin_episode() {
-      work = 0;
+      work = work_before_restart = 0;
       is_harmed = has_ended = false;
       last_step.reset();
     }
@@ -94,6 +95,7 @@ class Training {
     std::uint64_t ticks_per_step = 1;
     Weights weights{random_values(kTrainedValues, 0)};
     std::int64_t work = 0;  // The steps of this episode, less those that a rewind has undone.
+    std::int64_t work_before_restart = 0;
     bool is_harmed = false;
     bool hangs = false;
     std::optional<std::uint64_t> last_step{};
@@ -126,14 +128,16 @@ class Training {
   bool is_right_at_own_pace(double growth, bool is_progress) const {
     double least = 0;
     double most = 0;
+    double before_restarts = 0;
     for (const Trainer& it : trainers_) {
       const auto work = static_cast<double>(it.work);
       most = std::max(most, work);
+      before_restarts = std::max(before_restarts, static_cast<double>(it.work_before_restart));
       if (!it.is_harmed)
         least = is_progress ? std::max(least, work)
                             : least + work / static_cast<double>(trainers_.size());
     }
-    return growth >= least - allowed_error(options_) && growth <= most + allowed_error(options_);
+    return growth >= least - allowed_error(options_) && growth <= before_restarts + most + allowed_error(options_);
   }
 
   void check(bool is_progress, double growth) {
@@ -280,7 +284,7 @@ class Training {
     for (const Rank rank : ranks) {
       Trainer& trainer = trainers_[rank];
       const std::size_t way = random_.below(3);
-      trainer.work = 0;
+      trainer.work_before_restart = std::exchange(trainer.work, 0);
       const auto load = [this, rank, way, old = trainer.weights.get()] {
         Trainer& own = trainers_[rank];
         if (way == 0) {

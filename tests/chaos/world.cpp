@@ -155,7 +155,8 @@ std::string World::describe(std::size_t host) {
 
 void World::restart(std::size_t host, float weight) {
   User& user = users_[host];
-  user.weights.set(Values(kCount, weight));
+  // Restarted peers that are a quorum may found the run again, with their own weights.
+  user.weights.set(Values(kCount, weight == kForeign && options_.start_peers > 0 ? 0 : weight));
   user.call.reset();
   user.nans = 0;
   network_->start(host, user.weights.views(kTensors), user.self);

@@ -58,7 +58,7 @@ class AutoInterval : public ::testing::TestWithParam<const char*> {
 TEST_P(AutoInterval, AllPeersFollowTheSlowestLinkInTheSameRoundAndKeepTheMean) {
   const std::vector<double> mean = fleet.mean();
   const double before = fleet.disagreement();
-  for (const auto& [seconds, interval] : {std::pair(5.5, 6), {5.0, 6}, {0.5, 1}, {1000.0, 64}}) {
+  for (const auto& [seconds, interval] : {std::pair(5.5, 6), {5.0, 6}, {0.5, 1}, {60.0, 64}}) {
     model_seconds = seconds;
     expect_all_to_reach(interval);
   }

@@ -36,7 +36,7 @@ struct QuorumRun {
 };
 
 Options quorum_of(int peers) {
-  return {.start_timeout = 10, .failure_timeout = 1, .threads = 1, .start_peers = peers};
+  return {.failure_timeout = 1, .start_timeout = 10, .threads = 1, .start_peers = peers};
 }
 
 TEST(Quorum, AnyPeersThatAreEnoughStartAndTheOthersJoinWithTheirRanks) {
@@ -86,12 +86,30 @@ TEST(Quorum, TwoQuorumsThatStartApartEndWithTheWeightsOfOne) {
   EXPECT_EQ(run.node(0).adoptions(), 1);
 }
 
+TEST(Quorum, AQuorumThatRestartsOutOfReachDoesNotReplaceTheTrainedWeights) {
+  QuorumRun run(3, quorum_of(2));
+  const Values trained = run.fleet.peers[0].get();
+  run.start({0, 1, 2});
+  run.run(1000, StepRequest{});
+  run.network.set_frozen(0, true);
+  for (const Rank rank : {1, 2}) {
+    run.network.kill(rank);
+    run.fleet.peers[rank].set(Values(Rig::kValues, 1000));
+  }
+  run.start({1, 2});
+  run.run(150, StepRequest{});
+  ASSERT_GT(run.network.engine(1).stats().progress, 50);
+  run.network.set_frozen(0, false);
+  run.run(100, StepRequest{});
+  EXPECT_THAT(run.fleet.get(), Each(trained));
+}
+
 TEST(Quorum, TooFewPeersGiveUpAndNameTheMissing) {
   QuorumRun run(4, quorum_of(3));
   run.start({1, 2});
   run.run(210);
   EXPECT_THAT(message_of<PeerFailure>([&] { std::rethrow_exception(run.node(1).failure()); }),
-              HasSubstr("start_peers is 3, and 2 are here. Missing: peer \"0\""));
+              HasSubstr("start_peers is 3, and 2 are here. Missing: peer \"peer0\", peer \"peer3\""));
 }
 
 }  // namespace

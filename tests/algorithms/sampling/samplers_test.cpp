@@ -21,6 +21,11 @@ struct Epochs {
   Epochs(std::size_t peers, std::size_t its_size, const Options& options = {.failure_timeout = 1})
       : rig(peers, options), size(its_size), ticks_per_step(peers, 1), taken(peers) {}
 
+  bool awaits_reports(Rank rank) {
+    rig.network.engine(rank).use_samplers([&](Samplers& it) { it.open({size}); });
+    return rig.node(rank).samplers().awaits_reports({size});
+  }
+
   std::uint64_t epoch_of(Rank rank) {
     std::uint64_t epoch = 0;
     rig.network.engine(rank).use_samplers([&](Samplers& it) {
@@ -34,6 +39,7 @@ struct Epochs {
     for (const std::uint64_t end = tick + ticks; tick < end; ++tick, rig.wait(0.05)) {
       for (Rank rank = 0; rank < taken.size(); ++rank) {
         if (tick % ticks_per_step[rank] != 0 || !rig.is_ready(rank)) continue;
+        if (awaits_reports(rank)) continue;
         const std::uint64_t epoch = epoch_of(rank);
         ++counts.try_emplace(epoch, size).first->second[rig.sample(rank, size)[0]];
         ++taken[rank][epoch];
@@ -69,7 +75,7 @@ TEST(Shuffle, IsAnOrderOfAllSamplesInWhichEachPlaceIsEquallyLikely) {
 // A checkpoint holds only a position, so the order must never change.
 TEST(Samplers, TheOrderIsFixedAndNewInEachEpoch) {
   Rig rig(1);
-  EXPECT_THAT(rig.sample(0, 6, 12), ::testing::ElementsAre(0));
+  EXPECT_THAT(rig.sample(0, 6, 12), ::testing::ElementsAre(1, 2, 4, 3, 5, 0, 5, 4, 0, 3, 2, 1));
 }
 
 TEST(Samplers, EachEpochHasEverySampleOnceInEqualShares) {
