@@ -21,6 +21,8 @@ class SyncProtocol {
   struct Measures {
     std::size_t interval = 0;  ///< The last round's interval with `interval: auto`, or else 0.
     std::uint64_t alignments = 0;
+    /// How often the weights were mixed in a collective, while the clock stood still.
+    std::uint64_t unclocked_rounds = 0;
     /// The distance from each neighbour's weights, relative to the size of this peer's weights.
     std::map<Rank, double> distances;
   };

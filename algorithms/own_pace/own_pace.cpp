@@ -278,6 +278,7 @@ Task OwnPace::run(std::optional<Clock> step_to) {
     work.lag = lag();
     if (auto_interval_) measures_.interval = interval();
   }
+  if (!step_to) ++measures_.unclocked_rounds;
   is_exchanging_ = true;
   return make_task([this, work = std::move(work)] { return executor_.run(work); },
                    [this, step_to, last_link = links_opened_](const StepOutput& output) {

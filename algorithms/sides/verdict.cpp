@@ -22,9 +22,26 @@ void add_standing(std::optional<Standing>& total, const Standing& own) {
   total->parted_by_load = total->parted_by_load && own.parted_by_load;
 }
 
+// Peers that wait for nobody may train before they hear of better weights. However many they are,
+// they must not replace those.
+bool is_outdated_by(const Side& side, const Side& other) {
+  if (side.lineage.id == other.lineage.id || side.lineage.origin == Origin::kLoad) return false;
+  // The other side was slower to load its checkpoint at the start.
+  if (other.lineage.origin == Origin::kResume && other.lineage.progress > side.standing->progress)
+    return true;
+  // This side is a quorum that has restarted out of the other's reach, and founded the run anew.
+  const auto training = [](const Side& it) {
+    return static_cast<double>(it.standing->progress) * static_cast<double>(it.members.size());
+  };
+  return side.lineage.origin == Origin::kStart && side.lineage.id != 0 &&
+         !other.standing->has_young_lineage && training(other) > 2 * training(side);
+}
+
 // Orders the lineages that meet. The greatest survives.
 auto precedence(const Side& side, std::span<const Side> sides) {
-  enum { kLoadedInMidRun, kJustStarted, kResumed, kLive };
+  enum { kOutdated, kLoadedInMidRun, kJustStarted, kResumed, kLive };
+  if (std::ranges::any_of(sides, [&](const Side& other) { return is_outdated_by(side, other); }))
+    return std::pair(kOutdated, std::uint64_t{0});
   const bool is_largest = std::ranges::all_of(sides, [&](const Side& other) {
     return &other == &side || other.members.size() < side.members.size();
   });
@@ -44,17 +61,6 @@ bool has_surviving_lineage(const Side& side, std::span<const Side> sides) {
   const auto best = of(*std::ranges::max_element(sides, {}, of));
   return std::ranges::any_of(
       sides, [&](const Side& it) { return it.lineage.id == side.lineage.id && of(it) == best; });
-}
-
-// A quorum that restarts out of the others' reach founds the run anew, under a lineage of its own.
-// However many peers it has, it must not replace weights with far more training.
-bool is_second_start(const Side& side, std::span<const Side> sides) {
-  const auto training = [](const Side& it) { return static_cast<double>(it.standing->progress) * static_cast<double>(it.members.size()); };
-  return side.lineage.origin == Origin::kStart && side.lineage.id != 0 &&
-         std::ranges::any_of(sides, [&](const Side& other) {
-           return other.lineage.id != side.lineage.id && has_surviving_lineage(other, sides) &&
-                  training(other) > 2 * training(side);
-         });
 }
 
 // How many steps a side has taken since it parted from the other. A peer that has joined since then
@@ -106,7 +112,7 @@ std::optional<std::vector<Side>> find_sides(const MemberList& member_list) {
 std::vector<Verdict> judge(std::span<const Side> sides, std::uint64_t few_steps) {
   std::vector<const Side*> survivors;
   for (const Side& side : sides) {
-    if (has_surviving_lineage(side, sides) && !is_second_start(side, sides)) survivors.push_back(&side);
+    if (has_surviving_lineage(side, sides)) survivors.push_back(&side);
   }
   const auto survives = [&](const Side& side) { return std::ranges::count(survivors, &side) > 0; };
   const auto was_idle = [&](const Side& side) {

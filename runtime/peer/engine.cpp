@@ -48,8 +48,8 @@ Engine::Engine(const EngineContext& context, const Member& self,
 
 Stats Engine::stats() const {
   Stats stats = stats_;
-  const auto& [interval, alignments, distances] = node_.protocol().measures();
-  stats.rounds = node_.protocol().clock().round;
+  const auto& [interval, alignments, unclocked_rounds, distances] = node_.protocol().measures();
+  stats.rounds = node_.protocol().clock().round + unclocked_rounds;
   stats.progress = node_.protocol().clock().progress;
   stats.interval = std::max<std::uint64_t>(stats.interval, interval);
   stats.alignments = alignments;

@@ -70,6 +70,7 @@ class Training {
     train_until("the start", [this] { return are_together(); });
     for (std::size_t left = 2 + random_.below(3); left > 0; --left) {
       for (Trainer& trainer : trainers_) trainer.begin_episode();
+      episode_began_ = ticks_;
       const double before = mean_steps();
       const std::uint64_t progress_before = progress();
       train_for(random_.uniform());
@@ -87,7 +88,7 @@ class Training {
  private:
   struct Trainer {
     void begin_episode() {
-      work = work_before_restart = 0;
+      work = 0;
       is_harmed = has_ended = false;
       last_step.reset();
     }
@@ -95,7 +96,6 @@ class Training {
     std::uint64_t ticks_per_step = 1;
     Weights weights{random_values(kTrainedValues, 0)};
     std::int64_t work = 0;  // The steps of this episode, less those that a rewind has undone.
-    std::int64_t work_before_restart = 0;
     bool is_harmed = false;
     bool hangs = false;
     std::optional<std::uint64_t> last_step{};
@@ -128,16 +128,14 @@ class Training {
   bool is_right_at_own_pace(double growth, bool is_progress) const {
     double least = 0;
     double most = 0;
-    double before_restarts = 0;
     for (const Trainer& it : trainers_) {
       const auto work = static_cast<double>(it.work);
-      most = std::max(most, work);
-      before_restarts = std::max(before_restarts, static_cast<double>(it.work_before_restart));
+      most = std::max(most, static_cast<double>(ticks_ - episode_began_) / static_cast<double>(it.ticks_per_step));
       if (!it.is_harmed)
         least = is_progress ? std::max(least, work)
                             : least + work / static_cast<double>(trainers_.size());
     }
-    return growth >= least - allowed_error(options_) && growth <= before_restarts + most + allowed_error(options_);
+    return growth >= least - allowed_error(options_) && growth <= most + allowed_error(options_);
   }
 
   void check(bool is_progress, double growth) {
@@ -284,7 +282,7 @@ class Training {
     for (const Rank rank : ranks) {
       Trainer& trainer = trainers_[rank];
       const std::size_t way = random_.below(3);
-      trainer.work_before_restart = std::exchange(trainer.work, 0);
+      trainer.work = 0;
       const auto load = [this, rank, way, old = trainer.weights.get()] {
         Trainer& own = trainers_[rank];
         if (way == 0) {
@@ -331,6 +329,7 @@ class Training {
   std::deque<Trainer> trainers_;
   std::optional<SimNetwork> network_;
   std::uint64_t ticks_ = 0;
+  std::uint64_t episode_began_ = 0;
   Purpose ending_ = Purpose::kMean;
   std::string fault_;
 };

@@ -169,6 +169,23 @@ TEST(OwnPace, AJoinerWhoseWeightsComeLateCatchesUpAndDragsNobodyBack) {
   }
 }
 
+TEST(OwnPace, PeersThatTrainWhileAnotherStillLoadsItsCheckpointTakeItsWeights) {
+  PacedRun first(3);
+  first.run(500);
+  const Values trained = first.rig.fleet.get()[2];
+  PacedRun second(3);
+  second.ticks_per_step[2] = 1000;
+  second.tick = 1;
+  second.run(100, 0);
+  second.rig.network.restore(2, first.rig.network.save(2));
+  second.ticks_per_step[2] = 1;
+  second.run(60, 0);
+  for (Rank rank = 0; rank < 3; ++rank) {
+    EXPECT_THAT(second.rig.fleet.get()[rank], Pointwise(::testing::FloatNear(1e-3F), trained));
+    EXPECT_GT(second.rig.stats(rank).progress, 500);
+  }
+}
+
 TEST(OwnPace, ADivergingPeerIsRolledBackAndHarmsNobody) {
   PacedRun run(4);
   run.ticks_per_step[2] = 3;
