@@ -70,7 +70,7 @@ class Namespaces(contextlib.ExitStack):
 
     def throttle(self, index: int, rate: str, burst: str = "4kb", queue: str = "50ms") -> None:
         """Shapes a host's uplink."""
-        command = f"tc qdisc add dev eth0 root tbf rate {rate} burst {burst} latency {queue}"
+        command = f"tc qdisc replace dev eth0 root tbf rate {rate} burst {burst} latency {queue}"
         call(*self.on(index), *command.split())
 
     @staticmethod
@@ -84,13 +84,13 @@ def shaped_hosts(count: int, rate: str, burst: str, delay: float) -> Iterator[Na
     with Namespaces(count) as hosts:
         if delay:
             places = map("{}={}".format, hosts.names, hosts.addresses)
-            script = str(Path(__file__).with_name("relay.py"))
+            script = str(Path(__file__).with_name("delay_line.py"))
             command = ["ip", "netns", "exec", hosts.switch, sys.executable, script]
-            relay = subprocess.Popen(
+            line = subprocess.Popen(
                 [*command, str(delay), *places], stdin=subprocess.PIPE, stdout=subprocess.PIPE
             )
-            hosts.enter_context(relay)
-            if relay.stdout is None or not relay.stdout.readline():
+            hosts.enter_context(line)
+            if line.stdout is None or not line.stdout.readline():
                 raise Unavailable("a link with a delay needs /dev/net/tun")
         for index in range(count if rate else 0):
             hosts.throttle(index, rate, burst)

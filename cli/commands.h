@@ -11,7 +11,7 @@ namespace rumor::cli {
 /// A topology file, or else a graph and a number of peers.
 struct TopologyArguments {
   std::string file;
-  std::string graph = "ring";
+  std::string graph;      ///< Empty if not given.
   std::size_t peers = 0;  ///< 0 if not given.
 };
 
@@ -60,6 +60,12 @@ struct CertsArguments {
   int days = 825;
 };
 
+struct RelayArguments {
+  std::string listen;
+  std::string tls;
+  bool insecure = false;
+};
+
 int launch(const LaunchArguments& arguments);
 int show_topology(const ViewArguments& arguments);
 int check_addresses(const CheckArguments& arguments);
@@ -68,5 +74,6 @@ int list_codecs(bool json);
 int show_status(const RemoteArguments& arguments);
 int stop_run(const RemoteArguments& arguments);
 int make_certs(const CertsArguments& arguments);
+int run_relay(const RelayArguments& arguments);
 
 }  // namespace rumor::cli

@@ -19,10 +19,11 @@ void add_peers_option(CLI::App& command, TopologyArguments& arguments) {
 void add_graph_options(CLI::App& command, TopologyArguments& arguments, CLI::Option* file) {
   add_peers_option(command, arguments);
   command
-      .add_option("--graph", arguments.graph,
-                  "ring (the default), torus, random, exponential, hypercube, complete, "
-                  "one_peer_exponential, "
-                  "shift_one, or a map such as '{kind: random, degree: 3}' or '{file: my.edges}'")
+      .add_option(
+          "--graph", arguments.graph,
+          "ring (the default without a preset), torus, random, exponential, hypercube, complete, "
+          "one_peer_exponential, "
+          "shift_one, or a map such as '{kind: random, degree: 3}' or '{file: my.edges}'")
       ->type_name("GRAPH")
       ->excludes(file);
 }
@@ -44,7 +45,7 @@ CLI::App& add_remote_options(CLI::App& command, rumor::cli::RemoteArguments& arg
 
 CLI::App& add_status_options(CLI::App& command, rumor::cli::RemoteArguments& arguments) {
   CLI::Option* watch =
-      command.add_flag("--watch", arguments.watch, "Refresh until the run ends, or Ctrl-C");
+      command.add_flag("--watch", arguments.watch, "Wait for the run, and refresh until it ends");
   command.add_option("--every", arguments.every, "Between refreshes (default: 2)")
       ->type_name("SECONDS")
       ->check(CLI::Range(0.1, 86'400.0).description(""))
@@ -111,6 +112,19 @@ CLI::App& add_certs_options(CLI::App& command, rumor::cli::CertsArguments& argum
   return command;
 }
 
+CLI::App& add_relay_options(CLI::App& command, rumor::cli::RelayArguments& arguments) {
+  command.footer(
+      "It admits the holders of RUMOR_TOKEN, if that is set. In the topology file, write\n"
+      "  relay: \"HOST:PORT\"");
+  command.add_option("--listen", arguments.listen, "Where to listen, as in 0.0.0.0:7400")
+      ->type_name("HOST:PORT")
+      ->required();
+  command.add_option("--tls", arguments.tls, "A folder with the run's ca.crt (default: RUMOR_TLS)")
+      ->type_name("DIR");
+  command.add_flag("--insecure", arguments.insecure, "Allow it to run with no token and no ca.crt");
+  return command;
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
@@ -153,6 +167,10 @@ int main(int argc, char** argv) {
   const CLI::App& certifier =
       add_certs_options(*app.add_subcommand("certs", "Make certificates for mutual TLS"), certs);
 
+  rumor::cli::RelayArguments relay;
+  const CLI::App& relayer = add_relay_options(
+      *app.add_subcommand("relay", "Let peers that can only dial reach each other"), relay);
+
   rumor::cli::CheckArguments check;
   const CLI::App& checker = add_check_options(
       *app.add_subcommand("check", "Tell which addresses answer, and accept our credentials"),
@@ -183,6 +201,7 @@ int main(int argc, char** argv) {
     if (status.parsed()) return rumor::cli::show_status(remote);
     if (stop.parsed()) return rumor::cli::stop_run(remote);
     if (certifier.parsed()) return rumor::cli::make_certs(certs);
+    if (relayer.parsed()) return rumor::cli::run_relay(relay);
     if (lister.parsed()) return rumor::cli::list_codecs(json);
     if (checker.parsed()) return rumor::cli::check_addresses(check);
     if (reporter.parsed()) return rumor::cli::write_report(report);

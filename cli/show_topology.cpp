@@ -24,6 +24,7 @@ void print_json(const Topology& topology, double gap) {
       {"peers", topology.names}, {"edges", edges}, {"spectral_gap", gap}};
   for (const auto& [edge, weight] : topology.graph.weights) json["weights"].push_back(weight);
   if (topology.graph.rotation != Rotation::kNone) json["period"] = topology.graph.period();
+  if (topology.relay) json["relay"] = topology.relay->text();
   std::cout << json.dump() << "\n";
 }
 
@@ -39,6 +40,7 @@ void print_text(const Topology& topology, double gap) {
     std::cout << " (disagreement falls tenfold in " << std::ceil(std::log(0.1) / std::log1p(-gap))
               << " rounds)";
   }
+  if (topology.relay) std::cout << "\nrelay         " << topology.relay->text();
   std::cout << "\n\n";
   for (Rank rank = 0; rank < names.size(); ++rank) {
     std::cout << names[rank];
@@ -60,7 +62,7 @@ void print_text(const Topology& topology, double gap) {
 
 Topology choose_topology(const TopologyArguments& arguments) {
   if (arguments.file.empty()) {
-    const std::size_t peers = arguments.peers > 0
+    const std::size_t peers = arguments.peers > 0 || arguments.graph.empty()
                                   ? arguments.peers
                                   : count_nodes(parse_yaml_value(arguments.graph, "--graph"));
     if (peers > 0) return make_topology(arguments.graph, peers, "--graph");

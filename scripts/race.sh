@@ -24,6 +24,13 @@ run_race() {
   "$state/race/bin/python" benchmarks/race.py --out "$builds/race" "$@"
 }
 
+run_home() {
+  require_namespaces home
+  type -P nft >/dev/null || exclusively install_debian_packages <(echo nftables)
+  exclusively fetch_dictionary
+  python benchmarks/home.py --out "$builds/home" "$@"
+}
+
 run_language() {
   exclusively fetch_dictionary
   (cd benchmarks && python -m language.tables --out "$builds/language" "$@")

@@ -52,4 +52,10 @@ bool Address::is_loopback() const {
 
 bool Address::is_literal() const { return is_ip(AF_INET, host) || is_ip(AF_INET6, host); }
 
+Address as_seen_from(const Address& reporter, Address address) {
+  if (address.is_loopback() && !reporter.empty() && !reporter.is_loopback())
+    address.host = reporter.host;
+  return address;
+}
+
 }  // namespace rumor

@@ -23,4 +23,8 @@ struct Address {
   auto operator<=>(const Address&) const = default;
 };
 
+/// An address that the peer at `reporter` has named, as it must be dialed from here. A loopback
+/// address refers to the machine that reported it.
+Address as_seen_from(const Address& reporter, Address address);
+
 }  // namespace rumor

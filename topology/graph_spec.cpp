@@ -132,6 +132,7 @@ void read_graph(const Setting& setting, const GraphContext& context, Topology& t
   }
   topology.graph =
       draft ? draft->settle(topology.names, topology.notices) : read_kind(spec, topology);
+  topology.graph_given = true;
 }
 
 std::size_t count_nodes(const Setting& setting) {

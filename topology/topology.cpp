@@ -6,6 +6,7 @@
 
 #include "core/buffer/checksum.h"
 #include "core/util/text.h"
+#include "topology/default_graph.h"
 #include "topology/generators.h"
 #include "topology/graph_spec.h"
 #include "topology/yaml.h"
@@ -32,6 +33,23 @@ Address read_address(const Setting& setting, const std::string& name) {
   } catch (const InvalidArgument& error) {
     setting.refuse(cat("peer ", quote(name), " has ", setting.key, " ", error.what()));
   }
+}
+
+Address read_relay(const Setting& setting, const Topology& topology) {
+  const std::string& text = setting.text();
+  Address relay;
+  try {
+    relay = Address::parse(text);
+  } catch (const InvalidArgument& error) {
+    setting.refuse(cat("relay is ", error.what()));
+  }
+  if (const auto owner = std::ranges::find(topology.addresses, relay);
+      owner != topology.addresses.end()) {
+    setting.refuse(cat("the relay and peer ",
+                       quote(topology.names[owner - topology.addresses.begin()]),
+                       " both have address ", relay.text(), ". Give each its own port."));
+  }
+  return relay;
 }
 
 void read_peers(const Setting& setting, Topology& topology) {
@@ -85,12 +103,11 @@ Rank Topology::rank_of(std::string_view name) const {
 void Topology::check_reachable() const {
   if (std::ranges::none_of(addresses, &Address::empty)) return;
   for (const auto& [a, b] : graph.edges()) {
-    if (is_dial_only(a) && is_dial_only(b)) {
-      throw InvalidArgument(
-          cat("an edge joins ", quote(names[a]), " and ", quote(names[b]),
-              ", which are both dial_only, so neither can reach the other. Put a ",
-              "peer with an address between them."));
-    }
+    if (can_link(a, b)) continue;
+    throw InvalidArgument(
+        cat("an edge joins ", quote(names[a]), " and ", quote(names[b]),
+            ", which are both dial_only, so neither can reach the other. Put a peer with an ",
+            R"(address between them, or run `rumor relay` and add relay: "HOST:PORT".)"));
   }
 }
 
@@ -116,12 +133,16 @@ void check_name(std::string_view name) {
 
 Topology read_topology(const std::filesystem::path& file) {
   const Setting root = read_yaml_file(file);
-  root.allow_keys({"graph", "peers", "run", "insecure", "tls"});
+  root.allow_keys({"graph", "peers", "run", "insecure", "tls", "relay"});
   Topology topology;
   read_peers(root.require("peers"), topology);
-  topology.graph = ring_graph(topology.names.size());
+  if (const Setting* relay = root.find("relay")) topology.relay = read_relay(*relay, topology);
   const Setting* graph = root.find("graph");
-  if (graph != nullptr) read_graph(*graph, {file.parent_path()}, topology);
+  if (graph != nullptr) {
+    read_graph(*graph, {file.parent_path()}, topology);
+  } else {
+    set_default_graph(topology, ring_graph);
+  }
   if (const Setting* run = root.find("run")) topology.run = read_name(*run);
   if (const Setting* insecure = root.find("insecure")) topology.insecure = insecure->boolean();
   if (const Setting* tls = root.find("tls")) {
@@ -147,10 +168,14 @@ Topology make_topology(const std::string& graph, std::size_t size, const std::st
 }
 
 void Topology::replace_graph(const std::string& text, const std::string& place) {
-  Setting spec = parse_yaml_value(text.empty() ? "ring" : text, place);
-  spec.key = "graph";
   notices.clear();
-  read_graph(spec, {.takes_ranks = true}, *this);
+  if (text.empty()) {
+    set_default_graph(*this, ring_graph);
+  } else {
+    Setting spec = parse_yaml_value(text, place);
+    spec.key = "graph";
+    read_graph(spec, {.takes_ranks = true}, *this);
+  }
   check_reachable();
 }
 
@@ -159,6 +184,7 @@ std::string to_yaml(const Topology& topology) {
   const auto& names = topology.names;
   std::string text = topology.run.empty() ? "" : cat("run: ", quote(topology.run), "\n");
   if (topology.insecure) text += "insecure: true\n";
+  if (topology.relay) text += cat("relay: ", quote(topology.relay->text()), "\n");
   if (!topology.tls.empty()) {
     text += cat("tls: ", to_yaml_value({Setting::Kind::kText, "", "", topology.tls}), "\n");
   }
@@ -172,7 +198,7 @@ std::string to_yaml(const Topology& topology) {
     }
     text += "}\n";
   }
-  return text + write_graph(topology);
+  return topology.graph_given ? text + write_graph(topology) : text;
 }
 
 }  // namespace rumor

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -23,6 +24,10 @@ struct Topology {
   std::vector<Address> addresses;
   /// Where peers listen, for those that do not listen on their address.
   std::map<Rank, Address> listens;
+  /// Where `rumor relay` listens. Peers that only dial reach each other through it.
+  std::optional<Address> relay;
+  /// Whether the user chose the graph. If not, it is a default, which a preset may replace.
+  bool graph_given = false;
   std::string run;  ///< Peers of different runs refuse each other.
   std::filesystem::path tls;
   bool insecure = false;
@@ -34,7 +39,10 @@ struct Topology {
   /// Throws InvalidArgument if there is no such peer.
   Rank rank_of(std::string_view name) const;
   bool is_dial_only(Rank rank) const { return rank < addresses.size() && addresses[rank].empty(); }
-  /// Throws InvalidArgument if an edge joins two peers that only dial.
+  /// Whether it has an address, or there is a relay.
+  bool can_be_called(Rank rank) const { return relay || !is_dial_only(rank); }
+  bool can_link(Rank a, Rank b) const { return can_be_called(a) || can_be_called(b); }
+  /// Throws InvalidArgument if an edge joins two peers that cannot have a link.
   void check_reachable() const;
 
   /// Replaces the graph. `text` and `place` are as for `make_topology`.
@@ -54,8 +62,8 @@ void check_name(std::string_view name);
 Topology read_topology(const std::filesystem::path& file);
 
 /// Makes peers named peer0, peer1 and so on, without addresses. `graph` is written as in a topology
-/// file, but its edges may give ranks in place of names. Empty means a ring. `place` starts each
-/// error message.
+/// file, but its edges may give ranks in place of names. Empty means that none is given, and makes
+/// a ring. `place` starts each error message.
 Topology make_topology(const std::string& graph, std::size_t size, const std::string& place);
 
 /// Returns the text of a topology file that reads back as the same topology.

@@ -41,11 +41,13 @@ LiveGraph::LiveGraph(const MemberList& member_list) : member_list_(member_list) 
   }
 }
 
-// Connects the present peers around a group of absent ones. Two peers that only dial cannot link.
-// So a path runs through the peers that listen, and each dial-only peer links to one of them, or
-// else to any present peer that listens.
+// Connects the present peers around a group of absent ones. Without a relay, two peers that only
+// dial cannot link. So a path runs through the peers that listen, and each dial-only peer links to
+// one of them, or else to any present peer that listens. With a relay, every peer listens.
 void LiveGraph::bridge(const std::set<Rank>& rim) {
-  const auto listens = [this](Rank id) { return !member_list_.is_dial_only(id); };
+  const auto listens = [this](Rank id) {
+    return member_list_.topology().relay || !member_list_.is_dial_only(id);
+  };
   std::vector<Rank> path;
   std::ranges::copy_if(rim, std::back_inserter(path), listens);
   for (std::size_t i = 1; i < path.size(); ++i) add(path[i - 1], path[i]);

@@ -72,9 +72,15 @@ bool OverlayRepair::is_banned(Rank id) const {
   return now_ < it->second.last_violation + timeout_ * std::min(it->second.violations, kLongestBan);
 }
 
+// The relay is only for two peers that both dial. Any other link is direct.
+bool OverlayRepair::can_dial(Rank id) const {
+  return !member_list_.is_dial_only(id) ||
+         (member_list_.self().dial_only && member_list_.topology().relay);
+}
+
 bool OverlayRepair::is_dialer_for(Rank id) const {
-  return !member_list_.is_dial_only(id) &&
-         (member_list_.self().dial_only || member_list_.self().id > id);
+  const Member& self = member_list_.self();
+  return can_dial(id) && (self.id > id || (self.dial_only && !member_list_.is_dial_only(id)));
 }
 
 void OverlayRepair::reach(const std::vector<Rank>& ids, std::vector<Rank>& dials) {
@@ -90,8 +96,7 @@ void OverlayRepair::probe(const std::vector<Rank>& ids, std::vector<Rank>& dials
   const Rank turn = ids[probes_++ % ids.size()];
   for (const Rank id : ids) {
     const bool due = id == turn || std::ranges::find(nearest, id) != nearest.end();
-    if (due && !member_list_.has_finished(id) && !member_list_.is_dial_only(id))
-      dial(id, pause, dials);
+    if (due && !member_list_.has_finished(id) && can_dial(id)) dial(id, pause, dials);
   }
 }
 
@@ -139,8 +144,8 @@ bool OverlayRepair::search(bool awake, std::vector<Rank>& dials) {
       it.sought_since = now_;
       it.next_dial = it.last_dial + kRetryPause;
     }
-    // We cannot dial a dial-only peer, so we wait for it to dial us.
-    if (!member_list_.is_dial_only(id)) dial(id, kRetryPause, dials);
+    // If we cannot dial that peer, we wait for it to dial us.
+    if (can_dial(id)) dial(id, kRetryPause, dials);
   }
   if (sought == 0) misses_ = 0;
   return sought > 0;

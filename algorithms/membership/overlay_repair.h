@@ -67,6 +67,7 @@ class OverlayRepair {
     void forget_search();
   };
 
+  bool can_dial(Rank id) const;
   Target& target(Rank id);
   void plan_links();
   void dial(Rank id, double pause, std::vector<Rank>& dials);

@@ -52,7 +52,8 @@ RunFolder::RunFolder(const TopologyArguments& source, const std::string& out)
 
   auto& addresses = topology_.addresses;
   const auto is_local = [](const Address& it) { return it.empty() || it.is_loopback(); };
-  const bool local = !addresses.empty() && std::ranges::all_of(addresses, is_local);
+  const bool local = !addresses.empty() && std::ranges::all_of(addresses, is_local) &&
+                     is_local(topology_.relay.value_or(Address()));
   if (!local && !addresses.empty()) {
     std::cerr << "rumor: " << source.file
               << " names other machines. All its peers run on this one.\n";
@@ -64,6 +65,7 @@ RunFolder::RunFolder(const TopologyArguments& source, const std::string& out)
     for (Rank rank = 0; rank < ports_.size(); ++rank) {
       if (!topology_.is_dial_only(rank)) addresses[rank] = ports_[rank].address();
     }
+    if (topology_.relay) topology_.relay = relay_port_.emplace().address();
   }
 
   // Only the files of an earlier launch may be replaced.
@@ -78,6 +80,7 @@ RunFolder::RunFolder(const TopologyArguments& source, const std::string& out)
   if (token_.empty()) token_ = random_secret();
   replace_file(token_file, token_ + "\n", 0600);
   credentials_ = find_credentials({.token = token_}, topology_, "");
+  if (relay_port_) relay_.emplace(relay_port_->address(), RelayAdmission{credentials_.token});
 }
 
 std::string token_of_launch(const fs::path& topology_file) {

@@ -8,12 +8,14 @@
 #include "cli/commands.h"
 #include "runtime/discovery/discovery.h"
 #include "runtime/discovery/ports.h"
+#include "runtime/relay/relay_server.h"
 #include "topology/topology.h"
 
 namespace rumor::cli {
 
 /// The folder of a local run, with its topology and token files. While this object lives, no other
-/// launch can take the folder, and no other program can take the peers' ports.
+/// launch can take the folder, and no other program can take the peers' ports. If the
+/// topology's relay is on another machine, this runs one in its place.
 class RunFolder {
  public:
   RunFolder(const TopologyArguments& source, const std::string& out);
@@ -31,6 +33,8 @@ class RunFolder {
   Credentials credentials_;
   std::optional<Descriptor> claim_;
   std::vector<PortReservation> ports_;
+  std::optional<PortReservation> relay_port_;
+  std::optional<RelayServer> relay_;
 };
 
 /// The token of the launch that wrote that topology file, or "" if none did.

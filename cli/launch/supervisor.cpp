@@ -229,7 +229,7 @@ std::vector<Answer> Supervisor::ask_running(const AdminRequest& request, std::si
   std::vector<Rank> ranks;
   std::vector<Contact> contacts;
   for (Rank rank = 0; rank < names_.size() && ranks.size() < most; ++rank) {
-    if (!children_[rank].running() || run_.topology().is_dial_only(rank)) continue;
+    if (!children_[rank].running() || !run_.topology().can_be_called(rank)) continue;
     ranks.push_back(rank);
     contacts.push_back({names_[rank], run_.topology().addresses[rank]});
   }

@@ -34,6 +34,7 @@ void judge(AddressCheck& check, const Answer& answer, const Topology& ours) {
   check = {check.peer, "ok",
            status.is_preflight() ? "rumor check listens"
                                  : cat("a peer is ", PeerReport{check.peer, answer}.state())};
+  if (check.peer.address.empty()) check.detail += ", through the relay";
 }
 
 // Returns whether asking again could change anything.
@@ -89,13 +90,13 @@ int check_addresses(const CheckArguments& arguments) {
   const Topology& topology = self.topology;
   catch_stop_signals();
   std::optional<PreflightResponder> responder;
-  if (self.listen) responder.emplace(self);
+  if (!self.name.empty() && topology.can_be_called(self.id())) responder.emplace(self);
   std::vector<AddressCheck> checks(topology.names.size());
   for (Rank rank = 0; rank < checks.size(); ++rank) {
     checks[rank].peer = {topology.names[rank], topology.addresses[rank]};
-    if (topology.is_dial_only(rank)) checks[rank].result = "dial_only";
+    if (!topology.can_be_called(rank)) checks[rank].result = "dial_only";
     // Behind NAT, a machine may not reach its own address. The others' checks test it.
-    if (responder && rank == self.id()) checks[rank] = {checks[rank].peer, "ok", "listens here"};
+    if (self.listen && rank == self.id()) checks[rank] = {checks[rank].peer, "ok", "listens here"};
   }
 
   const double patience = arguments.wait.value_or(self.name.empty() ? 0 : 60);

@@ -8,15 +8,25 @@
 #include "cli/launch/run_folder.h"
 #include "core/util/text.h"
 #include "runtime/grpc/wire.h"
+#include "runtime/relay/relay_client.h"
 #include "runtime/util/command.h"
 
 namespace rumor::cli {
+namespace {
+
+constexpr const char* kNothingListens = "connection refused: the host is up, but nothing listens";
+
+}  // namespace
 
 std::string PeerReport::state() const {
   if (!answer.status) return present ? "present" : finished ? "finished" : "absent";
   return !answer.status->started()   ? "starting"
          : answer.status->stopping() ? "stopping"
                                      : "training";
+}
+
+std::string PeerReport::failure() const {
+  return peer.address.empty() ? explain(answer) : cat(peer.address.text(), ": ", explain(answer));
 }
 
 Survey::Survey(const RemoteArguments& arguments) {
@@ -43,19 +53,28 @@ Survey::Survey(const RemoteArguments& arguments) {
     reports_.push_back({{topology.names[rank], topology.addresses[rank]}});
   }
   credentials_ = find_credentials(options, topology, "");
+  knows_topology_ = true;
 }
 
-const std::vector<PeerReport>& Survey::take(const AdminRequest& request) {
-  for (PeerReport& it : reports_) it = {.peer = it.peer, .finished = it.finished};
-  ask_unasked(request);
-  ask_unasked(request);
-  const auto answered = std::ranges::find_if(
-      reports_, [](const PeerReport& it) { return it.asked && it.answer.status; });
+const std::vector<PeerReport>& Survey::take(AdminRequest request) {
+  for (PeerReport& it : reports_)
+    it = {.peer = it.peer, .finished = it.finished, .steps = it.steps};
+  for (int pass = 0; pass < 2; ++pass) {
+    request.topology = !knows_topology_;
+    ask_unasked(request);
+  }
+  for (PeerReport& it : reports_) {
+    if (it.answer.status) it.steps = it.answer.status->steps();
+  }
+  // A proxied status has no member list.
+  const auto answered = std::ranges::find_if(reports_, [](const PeerReport& it) {
+    return it.answer.status && !it.answer.status->peers().empty();
+  });
   if (answered == reports_.end()) {
     const PeerReport& it = *std::ranges::max_element(
         reports_, {}, [](const PeerReport& it) { return std::pair(it.answer.refused, it.asked); });
     throw PeerFailure(
-        cat("no peer has answered. At ", it.peer.address.text(), ": ", explain(it.answer)));
+        cat("no peer has answered", it.peer.address.empty() ? ": " : ". At ", it.failure()));
   }
   std::map<std::string, std::size_t> places;
   for (const Status::Peer& peer : answered->answer.status->peers()) {
@@ -67,19 +86,32 @@ const std::vector<PeerReport>& Survey::take(const AdminRequest& request) {
   return reports_;
 }
 
+bool Survey::was_refused() const {
+  return std::ranges::any_of(reports_, [](const PeerReport& it) { return it.answer.refused; });
+}
+
+bool Survey::has_run_ended() const {
+  return std::ranges::all_of(reports_, [](const PeerReport& it) {
+    return !it.steps || !it.asked || it.finished || it.answer.refused ||
+           (it.peer.address.empty() ? it.answer.error.ends_with(kHasLeftRelay)
+                                    : explain(it.answer) == kNothingListens);
+  });
+}
+
 void Survey::ask_unasked(const AdminRequest& request) {
   std::vector<std::size_t> places;
   std::vector<Contact> contacts;
   for (std::size_t i = 0; i < reports_.size(); ++i) {
-    if (reports_[i].peer.address.empty() || std::exchange(reports_[i].asked, true)) continue;
+    if (reports_[i].peer.address.empty() && !credentials_.relay) continue;
+    if (std::exchange(reports_[i].asked, true)) continue;
     places.push_back(i);
     contacts.push_back(reports_[i].peer);
   }
   const auto answers = ask(contacts, request, credentials_, Seconds(5), is_interrupted);
   for (std::size_t i = 0; i < places.size(); ++i) {
     PeerReport& it = reports_[places[i]];
-    it.answer = answers[i];
-    if (!it.answer.status) continue;
+    if (answers[i].status || !it.answer.status) it.answer = answers[i];
+    if (!answers[i].status) continue;
     it.peer.name = it.answer.status->name();
     learn_from(PeerReport(it));
   }
@@ -89,21 +121,24 @@ void Survey::learn_from(const PeerReport& source) {
   const auto find = [this](const std::string& name) {
     return std::ranges::find(reports_, name, [](const PeerReport& it) { return it.peer.name; });
   };
+  if (!std::exchange(knows_topology_, true)) {
+    credentials_.relay = relay_route(topology_in(*source.answer.status));
+    if (auto& relay = credentials_.relay)
+      relay->address = as_seen_from(source.peer.address, relay->address);
+  }
   for (const Status::Peer& peer : source.answer.status->peers()) {
     auto it = find(peer.name());
     if (it == reports_.end()) {
-      it = reports_.insert(it, {{peer.name(), read_address(peer.address())}});
-      // A loopback address refers to the machine that reported it.
-      if (it->peer.address.is_loopback() && !source.peer.address.is_loopback()) {
-        it->peer.address.host = source.peer.address.host;
-      }
+      const Address address = as_seen_from(source.peer.address, read_address(peer.address()));
+      it = reports_.insert(it, {{peer.name(), address}});
     }
     it->present = it->present || (peer.present() && source.answer.status->started());
     it->finished = it->finished || peer.finished();
   }
   for (const Status& proxied_status : source.answer.proxied) {
     const auto it = find(proxied_status.name());
-    if (it != reports_.end() && it->peer.address.empty()) it->answer.status = proxied_status;
+    if (it != reports_.end() && it->peer.address.empty() && !it->answer.status)
+      it->answer.status = proxied_status;
   }
 }
 
@@ -111,8 +146,8 @@ void Survey::learn_from(const PeerReport& source) {
 std::string explain(const Answer& answer) {
   const std::string text = lowercase(answer.error);
   const auto has = [&](const char* words) { return text.find(words) != std::string::npos; };
-  if (answer.refused) return answer.error;
-  if (has("connection refused")) return "connection refused: the host is up, but nothing listens";
+  if (answer.refused || has("the relay")) return answer.error;
+  if (has("connection refused")) return kNothingListens;
   if (has("resol")) return "the host name does not resolve";
   if (has("unreachable") || has("no route")) return "no route to the host";
   if (has("silent")) return "no answer: the host is down or frozen, or a firewall drops packets";

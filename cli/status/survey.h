@@ -11,12 +11,15 @@ namespace rumor::cli {
 /// What is known of one peer of a run.
 struct PeerReport {
   Contact peer;
-  Answer answer{};  ///< For a peer that only dials, this is the status that a neighbour proxied.
+  Answer answer{};  ///< For a peer that only dials, a neighbour may have proxied the status.
   bool asked = false;
   bool present = false;  ///< Whether the other peers count it as present.
   bool finished = false;
+  std::optional<std::uint64_t> steps{};  ///< Its own, when it last answered.
 
   std::string state() const;
+  /// Why it was asked and did not answer, with its address.
+  std::string failure() const;
 };
 
 /// Finds all peers of a run from any one of them.
@@ -26,7 +29,13 @@ class Survey {
   explicit Survey(const RemoteArguments& arguments);
 
   /// Asks the known peers, and then those that they know of. Throws PeerFailure if none answers.
-  const std::vector<PeerReport>& take(const AdminRequest& request);
+  const std::vector<PeerReport>& take(AdminRequest request);
+
+  /// After `take` has failed: whether a peer or the relay has refused our credentials.
+  bool was_refused() const;
+  /// After `take` has failed: whether each peer that once answered is known to have ended. An
+  /// outage or a restart of the relay leaves that open.
+  bool has_run_ended() const;
 
  private:
   void ask_unasked(const AdminRequest& request);
@@ -34,6 +43,7 @@ class Survey {
 
   std::vector<PeerReport> reports_;
   Credentials credentials_;
+  bool knows_topology_ = false;
 };
 
 /// Says in plain words why a peer did not answer.

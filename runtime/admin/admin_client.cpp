@@ -1,5 +1,6 @@
 #include "runtime/admin/admin_client.h"
 
+#include <algorithm>
 #include <map>
 
 #include "runtime/grpc/request_reply.h"
@@ -25,8 +26,10 @@ std::vector<Answer> ask(const std::vector<Contact>& peers, const AdminRequest& r
   const auto record = [&](LinkId link, Answer answer) {
     if (const auto call = calls.extract(link)) answers[call.mapped()] = std::move(answer);
   };
-  RequestReply client({{credentials.token}, credentials.tls, kListLimits, timeout}, {},
-                      std::nullopt, 0,
+  LinkSettings settings{{credentials.token}, credentials.tls, kListLimits, timeout};
+  if (std::ranges::any_of(peers, &Address::empty, &Contact::address))
+    settings.relay = credentials.relay;
+  RequestReply client(std::move(settings), {}, std::nullopt, 0,
                       {.make_request = [&](LinkId /*link*/) { return packet; },
                        .on_reply =
                            [&](LinkId link, const Packet& reply) {

@@ -20,15 +20,15 @@ struct AdminRequest {
 
 struct Answer {
   std::optional<Status> status{};
-  /// The statuses of its neighbours that only dial, which nobody can ask directly.
+  /// The statuses of its neighbours that only dial, which nobody can ask without a relay.
   std::vector<Status> proxied{};
   std::string error{};   ///< Why there is no status.
   bool refused = false;  ///< Asking again would not help.
   bool silent = false;   ///< Something listens there, but does not answer.
 };
 
-/// Asks all these peers at once. An empty name stands for whoever listens at that address. Throws
-/// Interrupted if `interrupted` returns true.
+/// Asks all these peers at once. An empty name stands for whoever listens at that address, and an
+/// empty address for the relay. Throws Interrupted if `interrupted` returns true.
 std::vector<Answer> ask(const std::vector<Contact>& peers, const AdminRequest& request,
                         const Credentials& credentials, Seconds timeout,
                         const std::function<bool()>& interrupted = {});

@@ -63,6 +63,7 @@ class StatusCollector final : public prometheus::Collectable {
     Scrape scrape(it);
     scrape.add("started", "1 once this peer has the run's weights.", it.started() ? 1 : 0);
     scrape.add("step", "The step that training has reached.", it.progress());
+    scrape.add("steps_total", "The steps that this peer has taken itself.", it.steps());
     scrape.add("members", "The peers in the run, as this one sees it.",
                std::ranges::count(it.peers(), true, &Status::Peer::present));
     scrape.add("loss", "The last loss that was reported.", it.loss(), it.has_loss());

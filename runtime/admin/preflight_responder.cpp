@@ -24,10 +24,12 @@ PreflightResponder::PreflightResponder(const ClusterSpec& cluster) {
     return write_statuses({status});
   };
   server_.emplace(
-      LinkSettings{{cluster.credentials.token, fingerprint},
-                   cluster.credentials.tls,
-                   kListLimits,
-                   Seconds(10)},
+      LinkSettings{.identity = {cluster.credentials.token, fingerprint},
+                   .tls = cluster.credentials.tls,
+                   .limits = kListLimits,
+                   .failure_timeout = Seconds(10),
+                   .relay = cluster.credentials.relay,
+                   .name_at_relay = cluster.name},
       Hello{cluster.name, 1}, cluster.listen, topology.names.size(),
       RequestReply::Handlers{
           .objection = [](const Hello& /*peer*/) { return "only `rumor check` runs there yet"; },

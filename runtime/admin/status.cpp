@@ -31,6 +31,7 @@ bool is_valid(const Status& status) {
     read_address(it.address());  // Throws if it is malformed.
     return is_valid_name(it.name());
   };
+  read_address(status.relay());
   return is_valid_name(status.name()) && has_valid_topology(status) &&
          std::cmp_less_equal(std::max(status.peers_size(), status.links_size()), kMaxPeers) &&
          are_measures({status.work_per_step(), status.wait_per_step(), status.seconds_waiting(),
@@ -64,6 +65,7 @@ std::vector<Status> read_statuses(const Packet& packet) {
 void set_topology(Status& status, const Topology& topology) {
   status.set_size(topology.names.size());
   status.set_run(topology.run);
+  status.set_relay(write_address(topology.relay.value_or(Address())));
   status.set_rotation(static_cast<Status::Rotation>(topology.graph.rotation));
   for (const auto& [a, b] : topology.graph.edges()) {
     status.add_edges(a);
@@ -75,6 +77,7 @@ void set_topology(Status& status, const Topology& topology) {
 Topology topology_in(const Status& status) {
   Topology topology{.run = status.run()};
   if (status.size() == 0) return topology;
+  if (!status.relay().empty()) topology.relay = read_address(status.relay());
   for (int rank = 0; std::cmp_less(rank, status.size()); ++rank) {
     topology.names.push_back(status.peers(rank).name());
     topology.addresses.push_back(read_address(status.peers(rank).address()));

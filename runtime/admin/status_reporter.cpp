@@ -28,6 +28,7 @@ Status StatusReporter::status(const Engine& engine) const {
   status.set_stopping(node.last_round().has_value());
   status.set_is_aside(node.membership().is_aside());
   status.set_progress(totals.progress);
+  status.set_steps(totals.steps);
   status.set_round(totals.rounds);
   if (timings_.loss) status.set_loss(*timings_.loss);
   status.set_work_per_step(timings_.work_per_step());

@@ -6,6 +6,8 @@
 #include "runtime/admin/metrics.h"
 #include "runtime/discovery/launchers.h"
 #include "runtime/security/token.h"
+#include "topology/default_graph.h"
+#include "topology/generators.h"
 
 namespace rumor {
 namespace {
@@ -134,9 +136,11 @@ void check_protected(const ClusterSpec& cluster, const std::string& file) {
                               ", beyond loopback, ",
                               "with no token. Export RUMOR_TOKEN with one secret to every rank."));
   }
-  if (cluster.listen && !cluster.listen->is_loopback()) {
+  const std::optional<Address>& place = cluster.listen ? cluster.listen : cluster.topology.relay;
+  if (place && !place->is_loopback()) {
     throw InvalidArgument(cat(file, file.empty() ? "" : ": ", "peer ", quote(cluster.name),
-                              " listens on ", cluster.listen->text(),
+                              cluster.listen ? " listens on " : " listens at the relay ",
+                              place->text(),
                               ", beyond loopback, with no token. Set RUMOR_TOKEN to one secret on "
                               "every peer, or use `rumor certs`",
                               file.empty() ? "." : ", or write \"insecure: true\" in this file."));
@@ -151,7 +155,13 @@ Credentials find_credentials(const Options& options, const Topology& topology,
   std::filesystem::path folder = option_or_variable(options.tls, "RUMOR_TLS");
   if (folder.empty()) folder = topology.tls;
   if (!folder.empty()) credentials.tls = read_tls_files(folder, name);
+  credentials.relay = relay_route(topology);
   return credentials;
+}
+
+void apply_default_graph(Topology& topology, const Options& options) {
+  if (!topology.graph_given && !options.preset.empty())
+    set_default_graph(topology, hypercube_graph);
 }
 
 ClusterSpec discover(const Options& options) {
@@ -181,6 +191,7 @@ ClusterSpec discover(const Options& options) {
   if (!options.graph.empty() && (launch || !file.empty())) {
     cluster.topology.replace_graph(options.graph, "option graph");
   }
+  if (!cluster.join) apply_default_graph(cluster.topology, options);
   return cluster;
 }
 

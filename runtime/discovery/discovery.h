@@ -7,6 +7,7 @@
 #include <string>
 
 #include "runtime/discovery/ports.h"
+#include "runtime/relay/relay_route.h"
 #include "runtime/security/certificates.h"
 #include "topology/topology.h"
 
@@ -16,12 +17,17 @@ namespace rumor {
 struct Credentials {
   std::string token{};
   std::optional<TlsFiles> tls{};
+  std::optional<RelayRoute> relay{};  ///< The way to the peers that only dial, if there is one.
 };
 
 /// Takes the credentials from the options, or else from Rumor's environment variables, or else from
 /// the topology. Without `name`, any peer's certificate will do.
 Credentials find_credentials(const Options& options, const Topology& topology,
                              const std::string& name);
+
+/// Unless the topology was given a graph, gives it the one that suits these options. Under a preset
+/// that is a hypercube, or the nearest graph that the peers that only dial allow.
+void apply_default_graph(Topology& topology, const Options& options);
 
 /// Everything that a peer needs to find its run, and its own place in it.
 struct ClusterSpec {

@@ -56,6 +56,8 @@ ClusterSpec fetch_topology(ClusterSpec cluster, const ValidatedOptions& options)
   }
   Topology& topology = cluster.topology = topology_in(status);
   topology.contact = {status.name(), *cluster.join};
+  if (topology.relay) topology.relay = as_seen_from(*cluster.join, *topology.relay);
+  cluster.credentials.relay = relay_route(topology);
   // The address that has just answered is the one known to work from here.
   for (const auto& [name, address] : {*topology.contact, Contact{cluster.name, cluster.address}}) {
     if (const Rank id = topology.id_of(name); id < topology.names.size())

@@ -42,6 +42,12 @@ Descriptor bind_to(const Address& address) {
 
 }  // namespace
 
+// On its own machine, a host name often resolves to loopback, which no other machine can reach.
+Address address_to_bind(const Address& address) {
+  if (address.is_literal()) return address;
+  return {address.is_loopback() ? "127.0.0.1" : "0.0.0.0", address.port};
+}
+
 void check_can_listen(const Address& address) { bind_to(address); }
 
 std::string local_host_toward(const Address& remote) {

@@ -7,6 +7,10 @@
 
 namespace rumor {
 
+/// The literal address to listen on, in order to be reached at `address`. For a host name other
+/// than localhost it is 0.0.0.0, which Rumor's listeners take to include IPv6.
+Address address_to_bind(const Address& address);
+
 /// Throws InvalidArgument, with the system's reason, if this process cannot listen on a literal
 /// address. gRPC would give that reason only in its log.
 void check_can_listen(const Address& address);

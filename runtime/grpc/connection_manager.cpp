@@ -19,10 +19,20 @@ ConnectionManager::ConnectionManager(LinkSettings settings, const std::optional<
       most_unproven_(callers + kMaxStrangers),
       overhead_(overhead),
       owner_(owner),
+      recovery_(
+          links_, settings_, overhead_, owner_,
+          [this](const std::string& name) {
+            return open(name, owner_.address_of(name), StreamPurpose::kResume);
+          },
+          most_unproven_),
       loop_([this](const std::string& error) { owner_.on_error(error); }) {
+  if (settings_.relay)
+    relay_.emplace(*settings_.relay, settings_.identity.token, settings_.for_streams());
   if (listen) {
-    listener_.emplace(loop_, *listen, settings_.tls,
-                      [this](const std::shared_ptr<Stream>& stream) { accept(stream); });
+    listen_on(*listen);
+  } else if (relay_ && !settings_.name_at_relay.empty()) {
+    listen_on(port_for_relay_.emplace().address());
+    relay_->listen(settings_.name_at_relay, port_for_relay_->address());
   }
   loop_.post([this] { tick(); });
 }
@@ -32,9 +42,10 @@ ConnectionManager::~ConnectionManager() {
   const std::future<void> empty = emptied.get_future();
   loop_.post([this, &emptied] {
     stopping_ = true;
-    if (links_.empty()) return std::promise(std::move(emptied)).set_value();
+    links_.clear();
+    recovery_.cancel_all();
+    if (open_streams_ == 0) return std::promise(std::move(emptied)).set_value();
     emptied_ = std::move(emptied);
-    for (auto& [id, link] : links_) link.cancel();
   });
   empty.wait();
   listener_.reset();
@@ -43,7 +54,12 @@ ConnectionManager::~ConnectionManager() {
 LinkId ConnectionManager::dial(const std::string& name, const Address& address) {
   const LinkId id = ++last_id_;
   loop_.post([this, id, name, address] {
-    if (!stopping_) add(id, rumor::dial(loop_, address, settings_.tls), name);
+    if (stopping_) return;
+    if (StreamHandle stream = open(name, address, StreamPurpose::kOpen)) {
+      add(id, std::move(stream), name);
+    } else {
+      owner_.on_end(id, name, {LinkEnd::Kind::kLost, "it has no address, and there is no relay"});
+    }
   });
   return id;
 }
@@ -85,23 +101,48 @@ void ConnectionManager::wait_until_parted(std::optional<Seconds> patience,
   }
 }
 
-Link& ConnectionManager::add(LinkId id, const std::shared_ptr<Stream>& stream,
-                             const std::optional<std::string>& dialed) {
-  const auto on_closed = [this, id] {
-    links_.erase(id);
-    if (emptied_ && links_.empty()) std::exchange(emptied_, std::nullopt)->set_value();
-  };
-  return links_
-      .try_emplace(id, id, stream, stopping_ ? Hello() : owner_.hello(), dialed, settings_,
-                   overhead_, owner_, on_closed)
-      .first->second;
+void ConnectionManager::listen_on(const Address& address) {
+  listener_.emplace(loop_, address, settings_.for_streams(),
+                    std::bind_front(&ConnectionManager::accept, this));
 }
 
-void ConnectionManager::accept(const std::shared_ptr<Stream>& stream) {
+// The handle is empty if there is no way to that peer.
+StreamHandle ConnectionManager::open(const std::string& name, const Address& address,
+                                     StreamPurpose purpose) {
+  if (!address.empty()) return start(rumor::dial(loop_, address, purpose, settings_.for_streams()));
+  return relay_ ? start(relay_->dial(loop_, name, purpose)) : StreamHandle();
+}
+
+StreamHandle ConnectionManager::start(std::shared_ptr<Stream> stream) {
+  ++open_streams_;
+  return {std::move(stream), [this] { after_close(); }};
+}
+
+void ConnectionManager::add(LinkId id, StreamHandle stream,
+                            const std::optional<std::string>& dialed) {
+  links_.try_emplace(id, id, std::move(stream), owner_.hello(), dialed, settings_, overhead_,
+                     owner_, recovery_);
+}
+
+// A handle that nobody takes cancels its stream.
+void ConnectionManager::accept(std::shared_ptr<Stream> stream, StreamPurpose purpose) {
+  StreamHandle handle = start(std::move(stream));
+  if (stopping_) return;
+  if (purpose == StreamPurpose::kResume) return recovery_.accept(std::move(handle));
   const std::size_t unproven = std::ranges::count_if(
       links_, [](const auto& it) { return !it.second.dialed() && !it.second.is_proven(); });
-  Link& link = add(++last_id_, stream, std::nullopt);
-  if (stopping_ || unproven >= most_unproven_) link.cancel();
+  if (unproven < most_unproven_) add(++last_id_, std::move(handle), std::nullopt);
+}
+
+void ConnectionManager::after_close() {
+  --open_streams_;
+  if (!stopping_) return maintain_links({});
+  if (emptied_ && open_streams_ == 0) std::exchange(emptied_, std::nullopt)->set_value();
+}
+
+void ConnectionManager::maintain_links(Seconds elapsed) {
+  recovery_.tick(elapsed);
+  std::erase_if(links_, [](const auto& it) { return it.second.is_over(); });
 }
 
 void ConnectionManager::with_link(LinkId id, std::function<void(Link&)> action) {
@@ -122,6 +163,7 @@ void ConnectionManager::tick() {
       std::min<Seconds>(now - last_tick_, settings_.failure_timeout / 10 + kLongestTick);
   last_tick_ = now;
   for (auto& [id, link] : links_) link.tick(elapsed);
+  maintain_links(elapsed);
   owner_.on_tick(elapsed);
 }
 

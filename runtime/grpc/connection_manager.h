@@ -8,7 +8,10 @@
 #include <optional>
 #include <string>
 
+#include "runtime/discovery/ports.h"
 #include "runtime/grpc/link.h"
+#include "runtime/relay/relay_client.h"
+#include "runtime/resume/link_recovery.h"
 
 namespace rumor {
 
@@ -31,7 +34,7 @@ class ConnectionManager {
   /// Cancels the links that remain.
   ~ConnectionManager();
 
-  /// An empty `name` stands for whoever answers.
+  /// An empty `name` stands for whoever answers. An empty `address` needs a relay, and leads there.
   LinkId dial(const std::string& name, const Address& address);
   /// A `leave` is the last packet on its link.
   void send(LinkId link, Packet packet);
@@ -49,9 +52,13 @@ class ConnectionManager {
                          const std::function<bool()>& interrupted);
 
  private:
-  Link& add(LinkId id, const std::shared_ptr<Stream>& stream,
-            const std::optional<std::string>& dialed);
-  void accept(const std::shared_ptr<Stream>& stream);
+  void listen_on(const Address& address);
+  StreamHandle open(const std::string& name, const Address& address, StreamPurpose purpose);
+  StreamHandle start(std::shared_ptr<Stream> stream);
+  void add(LinkId id, StreamHandle stream, const std::optional<std::string>& dialed);
+  void accept(std::shared_ptr<Stream> stream, StreamPurpose purpose);
+  void after_close();
+  void maintain_links(Seconds elapsed);
   void with_link(LinkId id, std::function<void(Link&)> action);
   void tick();
   bool is_parting();
@@ -64,11 +71,15 @@ class ConnectionManager {
 
   // Only the loop touches these.
   std::map<LinkId, Link> links_;
+  LinkRecovery recovery_;
+  std::size_t open_streams_ = 0;
   bool stopping_ = false;
   std::optional<std::promise<void>> emptied_;
   std::chrono::steady_clock::time_point last_tick_ = std::chrono::steady_clock::now();
 
+  std::optional<RelayClient> relay_;
   EventLoop loop_;
+  std::optional<PortReservation> port_for_relay_;
   std::optional<Listener> listener_;
 };
 

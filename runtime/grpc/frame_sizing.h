@@ -19,6 +19,9 @@ class FrameSizing {
 
   std::size_t wanted() const { return wanted_; }
 
+  /// Starts again from the smallest size, as on a new stream.
+  void restart() { *this = FrameSizing(window_, local_); }
+
   /// Counts a frame that has arrived. Returns true if the size has grown.
   bool on_frame(std::size_t bytes) {
     bytes_ += bytes;

@@ -55,46 +55,64 @@ bool is_diff(const wire::Header& header) {
 
 void FrameWriter::clear() {
   queue_.clear();
-  begun_ = false;
-  part_ = offset_ = 0;
+  retains_ = begun_ = false;
+  next_ = part_ = offset_ = 0;
 }
 
-Payload FrameWriter::next(std::size_t limit, std::size_t wanted, Stamp stamp) {
-  Packet& packet = queue_.front();
+Payload FrameWriter::next(std::size_t limit, const Feedback& feedback) {
+  Packet& packet = queue_[next_];
   wire::Header header;
   if (std::exchange(begun_, true)) {
     header.mutable_more();
   } else {
-    header = std::move(packet.header);
+    header = packet.header;
     if (packet.timed) limit = 0;
     for (const Bytes& part : packet.payload) header.add_parts(part.size());
+    ++sent_;
   }
-  header.set_sequence(sequence_++);
-  header.set_frame_bytes(wanted);
-  header.set_clock(stamp.clock);
-  header.set_echo(stamp.echo);
-  const std::string head = header.SerializeAsString();
-  checksum_.add(bytes_of(head));
 
   Payload frame(1);
   std::size_t size = 0;
   for (; part_ < packet.payload.size(); ++part_, offset_ = 0) {
     Bytes& part = packet.payload[part_];
     const std::size_t count = std::min(part.size() - offset_, limit - size);
-    if (count > 0) {
-      frame.push_back(part.slice(offset_, count));
-      checksum_.add(frame.back().as());
-    }
+    if (count > 0) frame.push_back(part.slice(offset_, count));
     size += count;
     offset_ += count;
     if (offset_ < part.size()) break;
-    part = {};
+    if (!retains_) part = {};
   }
+  sent_ += size;
   if (part_ == packet.payload.size()) {
-    queue_.pop_front();
+    if (retains_) {
+      ++next_;
+    } else {
+      queue_.pop_front();
+    }
     begun_ = false;
     part_ = 0;
   }
+  seal(header, feedback, frame);
+  return frame;
+}
+
+Payload FrameWriter::interject(wire::Header header, const Feedback& feedback) {
+  Payload frame(1);
+  seal(header, feedback, frame);
+  return frame;
+}
+
+// Puts the framing in the frame's first piece.
+void FrameWriter::seal(wire::Header& header, const Feedback& feedback, Payload& frame) {
+  header.set_sequence(sequence_++);
+  header.set_frame_bytes(feedback.wanted);
+  header.set_clock(feedback.stamp.clock);
+  header.set_echo(feedback.stamp.echo);
+  header.set_received(feedback.received);
+  header.set_stalled(feedback.stalled);
+  const std::string head = header.SerializeAsString();
+  checksum_.add(bytes_of(head));
+  for (const Bytes& slice : std::span(frame).subspan(1)) checksum_.add(slice.as());
 
   std::string framing(1, kHeaderTag);
   append_varint(framing, head.size());
@@ -102,10 +120,33 @@ Payload FrameWriter::next(std::size_t limit, std::size_t wanted, Stamp stamp) {
   const std::uint64_t sum = checksum_.finish();
   framing.append(reinterpret_cast<const char*>(&sum), sizeof sum);
   framing += kPayloadTag;
-  append_varint(framing, size);
-  frame[0] = Bytes(framing.size());
-  std::ranges::copy(bytes_of(framing), frame[0].data());
-  return frame;
+  append_varint(framing, total_size(frame));
+  frame[0] = to_bytes(framing);
+}
+
+void FrameWriter::acknowledge(std::uint64_t position) {
+  if (!retains_ || position == acknowledged_) return;
+  if (position < acknowledged_ || position > sent_) {
+    throw BadFrame(cat("an acknowledgement of position ", position, ", where one from ",
+                       acknowledged_, " to ", sent_, " was due"));
+  }
+  acknowledged_ = position;
+  for (; next_ > 0; --next_) {
+    const std::uint64_t end = front_ + 1 + total_size(queue_.front().payload);
+    if (end > position) break;
+    front_ = end;
+    queue_.pop_front();
+  }
+}
+
+void FrameWriter::rewind() {
+  sent_ = acknowledged_;
+  begun_ = sent_ > front_;
+  next_ = part_ = offset_ = 0;
+  if (!begun_) return;
+  const Payload& parts = queue_.front().payload;
+  for (offset_ = sent_ - front_ - 1; offset_ >= parts[part_].size(); ++part_)
+    offset_ -= parts[part_].size();
 }
 
 std::optional<Packet> FrameReader::read(Pieces pieces) {
@@ -133,10 +174,13 @@ std::optional<Packet> FrameReader::read(Pieces pieces) {
     throw BadFrame(cat("frame ", header.sequence(), " where ", sequence_, " was due"));
   }
   ++sequence_;
-  stamp_ = {header.clock(), header.echo()};
-  wanted_ = std::clamp<std::size_t>(header.frame_bytes(), kLeastFrameBytes, kFramePayloadBytes);
+  feedback_ = {std::clamp<std::size_t>(header.frame_bytes(), kLeastFrameBytes, kFramePayloadBytes),
+               {header.clock(), header.echo()},
+               header.received(),
+               header.stalled()};
 
-  if (header.has_abort()) return Packet{std::move(header)};
+  if (header.has_abort() || header.has_heartbeat() || header.has_resume())
+    return Packet{std::move(header)};
   if (header.has_more() != partial_.has_value()) throw BadFrame("a message's frames out of order");
   if (!partial_) begin(std::move(header));
   // Share the frame's memory only if it is mostly payload. A few bytes must not keep a long header
@@ -159,6 +203,7 @@ void FrameReader::begin(wire::Header header) {
     missing_ += size;
   }
   partial_ = Packet{std::move(header)};
+  ++position_;
 }
 
 // A diff stays in the buffers that received it. The exception is a part that is one long block,
@@ -167,6 +212,7 @@ void FrameReader::fill(PieceReader& frame, bool may_share) {
   constexpr std::size_t kMostPieces = 512;
   if (frame.left() > missing_) throw BadFrame("more payload than it announced");
   missing_ -= frame.left();
+  position_ += frame.left();
   const bool diff = is_diff(partial_->header);
   Payload& payload = partial_->payload;
   PartEnds& ends = partial_->ends;

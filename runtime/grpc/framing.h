@@ -42,22 +42,65 @@ struct PayloadLimits {
 /// Enough for a list of tensors, or of peers.
 inline constexpr PayloadLimits kListLimits = {4096, std::size_t{64} << 20};
 
+/// What each frame tells the other end about the opposite direction.
+struct Feedback {
+  std::size_t wanted = 0;  ///< The most payload bytes per frame.
+  Stamp stamp{};
+  /// A position in the link's messages. Each message counts 1, plus its payload's bytes.
+  std::uint64_t received = 0;
+  bool stalled = false;  ///< No frame has come for a while.
+};
+
 class FrameWriter {
  public:
+  /// The most that a writer sends beyond what the other end has acknowledged.
+  static constexpr std::uint64_t kWindowBytes = std::uint64_t{64} << 20;
+  static constexpr std::size_t kWindowMessages = 65'536;
+
+  /// A writer that `retains` keeps each message until it is acknowledged, so that it can `rewind`.
+  explicit FrameWriter(bool retains = false) : retains_(retains) {}
+
   void push(Packet packet) { queue_.push_back(std::move(packet)); }
-  /// Drops everything that is not yet sent, even halfway through a message.
+  /// Drops everything, even halfway through a message, and retains nothing from now on.
   void clear();
-  bool empty() const { return queue_.empty(); }
+  /// Whether there is nothing to send.
+  bool empty() const { return next_ == queue_.size(); }
+  /// Whether nothing is retained either.
+  bool is_acknowledged() const { return queue_.empty(); }
+  bool is_window_full() const {
+    return retains_ && (sent_ - acknowledged_ >= kWindowBytes || next_ >= kWindowMessages);
+  }
 
   /// Returns the next frame: its framing, and then slices with at most `limit` bytes of payload.
-  /// The frame asks the other end for frames of `wanted` bytes. Needs `!empty()`.
-  Payload next(std::size_t limit = kFramePayloadBytes, std::size_t wanted = 0, Stamp stamp = {});
+  /// Needs `!empty()`.
+  Payload next(std::size_t limit = kFramePayloadBytes, const Feedback& feedback = {});
+  /// Returns a frame for a `heartbeat` or a `resume`, which may stand in the middle of a message.
+  Payload interject(wire::Header header, const Feedback& feedback);
+
+  /// Forgets the messages before that position. Throws BadFrame if it lies beyond what was sent, or
+  /// before an earlier one.
+  void acknowledge(std::uint64_t position);
+  /// Goes back to the acknowledged position.
+  void rewind();
+  /// The number of the next frame.
+  std::uint64_t sequence() const { return sequence_; }
+  /// Goes on with another stream.
+  void continue_at(std::uint64_t sequence) { sequence_ = sequence; }
 
  private:
+  void seal(wire::Header& header, const Feedback& feedback, Payload& frame);
+
+  bool retains_;
   std::deque<Packet> queue_;
+  // The place of the next frame: a message of the queue, a part of that, and a byte of the part.
+  std::size_t next_ = 0;
   bool begun_ = false;
   std::size_t part_ = 0;
   std::size_t offset_ = 0;
+  // Positions. `front_` is where the queue's first message starts.
+  std::uint64_t front_ = 0;
+  std::uint64_t acknowledged_ = 0;
+  std::uint64_t sent_ = 0;
   std::uint64_t sequence_ = 0;
   RunningChecksum checksum_;
 };
@@ -74,10 +117,16 @@ class FrameReader {
   std::uint64_t overhead() const { return overhead_; }
   /// Whether a message has begun and not ended.
   bool is_midway() const { return partial_.has_value(); }
-  /// The size of frame that the other end last asked for.
-  std::size_t wanted() const { return wanted_; }
-  /// The stamp of the last frame.
-  Stamp stamp() const { return stamp_; }
+  /// What the last frame said. Its `wanted` is within the bounds.
+  const Feedback& feedback() const { return feedback_; }
+  /// Takes the feedback of a frame that another reader has read.
+  void hear(const Feedback& feedback) { feedback_ = feedback; }
+  /// How far it has read, as in `Feedback::received`.
+  std::uint64_t position() const { return position_; }
+  /// The number of the next frame.
+  std::uint64_t sequence() const { return sequence_; }
+  /// Goes on with another stream, even halfway through a message.
+  void continue_at(std::uint64_t sequence) { sequence_ = sequence; }
 
  private:
   void begin(wire::Header header);
@@ -91,8 +140,8 @@ class FrameReader {
   std::size_t offset_ = 0;
   std::uint64_t sequence_ = 0;
   std::uint64_t overhead_ = 0;
-  std::size_t wanted_ = kLeastFrameBytes;
-  Stamp stamp_;
+  std::uint64_t position_ = 0;
+  Feedback feedback_{.wanted = kLeastFrameBytes};
   RunningChecksum checksum_;
 };
 

@@ -11,13 +11,17 @@ namespace rumor {
 
 void GrpcTransport::connect(const ClusterSpec& cluster, Engine& engine) {
   engine_ = &engine;
-  if (!cluster.listen && !cluster.join && cluster.topology.names.size() == 1) return;
+  const bool is_reachable = cluster.listen || cluster.topology.relay;
+  if (!is_reachable && !cluster.join && cluster.topology.names.size() == 1) return;
   LinkSettings settings{{cluster.credentials.token,
                          RunFingerprint(cluster.topology, context_.options, context_.layout())},
                         cluster.credentials.tls,
                         payload_limits(context_),
                         Seconds(context_.options.failure_timeout),
-                        std::ranges::all_of(cluster.topology.addresses, &Address::is_loopback)};
+                        std::ranges::all_of(cluster.topology.addresses, &Address::is_loopback),
+                        /*resumes=*/true,
+                        cluster.credentials.relay,
+                        cluster.name};
   manager_ = std::make_unique<ConnectionManager>(std::move(settings), cluster.listen,
                                                  engine.node().member_list().self().links.size(),
                                                  overhead_, static_cast<LinkOwner&>(*this));
@@ -73,6 +77,12 @@ void GrpcTransport::on_packet(LinkId link, Packet packet, bool admin_client) {
 
 void GrpcTransport::on_end(LinkId link, const std::string& name, const LinkEnd& end) {
   feed([&] { engine_->connections().on_end(link, name, end); });
+}
+
+Address GrpcTransport::address_of(const std::string& name) {
+  const std::scoped_lock lock(mutex_);
+  const MemberList& members = engine_->node().member_list();
+  return members.address(members.topology().id_of(name));
 }
 
 void GrpcTransport::on_tick(Seconds elapsed) {

@@ -39,6 +39,7 @@ class GrpcTransport : public Transport, private LinkOwner {
   void on_open(LinkId link, const Hello& hello, bool dialed) override;
   void on_packet(LinkId link, Packet packet, bool admin_client) override;
   void on_end(LinkId link, const std::string& name, const LinkEnd& end) override;
+  Address address_of(const std::string& name) override;
   void on_tick(Seconds elapsed) override;
   void on_error(const std::string& error) override;
   void feed(const std::function<void()>& input);

@@ -46,8 +46,9 @@ RunFingerprint::RunFingerprint(const Topology& topology, const ValidatedOptions&
   for (const auto& option : options.shared()) values.push_back(option);
 }
 
-Handshake::Handshake(const Identity& identity, Hello self, std::optional<std::string> dialed)
-    : identity_(identity), dialed_(std::move(dialed)) {
+Handshake::Handshake(const Identity& identity, Hello self, std::optional<std::string> dialed,
+                     StreamPurpose purpose)
+    : identity_(identity), dialed_(std::move(dialed)), purpose_(purpose) {
   own_hello_.set_version(kProtocolVersion);
   own_hello_.set_name(std::move(self.name));
   own_hello_.set_nonce(random_secret());
@@ -71,7 +72,8 @@ void Handshake::on_hello(const wire::Hello& hello, const std::optional<std::stri
   if (hello.version() != kProtocolVersion) {
     differ("protocol version", cat(kProtocolVersion), cat(hello.version()));
   }
-  if (hello.admin_client() ? dialed_.has_value() : !is_valid_name(hello.name())) {
+  const bool may_be_admin_client = !dialed_ && purpose_ == StreamPurpose::kOpen;
+  if (hello.admin_client() ? !may_be_admin_client : !is_valid_name(hello.name())) {
     throw BadFrame("a hello without a valid name");
   }
   remote_hello_ = hello;
@@ -94,8 +96,9 @@ void Handshake::on_proof(const wire::Proof& proof) {
                       " do not have the same one. Set RUMOR_TOKEN to one secret on every peer.")};
   }
   if (!dialed_) send_proof();
-  stage_ = has_admin_client() ? Stage::kDone : Stage::kFingerprint;
-  if (has_admin_client()) return;
+  const bool needs_fingerprint = !has_admin_client() && purpose_ == StreamPurpose::kOpen;
+  stage_ = needs_fingerprint ? Stage::kFingerprint : Stage::kDone;
+  if (!needs_fingerprint) return;
   Packet& packet = outgoing_.emplace_back();
   wire::RunFingerprint& fingerprint = *packet.header.mutable_terms();
   write_terms(identity_.fingerprint->values, *fingerprint.mutable_terms());

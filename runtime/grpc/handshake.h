@@ -14,7 +14,7 @@
 
 namespace rumor {
 
-inline constexpr std::uint32_t kProtocolVersion = 2;
+inline constexpr std::uint32_t kProtocolVersion = 3;
 
 /// What the two ends of a link must have in common.
 struct RunFingerprint {
@@ -42,8 +42,9 @@ struct Refusal {
 class Handshake {
  public:
   /// `identity` must outlive the handshake. A dialer gives the name that it expects to reach, or
-  /// "" for any.
-  Handshake(const Identity& identity, Hello self, std::optional<std::string> dialed);
+  /// "" for any. To resume a link, the two ends need not compare their fingerprints again.
+  Handshake(const Identity& identity, Hello self, std::optional<std::string> dialed,
+            StreamPurpose purpose = StreamPurpose::kOpen);
 
   /// Takes the other end's next packet. Throws Refusal if the link must not open. With TLS,
   /// `certified` is the name in that end's certificate.
@@ -52,6 +53,8 @@ class Handshake {
 
   /// The other end's hello, once it has arrived.
   const Hello& remote() const { return remote_; }
+  /// The dialer's nonce, by which both ends can refer to this link later.
+  const std::string& link_key() const { return (dialed_ ? own_hello_ : remote_hello_).nonce(); }
   /// Whether either end is an admin client.
   bool has_admin_client() const {
     return own_hello_.admin_client() || remote_hello_.admin_client();
@@ -76,6 +79,7 @@ class Handshake {
 
   const Identity& identity_;
   std::optional<std::string> dialed_;
+  StreamPurpose purpose_;
   Stage stage_ = Stage::kHello;
   wire::Hello own_hello_;
   wire::Hello remote_hello_;

@@ -39,7 +39,7 @@ class RequestReply : private LinkOwner {
   RequestReply(LinkSettings settings, Hello self, const std::optional<Address>& listen,
                std::size_t callers, Handlers handlers);
 
-  /// Dials a peer. An empty name stands for whoever listens at that address.
+  /// Dials a peer, as `ConnectionManager::dial` does.
   LinkId call(const Contact& peer) { return manager_->dial(peer.name, peer.address); }
   void reply(LinkId link, Packet packet) { manager_->send_last(link, std::move(packet)); }
   /// Ends a link. The other end gets `reason`, as a refusal.

@@ -11,6 +11,7 @@
 #include <rumor/error.h>
 
 #include <algorithm>
+#include <array>
 #include <mutex>
 #include <utility>
 
@@ -21,7 +22,32 @@
 namespace rumor {
 namespace {
 
-constexpr const char* kMethod = "/rumor.wire.Gossip/Link";
+constexpr const char* kOpenMethod = "/rumor.wire.Gossip/Link";
+constexpr const char* kResumeMethod = "/rumor.wire.Gossip/Resume";
+
+// By default, gRPC has the system end an accepted connection whose bytes go unacknowledged for 20 s
+// (the keepalive timeout sets TCP_USER_TIMEOUT). It also ends one whose ping or settings go
+// unanswered for a minute, and those wait behind all that is queued on a slow link.
+std::vector<std::pair<const char*, int>> timeout_arguments(Seconds failure_timeout) {
+  const int milliseconds = static_cast<int>(1000 * (60 + failure_timeout.count()));
+  constexpr int kWeek = 7 * 86'400'000;
+  // Not every version of gRPC has macros for the last two.
+  return {{GRPC_ARG_KEEPALIVE_TIMEOUT_MS, milliseconds},
+          {"grpc.http2.ping_timeout_ms", kWeek},
+          {"grpc.http2.settings_timeout", kWeek}};
+}
+
+// gRPC passes on the system's error text, and gives no error code.
+StreamEnd::Kind classify(const std::string& cause) {
+  const std::string text = lowercase(cause);
+  const auto has = [&](const char* words) { return text.find(words) != std::string::npos; };
+  if (has("connection refused")) return StreamEnd::Kind::kGone;
+  constexpr std::array kPathFaults = {"unreachable", "no route", "timed out",
+                                      "timeout",     "deadline", "resol",
+                                      "is down",     "permi",    "cannot assign"};
+  return std::ranges::any_of(kPathFaults, has) ? StreamEnd::Kind::kUnreachable
+                                               : StreamEnd::Kind::kBroken;
+}
 
 // gRPC has one process-wide switch for its health service. This turns it back afterwards, so that
 // the host program's own servers do not get the service.
@@ -109,7 +135,7 @@ class Call : public Stream, public Reactor, public std::enable_shared_from_this<
   void done(const std::string& cause) {
     loop_.post([this, cause] {
       const auto self = std::move(self_);
-      std::exchange(events_, {}).on_closed(cause);
+      std::exchange(events_, {}).on_closed({classify(cause), cause});
     });
   }
 
@@ -175,15 +201,19 @@ class ServerCall final : public Call<grpc::ServerGenericBidiReactor> {
 
 class ClientCall final : public Call<grpc::ClientBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>> {
  public:
-  ClientCall(EventLoop& loop, const Address& address, const std::optional<TlsFiles>& tls)
-      : Call(loop), stub_(connect(address, tls)), tls_(tls.has_value()) {}
+  ClientCall(EventLoop& loop, const Address& address, StreamPurpose purpose,
+             const StreamSettings& settings)
+      : Call(loop),
+        stub_(connect(address, settings)),
+        method_(purpose == StreamPurpose::kOpen ? kOpenMethod : kResumeMethod),
+        tls_(settings.tls.has_value()) {}
 
   std::optional<std::string> certified_name() const override {
     return tls_ ? std::optional(common_name(context_.auth_context())) : std::nullopt;
   }
 
   void start(Events events) override {
-    stub_.PrepareBidiStreamingCall(&context_, kMethod, grpc::StubOptions(), this);
+    stub_.PrepareBidiStreamingCall(&context_, method_, grpc::StubOptions(), this);
     // Operations start on the loop, outside any reaction, and gRPC must wait for them.
     AddHold();
     Call::start(std::move(events));
@@ -198,8 +228,11 @@ class ClientCall final : public Call<grpc::ClientBidiReactor<grpc::ByteBuffer, g
  private:
   // Each attempt has a channel of its own, so gRPC's reconnect backoff never delays one.
   static std::shared_ptr<grpc::Channel> connect(const Address& address,
-                                                const std::optional<TlsFiles>& tls) {
+                                                const StreamSettings& settings) {
+    const std::optional<TlsFiles>& tls = settings.tls;
     grpc::ChannelArguments arguments;
+    for (const auto& [name, value] : timeout_arguments(settings.failure_timeout))
+      arguments.SetInt(name, value);
     arguments.SetMaxReceiveMessageSize(kMaxFrameBytes);
     arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
     arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
@@ -219,6 +252,7 @@ class ClientCall final : public Call<grpc::ClientBidiReactor<grpc::ByteBuffer, g
 
   grpc::GenericStub stub_;
   grpc::ClientContext context_;
+  const std::string method_;
   const bool tls_;
 };
 
@@ -229,9 +263,13 @@ class Service final : public grpc::CallbackGenericService {
 
   grpc::ServerGenericBidiReactor* CreateReactor(
       grpc::GenericCallbackServerContext* context) override {
-    if (context->method() != kMethod) return CallbackGenericService::CreateReactor(context);
+    const bool opens = context->method() == kOpenMethod;
+    if (!opens && context->method() != kResumeMethod)
+      return CallbackGenericService::CreateReactor(context);
     const auto call = std::make_shared<ServerCall>(loop_, *context, tls_);
-    loop_.post([accept = accept_, call] { accept(call); });
+    loop_.post([accept = accept_, call, opens] {
+      accept(call, opens ? StreamPurpose::kOpen : StreamPurpose::kResume);
+    });
     return call.get();
   }
 
@@ -243,10 +281,11 @@ class Service final : public grpc::CallbackGenericService {
 
 }  // namespace
 
-std::shared_ptr<Stream> dial(EventLoop& loop, const Address& address,
-                             const std::optional<TlsFiles>& tls) {
+std::shared_ptr<Stream> dial(EventLoop& loop, const Address& address, StreamPurpose purpose,
+                             const StreamSettings& settings) {
   return std::make_shared<ClientCall>(
-      loop, address.host == "localhost" ? Address{"127.0.0.1", address.port} : address, tls);
+      loop, address.host == "localhost" ? Address{"127.0.0.1", address.port} : address, purpose,
+      settings);
 }
 
 // gRPC passes on the text of OpenSSL or BoringSSL, and gives no error code.
@@ -264,19 +303,18 @@ struct Listener::State {
   std::unique_ptr<grpc::Server> server;
 };
 
-Listener::Listener(EventLoop& loop, const Address& address, const std::optional<TlsFiles>& tls,
+Listener::Listener(EventLoop& loop, const Address& address, const StreamSettings& settings,
                    Accept accept)
-    : state_(std::make_unique<State>(loop, tls.has_value(), std::move(accept))) {
-  // On its own machine, a host name often resolves to loopback, which no other machine can reach.
-  // So this listens on 0.0.0.0, which gRPC takes to include IPv6.
-  Address local = address;
-  if (!address.is_literal()) local.host = address.is_loopback() ? "127.0.0.1" : "0.0.0.0";
+    : state_(std::make_unique<State>(loop, settings.tls.has_value(), std::move(accept))) {
+  const Address local = address_to_bind(address);
   check_can_listen(local);
 
   grpc::ServerBuilder builder;
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  for (const auto& [name, value] : timeout_arguments(settings.failure_timeout))
+    builder.AddChannelArgument(name, value);
   builder.SetMaxReceiveMessageSize(kMaxFrameBytes);
-  builder.AddListeningPort(local.text(), server_credentials(tls));
+  builder.AddListeningPort(local.text(), server_credentials(settings.tls));
   builder.RegisterCallbackGenericService(&state_->service);
   state_->server = start_with_health_service(builder);
   if (!state_->server) throw InvalidArgument(cat("cannot listen on ", local.text(), "."));

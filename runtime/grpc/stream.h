@@ -22,6 +22,27 @@ struct Overhead {
   std::atomic<std::uint64_t> received = 0;
 };
 
+/// Why a stream has closed.
+struct StreamEnd {
+  enum class Kind {
+    kBroken,       ///< The connection was closed or reset.
+    kUnreachable,  ///< Nothing has reached the other end, which may well be alive.
+    kGone,         ///< The other end's machine or the relay says that its process is not there.
+    kRefused,      ///< The relay does not admit us. `cause` is a whole sentence.
+  };
+  Kind kind = Kind::kBroken;
+  std::string cause{};
+};
+
+/// Whether a stream opens a link, or carries on one whose stream has failed.
+enum class StreamPurpose { kOpen, kResume };
+
+struct StreamSettings {
+  std::optional<TlsFiles> tls;
+  /// gRPC's own timeouts are set above this, so that the link decides when it is lost.
+  Seconds failure_timeout;
+};
+
 /// One bidirectional call. Use it only on the loop, where its events also run.
 class Stream {
  public:
@@ -30,7 +51,7 @@ class Stream {
     std::function<void(Pieces)> on_frame;
     std::function<void()> on_written;
     /// This is the last event, and it always comes.
-    std::function<void(const std::string& cause)> on_closed;
+    std::function<void(const StreamEnd&)> on_closed;
   };
 
   virtual ~Stream() = default;
@@ -46,8 +67,8 @@ class Stream {
 };
 
 /// Opens a call. If nothing answers, the stream closes.
-std::shared_ptr<Stream> dial(EventLoop& loop, const Address& address,
-                             const std::optional<TlsFiles>& tls);
+std::shared_ptr<Stream> dial(EventLoop& loop, const Address& address, StreamPurpose purpose,
+                             const StreamSettings& settings);
 
 /// Whether a stream closed because the other end has no TLS, or trusts another authority.
 bool is_tls_mismatch(const std::string& cause);
@@ -55,12 +76,11 @@ bool is_tls_mismatch(const std::string& cause);
 /// Accepts calls.
 class Listener {
  public:
-  using Accept = std::function<void(std::shared_ptr<Stream>)>;
+  using Accept = std::function<void(std::shared_ptr<Stream>, StreamPurpose)>;
 
-  /// Listens on that address. For a host name other than localhost, it listens on all addresses of
-  /// this machine. Throws InvalidArgument if it cannot. `accept` runs on the loop.
-  Listener(EventLoop& loop, const Address& address, const std::optional<TlsFiles>& tls,
-           Accept accept);
+  /// Listens on `address_to_bind(address)`. Throws InvalidArgument if it cannot. `accept` runs on
+  /// the loop.
+  Listener(EventLoop& loop, const Address& address, const StreamSettings& settings, Accept accept);
   /// Waits until the accepted streams have closed, so it must not run on the loop.
   ~Listener();
 

@@ -45,7 +45,7 @@ void require(bool ok) {
   if (ok) return;
   const char* cause = ERR_reason_error_string(ERR_get_error());
   throw Error(
-      cat("OpenSSL could not make a certificate: ", cause ? cause : "no reason given", "."));
+      cat("OpenSSL failed on a certificate or key: ", cause ? cause : "no reason given", "."));
 }
 
 fs::path stem_of(const fs::path& folder, const std::string& name) {
@@ -53,14 +53,20 @@ fs::path stem_of(const fs::path& folder, const std::string& name) {
 }
 fs::path with(fs::path stem, const char* extension) { return stem += extension; }
 
+// Returns null if the text is malformed.
 template <typename Result, typename Read>
-Result parse(const fs::path& file, const Read& read, const char* what) {
-  const std::string text = read_file(file, kMaxPemBytes);
+Result parse_pem(const std::string& text, const Read& read) {
   const Buffer buffer(BIO_new_mem_buf(text.data(), static_cast<int>(text.size())));
   // An empty password keeps OpenSSL from asking the terminal for one.
   std::array<char, 1> password{};
   Result result(read(buffer.get(), nullptr, nullptr, password.data()));
   ERR_clear_error();
+  return result;
+}
+
+template <typename Result, typename Read>
+Result parse(const fs::path& file, const Read& read, const char* what) {
+  auto result = parse_pem<Result>(read_file(file, kMaxPemBytes), read);
   if (!result) throw InvalidArgument(cat(file.string(), " holds no ", what, " in PEM form."));
   return result;
 }
@@ -75,16 +81,40 @@ struct ChainFreer {
 using Chain = std::unique_ptr<STACK_OF(X509), ChainFreer>;
 
 // A file may hold several authorities, or a certificate with its intermediates.
-Chain read_chain(const fs::path& file) {
-  const auto read_all = [](BIO* buffer, auto... /*unused*/) -> STACK_OF(X509) * {
-    Chain chain(sk_X509_new_null());
-    for (X509* next = nullptr;
-         (next = PEM_read_bio_X509(buffer, nullptr, nullptr, nullptr)) != nullptr;) {
-      require(sk_X509_push(chain.get(), next) > 0);
-    }
-    return sk_X509_num(chain.get()) > 0 ? chain.release() : nullptr;
-  };
-  return parse<Chain>(file, read_all, "certificate");
+STACK_OF(X509) *
+    read_pem_chain(BIO* buffer, void* /*reuse*/, pem_password_cb* ask, void* password) {
+  Chain chain(sk_X509_new_null());
+  for (X509* next = nullptr; (next = PEM_read_bio_X509(buffer, nullptr, ask, password)) != nullptr;)
+    require(sk_X509_push(chain.get(), next) > 0);
+  return sk_X509_num(chain.get()) > 0 ? chain.release() : nullptr;
+}
+
+Chain read_chain(const fs::path& file) { return parse<Chain>(file, read_pem_chain, "certificate"); }
+
+// Returns why the chain's first certificate is not valid, or null if it is.
+const char* chain_error(const Chain& chain, const Chain& authorities) {
+  const Owned<X509_STORE_CTX, X509_STORE_CTX_free> context(X509_STORE_CTX_new());
+  require(context && X509_STORE_CTX_init(context.get(), nullptr, sk_X509_value(chain.get(), 0),
+                                         chain.get()) == 1);
+  X509_STORE_CTX_set0_trusted_stack(context.get(), authorities.get());
+  if (X509_verify_cert(context.get()) == 1) return nullptr;
+  ERR_clear_error();
+  return X509_verify_cert_error_string(X509_STORE_CTX_get_error(context.get()));
+}
+
+std::string owner_of(X509* certificate) {
+  std::array<char, 256> owner{};
+  X509_NAME_get_text_by_NID(X509_get_subject_name(certificate), NID_commonName, owner.data(),
+                            owner.size());
+  return owner.data();
+}
+
+bool is_for_a_peer(X509* certificate) {
+  return X509_check_host(certificate, kCertifiedHost, 0, 0, nullptr) == 1;
+}
+
+const unsigned char* octets(std::string_view text) {
+  return reinterpret_cast<const unsigned char*>(text.data());
 }
 
 Pair read_pair(const fs::path& stem) {
@@ -106,25 +136,13 @@ void check_peer(const fs::path& folder, const std::string& name) {
     throw InvalidArgument(cat("there is no certificate ", file.string(), ". ", remedy));
   const Pair pair = read_pair(stem_of(folder, name));
 
-  const Chain intermediates = read_chain(file);
-  const Owned<X509_STORE_CTX, X509_STORE_CTX_free> context(X509_STORE_CTX_new());
-  require(context && X509_STORE_CTX_init(context.get(), nullptr, pair.certificate.get(),
-                                         intermediates.get()) == 1);
-  X509_STORE_CTX_set0_trusted_stack(context.get(), authorities.get());
-  if (X509_verify_cert(context.get()) != 1) {
-    ERR_clear_error();
-    throw InvalidArgument(
-        cat(file.string(), " is not valid under ca.crt: ",
-            X509_verify_cert_error_string(X509_STORE_CTX_get_error(context.get())), ". ", remedy));
-  }
-  std::array<char, 256> owner{};
-  X509_NAME_get_text_by_NID(X509_get_subject_name(pair.certificate.get()), NID_commonName,
-                            owner.data(), owner.size());
-  if (name != owner.data() ||
-      X509_check_host(pair.certificate.get(), kCertifiedHost, 0, 0, nullptr) != 1) {
-    throw InvalidArgument(cat(file.string(), " is made out to ", quote(owner.data()),
-                              ", but must have ", "the common name ", quote(name),
-                              " and the DNS name ", kCertifiedHost, ". ", remedy));
+  if (const char* error = chain_error(read_chain(file), authorities))
+    throw InvalidArgument(cat(file.string(), " is not valid under ca.crt: ", error, ". ", remedy));
+  const std::string owner = owner_of(pair.certificate.get());
+  if (name != owner || !is_for_a_peer(pair.certificate.get())) {
+    throw InvalidArgument(cat(file.string(), " is made out to ", quote(owner), ", but must have ",
+                              "the common name ", quote(name), " and the DNS name ", kCertifiedHost,
+                              ". ", remedy));
   }
 }
 
@@ -162,9 +180,8 @@ Pair issue(const std::string& name, int days, const Pair* issuer) {
           X509_gmtime_adj(X509_getm_notBefore(it), -kBackdatedSeconds) != nullptr &&
           X509_time_adj_ex(X509_getm_notAfter(it), days, 0, nullptr) != nullptr &&
           X509_set_pubkey(it, pair.key.get()) == 1 &&
-          X509_NAME_add_entry_by_txt(X509_get_subject_name(it), "CN", MBSTRING_ASC,
-                                     reinterpret_cast<const unsigned char*>(name.c_str()), -1, -1,
-                                     0) == 1 &&
+          X509_NAME_add_entry_by_txt(X509_get_subject_name(it), "CN", MBSTRING_ASC, octets(name),
+                                     -1, -1, 0) == 1 &&
           X509_set_issuer_name(it, X509_get_subject_name(signer.certificate.get())) == 1);
 
   X509V3_CTX context{};
@@ -214,6 +231,40 @@ TlsFiles read_tls_files(const fs::path& folder, const std::string& name) {
   const fs::path stem = stem_of(folder, owner);
   return {read_file(folder / "ca.crt", kMaxPemBytes), read_file(with(stem, ".crt"), kMaxPemBytes),
           read_file(with(stem, ".key"), kMaxPemBytes)};
+}
+
+std::string read_authority(const fs::path& folder) {
+  read_chain(folder / "ca.crt");  // Throws if it is malformed.
+  return read_file(folder / "ca.crt", kMaxPemBytes);
+}
+
+std::string sign_with_key(const TlsFiles& tls, std::string_view text) {
+  const auto key = parse_pem<Key>(tls.key, PEM_read_bio_PrivateKey);
+  const Owned<EVP_MD_CTX, EVP_MD_CTX_free> context(EVP_MD_CTX_new());
+  require(key && context &&
+          EVP_DigestSignInit(context.get(), nullptr, nullptr, nullptr, key.get()) == 1);
+  std::string signature(EVP_PKEY_get_size(key.get()), '\0');
+  std::size_t size = signature.size();
+  require(EVP_DigestSign(context.get(), reinterpret_cast<unsigned char*>(signature.data()), &size,
+                         octets(text), text.size()) == 1);
+  signature.resize(size);
+  return signature;
+}
+
+std::optional<std::string> find_signer(const std::string& authority, const std::string& certificate,
+                                       std::string_view text, std::string_view signature) {
+  const auto chain = parse_pem<Chain>(certificate, read_pem_chain);
+  if (!chain || chain_error(chain, parse_pem<Chain>(authority, read_pem_chain)) != nullptr)
+    return std::nullopt;
+  X509* own = sk_X509_value(chain.get(), 0);
+  const Owned<EVP_MD_CTX, EVP_MD_CTX_free> context(EVP_MD_CTX_new());
+  const bool valid =
+      context && is_for_a_peer(own) &&
+      EVP_DigestVerifyInit(context.get(), nullptr, nullptr, nullptr, X509_get0_pubkey(own)) == 1 &&
+      EVP_DigestVerify(context.get(), octets(signature), signature.size(), octets(text),
+                       text.size()) == 1;
+  ERR_clear_error();
+  return valid ? std::optional(owner_of(own)) : std::nullopt;
 }
 
 std::vector<std::string> make_certificates(const fs::path& folder,

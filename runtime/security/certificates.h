@@ -1,7 +1,9 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 // The folder of a run's certificates: ca.crt, ca.key, peers/NAME.crt and peers/NAME.key.
@@ -22,6 +24,17 @@ struct TlsFiles {
 /// InvalidArgument unless the certificate is valid now, belongs to that peer, and matches the key
 /// and the authority.
 TlsFiles read_tls_files(const std::filesystem::path& folder, const std::string& name);
+
+/// Reads only ca.crt, which is all that it takes to check a certificate. Throws InvalidArgument.
+std::string read_authority(const std::filesystem::path& folder);
+
+/// Signs `text` with the certificate's key.
+std::string sign_with_key(const TlsFiles& tls, std::string_view text);
+
+/// Returns the name of the peer that signed `text`. Returns nothing unless `certificate` is valid
+/// under `authority`, and `signature` was made with its key. Both may come from a stranger.
+std::optional<std::string> find_signer(const std::string& authority, const std::string& certificate,
+                                       std::string_view text, std::string_view signature);
 
 /// Makes the authority if the folder has none, and a certificate for each peer that has no valid
 /// one. Returns the names of those peers.

@@ -5,6 +5,7 @@
 #include "algorithms/allreduce/gradients.h"
 #include "algorithms/collectives/tree_mean.h"
 #include "core/util/text.h"
+#include "runtime/discovery/discovery.h"
 #include "runtime/sim/memory_network.h"
 
 namespace rumor {
@@ -50,6 +51,7 @@ Simulation::Simulation(const std::vector<std::vector<TensorView>>& peers, const 
                        const Options& options) {
   Topology topology =
       make_topology(graph.empty() ? options.graph : graph, peers.size(), "Simulation");
+  apply_default_graph(topology, options);
   for (const std::string& notice : topology.notices) Log("simulation").info(notice);
   check_peers(peers);
   network_ = std::make_unique<MemoryNetwork>(peers, std::move(topology), options);

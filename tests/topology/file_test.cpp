@@ -38,6 +38,14 @@ TEST_F(TopologyFile, ReadsPeersAndEdgesAndWritesThemBack) {
   }
 }
 
+TEST_F(TopologyFile, PeersThatAllOnlyDialNeedARelay) {
+  const std::string peers = "peers: [{name: a, dial_only: true}, {name: b, dial_only: true}]\n";
+  EXPECT_THAT(refusal(peers), HasSubstr("run `rumor relay`"));
+  const Topology topology = read(to_yaml(read(peers + "relay: hub:7400")));
+  EXPECT_EQ(topology.relay, (Address{"hub", 7400}));
+  EXPECT_THAT(topology.graph.edges(), ElementsAre(Edge(0, 1)));
+}
+
 TEST_F(TopologyFile, ReadsWhatWindowsEditorsSave) {
   const Topology topology =
       read("\xEF\xBB\xBFGraph: Ring  \r\n\r\n# note\rPeers:\r\n- Name: A\r\n  Address: N1:1\r\n");
@@ -68,8 +76,10 @@ TEST_F(TopologyFile, EachMistakeHasItsLineAndCause) {
       {"  - {name: d}", R"(t.yaml:5: the key "address" is missing)"},
       {"  - {name: d, address: n:1, listen: 7400}", R"(t.yaml:5: peer "d" has listen "7400")"},
       {"  - {name: d, address: n:1, dial_only: true}", R"(t.yaml:5: peer "d" is dial_only, so)"},
-      {"  - {name: d, dial_only: true}\n  - {name: e, dial_only: yes}",
+      {"  - {name: d, dial_only: true}\n  - {name: e, dial_only: yes}\ngraph: ring",
        R"(an edge joins "d" and "e", which are both dial_only)"},
+      {"relay: hub", R"(t.yaml:5: relay is "hub", with no port)"},
+      {"relay: node1:7400", R"(t.yaml:5: the relay and peer "a" both have address node1:7400)"},
       {"  - {name: ../d, address: n:1}", R"(t.yaml:5: name "../d" must be)"},
       {"  - {name: \"\\e[2J\", address: n:1}", R"(name "\x1b[2J")"},
       {"graph: [ring", "not valid YAML"},

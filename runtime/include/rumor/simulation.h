@@ -20,7 +20,7 @@ class Simulation {
  public:
   /// Takes each peer's tensors. `graph` is written as in a topology file, with ranks for names:
   /// "ring", "{kind: random, degree: 3}" or "{edges: [[0, 1], [1, 2]]}". Empty means
-  /// `options.graph`, or else a ring.
+  /// `options.graph`, or else a ring, or a hypercube under a preset.
   explicit Simulation(const std::vector<std::vector<TensorView>>& peers,
                       const std::string& graph = "", const Options& options = {});
   ~Simulation();

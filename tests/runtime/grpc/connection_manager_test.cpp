@@ -1,6 +1,8 @@
 // The real ConnectionManager and RequestReply, over gRPC on loopback.
 
 #include <gmock/gmock.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <rumor/error.h>
 
 #include "core/util/text.h"
@@ -118,6 +120,20 @@ TEST_F(TwoManagers, AnExceptionFromTheOwnerIsReportedAndTheLoopGoesOn) {
   dialer->send(link, to_packet(Halt{1}));
   EXPECT_THAT(listener->events(3),
               ElementsAre("accepted peer1", "error: the owner threw", "halt 1"));
+}
+
+TEST_F(TwoManagers, TheSystemGivesUpOnAConnectionNoSoonerThanTheLinkDoes) {
+  open();
+  int sockets = 0;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
+    unsigned milliseconds = 0;
+    socklen_t size = sizeof milliseconds;
+    const int number = std::stoi(entry.path().filename());
+    if (getsockopt(number, IPPROTO_TCP, TCP_USER_TIMEOUT, &milliseconds, &size) != 0) continue;
+    ++sockets;
+    EXPECT_TRUE(milliseconds == 0 || milliseconds > 60'000) << milliseconds;
+  }
+  EXPECT_GE(sockets, 3);
 }
 
 TEST(RequestReply, EachCallGetsTheReplyToItsOwnRequest) {

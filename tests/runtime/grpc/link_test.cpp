@@ -1,81 +1,25 @@
 // The real Link, on streams in memory and with a clock that the test moves.
 
-#include "runtime/grpc/link.h"
-
-#include <gmock/gmock.h>
-
-#include <deque>
-
 #include "runtime/grpc/wire.h"
+#include "tests/runtime/grpc/memory_stream.h"
 
 namespace rumor::test {
 namespace {
 
-using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 
-struct MemoryStream final : Stream {
-  void start(Events given) override { events = std::move(given); }
-  void write(const Payload& frame) override { written.push_back(join_pieces(frame)); }
-  void cancel() override { cancelled = true; }
-  std::optional<std::string> certified_name() const override { return std::nullopt; }
-
-  Events events;
-  std::deque<Bytes> written;
-  bool cancelled = false;
-};
-
-// One end of a link, which records what the link tells its owner.
-struct RecordingEnd final : LinkOwner {
-  RecordingEnd(const std::string& name, const std::string& token,
+// One end of a link that does not resume.
+struct RecordingEnd final : RecordingOwner, BrokenLinks {
+  RecordingEnd(const std::string& own_name, const std::string& token,
                const std::optional<std::string>& dialed)
-      : settings{
-            {token, RunFingerprint(make_topology("ring", 2, ""), ValidatedOptions({}), Layout({}))},
-            std::nullopt,
-            kListLimits,
-            Seconds(10)},
-        link(1, stream, {name}, dialed, settings, overhead, *this, [this] { is_closed = true; }) {}
+      : RecordingOwner(own_name, token),
+        link(1, {stream, [] {}}, hello(), dialed, settings, overhead, *this, *this) {}
 
-  Hello hello() override { return {}; }
-  std::optional<std::string> objection(LinkId /*link*/, const Hello& /*hello*/) override {
-    return objects;
-  }
-  void on_open(LinkId /*link*/, const Hello& /*hello*/, bool /*dialed*/) override {
-    is_open = true;
-  }
-  void on_packet(LinkId /*link*/, Packet packet, bool /*admin_client*/) override {
-    packets.push_back(std::move(packet));
-  }
-  void on_end(LinkId /*link*/, const std::string& /*name*/, const LinkEnd& end) override {
-    ends.push_back(end);
-  }
-  void on_tick(Seconds /*elapsed*/) override {}
-  void on_error(const std::string& /*error*/) override {}
+  bool has_one_to(const std::string& /*name*/) const override { return false; }
+  void give_up_on(const std::string& /*name*/) override {}
+  std::size_t deliver_to(RecordingEnd& other) const { return stream->deliver_to(*other.stream); }
 
-  // Delivers this end's next frame, and returns its size. Returns 0 if there is none.
-  std::size_t deliver_to(RecordingEnd& other) const {
-    if (stream->written.empty()) return 0;
-    const Bytes frame = stream->written.front();
-    stream->written.pop_front();
-    other.stream->events.on_frame({&frame, 1});
-    stream->events.on_written();
-    return frame.size();
-  }
-
-  void expect_one_end(LinkEnd::Kind kind, const std::string& text) const {
-    ASSERT_EQ(ends.size(), 1);
-    EXPECT_EQ(ends[0].kind, kind);
-    EXPECT_THAT(ends[0].text, HasSubstr(text));
-  }
-
-  std::optional<std::string> objects;
-  bool is_open = false;
-  bool is_closed = false;
-  std::vector<Packet> packets;
-  std::vector<LinkEnd> ends;
   std::shared_ptr<MemoryStream> stream = std::make_shared<MemoryStream>();
-  LinkSettings settings;
-  Overhead overhead;
   Link link;
 };
 
@@ -88,7 +32,7 @@ class RealLink : public ::testing::Test {
  protected:
   void open() {
     exchange(dialer, listener);
-    ASSERT_TRUE(dialer.is_open && listener.is_open);
+    ASSERT_TRUE(dialer.opened == 1 && listener.opened == 1);
   }
 
   RecordingEnd dialer{"peer1", "token", "peer0"};
@@ -141,10 +85,10 @@ TEST_F(RealLink, TheEndThatLeavesWaitsAndTheOtherCancels) {
   EXPECT_TRUE(dialer.link.is_parting());
   EXPECT_FALSE(dialer.stream->cancelled);
   EXPECT_TRUE(listener.stream->cancelled);
-  listener.stream->events.on_closed("the connection closed");
+  listener.stream->events.on_closed({});
   EXPECT_EQ(listener.packets.size(), 2);
   EXPECT_THAT(listener.ends, IsEmpty());
-  EXPECT_TRUE(listener.is_closed);
+  EXPECT_TRUE(listener.link.is_over());
 }
 
 TEST_F(RealLink, ACorruptFrameEndsTheLinkOnceAndDeliversNothing) {
@@ -153,7 +97,7 @@ TEST_F(RealLink, ACorruptFrameEndsTheLinkOnceAndDeliversNothing) {
   dialer.link.send(to_packet(Halt{3}));
   dialer.stream->written.front().as().back() ^= std::byte{1};
   exchange(dialer, listener);
-  listener.stream->events.on_closed("the connection closed");
+  listener.stream->events.on_closed({});
   EXPECT_THAT(listener.packets, IsEmpty());
   listener.expect_one_end(LinkEnd::Kind::kLost, "fails its checksum");
 }
@@ -164,7 +108,7 @@ TEST_F(RealLink, AWrongTokenIsExplainedToBothEnds) {
   listener.expect_one_end(LinkEnd::Kind::kStranger, "wrong token");
   stranger.expect_one_end(LinkEnd::Kind::kRefused, "wrong token");
   EXPECT_TRUE(listener.link.is_parting());
-  EXPECT_FALSE(listener.is_open || stranger.is_open);
+  EXPECT_EQ(listener.opened + stranger.opened, 0);
 }
 
 TEST_F(RealLink, AnObjectionDeclinesTheLinkForNow) {

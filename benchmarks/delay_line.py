@@ -1,7 +1,7 @@
 """Puts a delay between hosts, where the kernel has no netem.
 
-relay.py SECONDS NAMESPACE=ADDRESS... replaces each host's eth0 with a TUN device, and carries IPv4
-packets between them. It says "ready", and runs until its standard input closes.
+delay_line.py SECONDS NAMESPACE=ADDRESS... replaces each host's eth0 with a TUN device, and carries
+IPv4 packets between them. It says "ready", and runs until its standard input closes.
 """
 
 import collections
@@ -17,16 +17,16 @@ import time
 from namespaces import Namespaces
 
 TUNSETIFF, IFF_TUN, IFF_NO_PI = 0x400454CA, 0x1, 0x1000
-# Large packets keep the relay's own work small.
+# Large packets keep this script's own work small.
 MTU = 9000
 
 
 def plug_in(namespace: str, address: str) -> int:
     device = os.open("/dev/net/tun", os.O_RDWR | os.O_NONBLOCK)
-    fcntl.ioctl(device, TUNSETIFF, struct.pack("16sH22x", b"relay", IFF_TUN | IFF_NO_PI))
+    fcntl.ioctl(device, TUNSETIFF, struct.pack("16sH22x", b"delay", IFF_TUN | IFF_NO_PI))
     Namespaces.ip(namespace, "link delete eth0")
-    os.spawnlp(os.P_WAIT, "ip", "ip", "link", "set", "relay", "netns", namespace)
-    Namespaces.ip(namespace, f"link set relay name eth0 mtu {MTU} up")
+    os.spawnlp(os.P_WAIT, "ip", "ip", "link", "set", "delay", "netns", namespace)
+    Namespaces.ip(namespace, f"link set delay name eth0 mtu {MTU} up")
     Namespaces.ip(namespace, f"address add {address}/24 dev eth0")
     return device
 
