@@ -218,5 +218,5 @@ def test_a_relay_that_cannot_work_says_why(tmp_path, processes, monkeypatch):
         ([processes.address(), "--tls", tmp_path], "ca.crt"),
     ]:
         assert cause in refusal("rumor", "relay", "--listen", *flags)
-    with pytest.raises(ValueError, match="listens at the relay .* with no token"):
+    with pytest.raises(ValueError, match=r"listens at the relay .* with no token"):
         rumor.Peer([], topology=hidden_peers(tmp_path / "t.yaml", "relay.invalid:7400"), name="a")
