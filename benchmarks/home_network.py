@@ -49,7 +49,7 @@ class HomeNetwork:
 
     def set_cut_off(self, index: int, is_cut_off: bool) -> None:
         """Has a home's router drop everything, or stop doing so."""
-        drop = "table ip cut { chain all { type filter hook forward priority -1; drop; }; }"
+        drop = "table ip cut { chain c { type filter hook forward priority -1; drop; }; }"
         self.load_rules(index, drop if is_cut_off else "delete table ip cut")
 
     def forget_connections(self, index: int) -> None:

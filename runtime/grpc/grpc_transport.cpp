@@ -11,6 +11,7 @@ namespace rumor {
 
 void GrpcTransport::connect(const ClusterSpec& cluster, Engine& engine) {
   engine_ = &engine;
+  log_.emplace(cluster.name);
   const bool is_reachable = cluster.listen || cluster.topology.relay;
   if (!is_reachable && !cluster.join && cluster.topology.names.size() == 1) return;
   LinkSettings settings{{cluster.credentials.token,
@@ -83,6 +84,10 @@ Address GrpcTransport::address_of(const std::string& name) {
   const std::scoped_lock lock(mutex_);
   const MemberList& members = engine_->node().member_list();
   return members.address(members.topology().id_of(name));
+}
+
+void GrpcTransport::on_resume(const std::string& name, const std::string& cause) {
+  log_->info(cat("resumed the link to ", quote(name), " with nothing lost (", cause, ")"));
 }
 
 void GrpcTransport::on_tick(Seconds elapsed) {

@@ -40,6 +40,7 @@ class GrpcTransport : public Transport, private LinkOwner {
   void on_packet(LinkId link, Packet packet, bool admin_client) override;
   void on_end(LinkId link, const std::string& name, const LinkEnd& end) override;
   Address address_of(const std::string& name) override;
+  void on_resume(const std::string& name, const std::string& cause) override;
   void on_tick(Seconds elapsed) override;
   void on_error(const std::string& error) override;
   void feed(const std::function<void()>& input);
@@ -48,6 +49,7 @@ class GrpcTransport : public Transport, private LinkOwner {
   std::mutex& mutex_;
   std::condition_variable& changed_;
   Engine* engine_ = nullptr;
+  std::optional<Log> log_;
   Overhead overhead_;
   StatusReporter reporter_{overhead_};
   std::unique_ptr<ConnectionManager> manager_;

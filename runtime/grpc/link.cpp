@@ -122,6 +122,7 @@ void Link::take_stream(ProvenStream proven) {
   // The handshake is a sign of life, but streams that never bring a frame must not keep a link
   // open.
   if (flow_ == Flow::kFlowing || flow_ == Flow::kReportedStalled) since_heard_ = {};
+  if (stream_) break_cause_ = "the connection stalled";
   stream_ = std::move(proven.stream);
   stream_.send_events_to(*this);
   writer_.continue_at(proven.frames_written);
@@ -136,6 +137,7 @@ void Link::finish_resume() {
   writer_.acknowledge(reader_.feedback().received);
   writer_.rewind();
   flow_ = Flow::kNew;
+  owner_.on_resume(remote_name(), break_cause_);
   write_next_frame();
   if (writer_.empty()) since_sent_ = settings_.failure_timeout;  // A heartbeat is due at once.
 }

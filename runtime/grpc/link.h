@@ -28,6 +28,8 @@ class LinkOwner {
   virtual void on_end(LinkId link, const std::string& name, const LinkEnd& end) = 0;
   /// Where to dial that peer in order to resume a link. Empty if it has no address.
   virtual Address address_of(const std::string& /*name*/) { return {}; }
+  /// The link to that peer has moved to a new stream, and has lost nothing.
+  virtual void on_resume(const std::string& /*name*/, const std::string& /*cause*/) {}
   virtual void on_tick(Seconds elapsed) = 0;
   /// One of the other methods has thrown an exception that is not BadFrame.
   virtual void on_error(const std::string& error) = 0;
@@ -152,7 +154,7 @@ class Link : private StreamUser {
   std::optional<wire::Header> interjection_;  // It goes ahead of the writer's frames.
   std::uint64_t epoch_ = 0;                   // As in wire::Resume.
   std::uint64_t reported_position_ = 0;       // The reader's, when this end last sent a frame.
-  std::string break_cause_ = "the other end no longer has it";
+  std::string break_cause_;                   // Why it lost or gave up its last stream.
   Seconds since_heard_{0};
   Seconds since_sent_{0};
 };

@@ -53,6 +53,10 @@ class TunnelledStream final : public Stream {
     events.on_closed = [&context = context_, tunnel = std::move(tunnel_),
                         on_closed = std::move(events.on_closed)](StreamEnd end) mutable {
       if (end.kind == StreamEnd::Kind::kGone) end.kind = StreamEnd::Kind::kBroken;
+      if (!is_tls_mismatch(end.cause)) {
+        end.cause = cat("the connection through the relay ",
+                        end.kind == StreamEnd::Kind::kBroken ? "closed" : "timed out");
+      }
       {
         const std::scoped_lock lock(tunnel->mutex);
         if (tunnel->failure) end = *tunnel->failure;

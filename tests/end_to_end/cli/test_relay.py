@@ -96,7 +96,10 @@ def test_peers_behind_nat_train_through_a_relay_that_restarts(tmp_path, processe
         for peer in peers:
             peer.stdin.close()
         for name, peer in zip(NAMES, peers, strict=True):
-            assert (peer.wait(120), "lost the link" in peer.stderr.read()) == (0, False)
+            assert peer.wait(120) == 0
+            log = peer.stderr.read()
+            assert "lost the link" not in log
+            assert log.count("resumed the link") >= 3
             assert np.array_equal(np.load(tmp_path / f"{name}.npy"), simulate(9))
         processes.close()
 
