@@ -221,7 +221,8 @@ std::optional<std::string> Link::find_objection(bool is_hello, bool is_proof) {
 }
 
 void Link::on_abort(const wire::Abort& abort) {
-  if (flow_ == Flow::kAwaitingResume) return give_up();
+  if (flow_ == Flow::kAwaitingResume)
+    return lose(break_cause_ + ", and that peer has dropped the link");
   Kind kind = dialed_ || handshake_.done() ? Kind::kRefused : Kind::kLost;
   if (abort.for_now()) kind = Kind::kDeclined;
   end({kind, printable(abort.reason(), kMaxReasonBytes)});

@@ -127,7 +127,7 @@ asio::awaitable<void> RelaySocket::pump(std::shared_ptr<RelaySocket> from,
                                         std::shared_ptr<RelaySocket> to) {
   std::vector<std::byte> buffer(kSpliceBufferBytes);
   ErrorCode error;
-  const auto noting_error = asio::redirect_error(asio::use_awaitable, error);
+  auto noting_error = asio::redirect_error(asio::use_awaitable, error);
   while (!error) {
     const std::size_t size =
         co_await from->socket_.async_read_some(asio::buffer(buffer), noting_error);
