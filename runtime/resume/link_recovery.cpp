@@ -18,7 +18,7 @@ constexpr int kMaxHangups = 3;
 // How long a listener that cannot dial back waits for the dialer, which needs up to six round
 // trips.
 Seconds time_to_return(const Link& link) {
-  return Seconds(0.25 + 8 * std::min(link.round_trip().value_or(0), 0.25));
+  return Seconds(0.1 + 8 * std::min(link.round_trip().value_or(0), 0.25));
 }
 
 }  // namespace
