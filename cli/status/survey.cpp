@@ -148,6 +148,8 @@ std::string explain(const Answer& answer) {
   const auto has = [&](const char* words) { return text.find(words) != std::string::npos; };
   if (answer.refused || has("the relay")) return answer.error;
   if (has("connection refused")) return kNothingListens;
+  if (has("parsing http/2"))
+    return "what listens is not a peer. If it is the relay, give the topology file";
   if (has("resol")) return "the host name does not resolve";
   if (has("unreachable") || has("no route")) return "no route to the host";
   if (has("silent")) return "no answer: the host is down or frozen, or a firewall drops packets";

@@ -1,9 +1,11 @@
 """rumor relay, and the peers and commands that go through it."""
 
 import json
+import select
 import shutil
 import signal
 import socket
+import struct
 import sys
 
 import numpy as np
@@ -195,12 +197,57 @@ def test_a_wrong_token_ends_a_watch_at_once(file, monkeypatch):
     assert "refuses this caller: wrong token" in refusal("rumor", "status", file, "--watch")
 
 
+def test_status_says_that_the_relay_is_not_a_peer(file):
+    relay = json.loads(file.read_text())["relay"]
+    assert "If it is the relay, give the topology file" in refusal("rumor", "status", relay)
+
+
 def test_the_relay_outlasts_callers_that_are_not_peers(file, processes):
     host, port = json.loads(file.read_text())["relay"].split(":")
     for text in [b"", b"GET / HTTP/1.1\r\n\r\n", b"\x02\x00\xff\xff", b"\x00\x00"] * 70:
         processes.enter_context(socket.create_connection((host, int(port)))).sendall(text)
     processes.start("rumor", "check", file, "--name", "a")
     wait_for(lambda: "through the relay" in run("rumor", "check", file, ok=False).stdout)
+
+
+def field(number, value):
+    """A short field of bytes, as protobuf writes it."""
+    return bytes([number << 3 | 2, len(value)]) + value
+
+
+def receive(connection):
+    length = int.from_bytes(connection.recv(2, socket.MSG_WAITALL), "little")
+    return connection.recv(length, socket.MSG_WAITALL)
+
+
+def test_the_relay_holds_back_a_sender_whose_receiver_does_not_read(processes):
+    address = processes.port().getsockname()
+    command = ["rumor", "relay", "--listen", f"127.0.0.1:{address[1]}"]
+    processes.start(*command, env={"RUMOR_TOKEN": ""}).stderr.readline()
+    listen, call, answer, accepted = 0, 1, 2, b"\x08\x01"
+
+    def request(kind, name=b"a", ticket=b""):
+        connection = processes.enter_context(socket.create_connection(address))
+        receive(connection)
+        patience = b"\x31" + struct.pack("<d", 600)
+        proof = field(1, bytes([8, kind]) + field(3, name) + field(4, ticket) + patience)
+        connection.sendall(len(proof).to_bytes(2, "little") + proof)
+        return connection
+
+    control = request(listen)
+    assert receive(control) == accepted
+    caller = request(call)
+    ticket = receive(control)[2:]
+    assert b"that call is over" in receive(request(answer, b"b", ticket))
+    callee = request(answer, b"a", ticket)
+    assert receive(caller) == receive(callee) == accepted
+
+    data, sent = np.random.default_rng(0).bytes(64 << 20), 0
+    while sent < len(data) and select.select([], [caller], [], 0.2)[1]:
+        sent += caller.send(memoryview(data)[sent:], socket.MSG_DONTWAIT)
+    assert 0 < sent < len(data)
+    caller.close()
+    assert callee.recv(len(data), socket.MSG_WAITALL) == data[:sent]
 
 
 def test_launch_runs_a_relay_in_place_of_a_remote_one(tmp_path):
