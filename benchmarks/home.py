@@ -162,6 +162,8 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("runs/home"))
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     arguments = parser.parse_args()
+    # An exception removes the namespaces, where the signal's default action would leave them.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         clean = play(arguments.out / "clean", arguments.set, with_faults=False)
         faulty = play(arguments.out / "faults", arguments.set, with_faults=True)
