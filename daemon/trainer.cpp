@@ -89,7 +89,7 @@ class Trainer {
     std::optional<Checkpoint> found = checkpoints_.find(facts_, steps_, [this](Checkpoint& it) {
       fit_to_peer_count(it, job_, data_.train.labels.size(), topology_.names.size());
     });
-    if (found && !found->data_position.empty() && !samples_.seek(found->data_position)) {
+    if (found && !samples_.seek(found->data_position)) {
       throw InvalidArgument(
           "the checkpoint is of another share of the data. Keep the peers in their order in the "
           "topology, or add --fresh to start anew.");

@@ -174,7 +174,11 @@ TEST(OptionEffect, PeersThatDifferInASharedOptionRefuseEachOtherByItsName) {
 }
 
 TEST(OptionEffect, APresetFillsInOnlyWhatIsNotSetAndWhatTheAlgorithmTakes) {
-  const Options spelled = {.algorithm = "pairwise", .codec = "minmax4", .interval = "auto", .failure_timeout = 30, .pace = "own"};
+  const Options spelled = {.algorithm = "pairwise",
+                           .codec = "minmax4",
+                           .interval = "auto",
+                           .failure_timeout = 30,
+                           .pace = "own"};
   EXPECT_EQ(refusal_between({.preset = "WAN"}, spelled), "");
   EXPECT_EQ(ValidatedOptions({.codec = "minmax3", .preset = "wan"}).codec, "minmax3");
   EXPECT_EQ(ValidatedOptions({.preset = "wan", .keep_defaults = {"pace"}}).pace, "lockstep");

@@ -22,7 +22,9 @@ constexpr double kTick = 0.02;
 // How many steps one fault may add or lose. Sides that have been apart for 8 steps plus the
 // staleness still mix, and a fault may lead to two such meetings. An absence lasts up to 300 steps.
 // At their own pace, peers of unequal speed also differ by the steps between two exchanges.
-double allowed_error(const Options& options) { return options.pace == "own" ? 32 : 16 + options.staleness; }
+double allowed_error(const Options& options) {
+  return options.pace == "own" ? 32 : 16 + options.staleness;
+}
 
 Options draw_options(Random& random, bool is_time_varying) {
   Options options = {.codec = random.below(2) == 0 ? "fp32" : "minmax8",
@@ -130,7 +132,8 @@ class Training {
     double most = 0;
     for (const Trainer& it : trainers_) {
       const auto work = static_cast<double>(it.work);
-      most = std::max(most, static_cast<double>(ticks_ - episode_began_) / static_cast<double>(it.ticks_per_step));
+      most = std::max(most, static_cast<double>(ticks_ - episode_began_) /
+                                static_cast<double>(it.ticks_per_step));
       if (!it.is_harmed)
         least = is_progress ? std::max(least, work)
                             : least + work / static_cast<double>(trainers_.size());

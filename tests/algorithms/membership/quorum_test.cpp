@@ -108,8 +108,9 @@ TEST(Quorum, TooFewPeersGiveUpAndNameTheMissing) {
   QuorumRun run(4, quorum_of(3));
   run.start({1, 2});
   run.run(210);
-  EXPECT_THAT(message_of<PeerFailure>([&] { std::rethrow_exception(run.node(1).failure()); }),
-              HasSubstr("start_peers is 3, and 2 are here. Missing: peer \"peer0\", peer \"peer3\""));
+  EXPECT_THAT(
+      message_of<PeerFailure>([&] { std::rethrow_exception(run.node(1).failure()); }),
+      HasSubstr("start_peers is 3, and 2 are here. Missing: peer \"peer0\", peer \"peer3\""));
 }
 
 }  // namespace

@@ -51,9 +51,17 @@ TEST(Verdict, OfCheckpointsAtTheStartTheLatestWins) {
 
 TEST(Verdict, NoCheckpointTakesOverALiveRun) {
   for (const auto origin : {Lineage::Origin::kResume, Lineage::Origin::kLoad}) {
-    EXPECT_THAT(fates_of({side_of(1, 2, 1), side_that_loaded(2, origin, 9000)}),
-                ElementsAre(kWins, kAdopts));
+    Side loader = side_that_loaded(2, origin, 9000);
+    // A peer that resumes while the others train has been apart from them since the start.
+    loader.standing->parted_by_load = origin == Lineage::Origin::kLoad;
+    EXPECT_THAT(fates_of({side_of(1, 2, 1), loader}), ElementsAre(kWins, kAdopts));
   }
+}
+
+TEST(Verdict, AFounderThatIsSlowToResumeWinsUntilTheOthersHavePassedItsCheckpoint) {
+  const Side resumed = side_that_loaded(1, Lineage::Origin::kResume, 9000);
+  EXPECT_THAT(fates_of({side_of(2, 50, 1), resumed}), ElementsAre(kAdopts, kWins));
+  EXPECT_THAT(fates_of({side_of(2, 9500, 1), resumed}), ElementsAre(kWins, kAdopts));
 }
 
 }  // namespace

@@ -114,7 +114,9 @@ def test_mistakes_in_a_call_are_named():
 
 def test_every_option_reaches_the_engine():
     native = {name for name in dir(rumor._core.Options) if not name.startswith("_")}
-    assert native - {"add_codecs", "reduces_gradients"} == set(rumor.Options.__annotations__)
+    assert native - {"add_codecs", "keep_defaults", "reduces_gradients"} == set(
+        rumor.Options.__annotations__
+    )
 
 
 @pytest.mark.parametrize(("spec", "bits"), [("fp32", 32), ("minmax8", 8), ("minmax4", 4)])

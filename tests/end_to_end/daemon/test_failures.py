@@ -6,6 +6,7 @@ import socket
 import sys
 import time
 
+import numpy as np
 import pytest
 
 from harness import (
@@ -77,6 +78,30 @@ def test_the_others_go_on_without_the_first_peer_and_it_rejoins(tmp_path, start,
         daemon("first")
     wait_for_members(tmp_path, daemons, 3)
     wait_for(lambda: last_step(tmp_path, "first")["step"] > reached)
+
+
+def test_the_survivors_train_on_a_lost_peers_samples(tmp_path, job, start):
+    """Each sample has a class of its own, which weight decay forgets unless someone trains on it."""
+    (tmp_path / "own").mkdir()
+    for part in ["train", "test"]:
+        np.save(tmp_path / f"own/{part}_x.npy", np.eye(30, dtype=np.float32))
+        np.save(tmp_path / f"own/{part}_y.npy", np.arange(30))
+    job.write_text(
+        "model: {kind: mlp, hidden: []}\n"
+        "data: {path: own}\n"
+        "optimizer: {kind: sgd, lr: 0.1, weight_decay: 0.05}\n"
+        "batch_size: 10\n"
+        "test_every: 100\n"
+        "log_every: 100\n"
+    )
+    daemons = start(["a", "b", "c"])
+    wait_for_members(tmp_path, daemons, 3)
+    daemons.pop("c").kill()
+    wait_for_members(tmp_path, daemons, 2)
+    later = last_step(tmp_path, "a")["step"] + 2000
+    for name in daemons:
+        wait_for(lambda name=name: last_step(tmp_path, name)["step"] > later)
+        assert last_step(tmp_path, name)["test_accuracy"] == 100
 
 
 def test_a_peer_that_is_cut_off_rejoins(tmp_path, daemon):
