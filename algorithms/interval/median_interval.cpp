@@ -7,8 +7,11 @@
 namespace rumor {
 namespace {
 
-// Shorter intervals cost more time per step, and train no better.
-constexpr double kLeastInterval = 8;
+// Even on the fastest link, an exchange costs CPU time, which matters most beside short steps. So a
+// block's turns are this many seconds apart, as far as these limits on the interval allow.
+constexpr double kSecondsPerTurn = 0.35;
+constexpr double kLowestFloor = 8;
+constexpr double kHighestFloor = 12;
 // The share of a link's rate that offers should take. The rest is for catching up after a delay.
 constexpr double kLoad = 0.6;
 // An answer should be back well before its blocks take their next turn.
@@ -86,9 +89,11 @@ void MedianInterval::propose() {
     best = std::min(best.value_or(seconds), seconds);
   }
   const double per_round = rounds_ > 0 ? seconds_ / rounds_ : kAssumedStepSeconds;
-  const double needed = std::max(best.value_or(0) / per_round, kLeastInterval);
+  const double floor = std::clamp(kSecondsPerTurn / per_round, kLowestFloor, kHighestFloor);
+  const double needed = std::max(best.value_or(0) / per_round, floor);
   const auto now = static_cast<double>(proposal_);
-  if (needed <= kLeastFit * now || needed > kMostFit * now) proposal_ = interval_for(needed);
+  if (needed <= kLeastFit * now || needed > kMostFit * now || floor > now)
+    proposal_ = interval_for(needed);
 }
 
 }  // namespace rumor

@@ -61,14 +61,14 @@ bool Leader::on_receipt(std::uint64_t offers_received, double now) {
   return true;
 }
 
-bool Leader::on_answer(Publication answer) {
+bool Leader::on_answer(Publication answer, double now) {
   const auto sent_end = in_flight_.end() - static_cast<std::ptrdiff_t>(unsent_);
   const auto first =
       std::find_if(in_flight_.begin(), sent_end, [](const InFlight& it) { return !it.answer; });
   if (first == sent_end || first->offer.slice() != answer.slice()) return false;
   if (first->offer.degree == 0 && answer.degree > 0) return false;
   first->answer = std::move(answer);
-  return true;
+  return on_receipt(std::max(++answered_, received_), now);
 }
 
 Leader::InFlight Leader::take_answered(std::uint64_t round) {

@@ -45,8 +45,8 @@ class Leader {
   void on_sent(const Publication& offer);
   /// Returns false if the count is one that the follower cannot have.
   [[nodiscard]] bool on_receipt(std::uint64_t offers_received, double now);
-  /// Returns false if this answers no offer.
-  [[nodiscard]] bool on_answer(Publication answer);
+  /// Returns false if this answers no offer. An answer counts as a receipt too.
+  [[nodiscard]] bool on_answer(Publication answer, double now);
 
   bool has_answers() const { return !in_flight_.empty() && in_flight_.front().answer; }
   /// Removes the first offer, which must have its answer. `round` is this peer's.
@@ -73,6 +73,7 @@ class Leader {
   std::size_t unsent_ = 0;
   std::uint64_t received_ = 0;         // How many offers the follower has acknowledged.
   std::deque<double> unacknowledged_;  // When each of the others was sent.
+  std::uint64_t answered_ = 0;
   std::optional<double> round_trip_;
   bool answers_come_late_ = false;
 };

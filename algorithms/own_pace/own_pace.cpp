@@ -115,10 +115,12 @@ void OwnPace::receive(Rank from, Publication&& publication) {
   const std::size_t its_interval = services_.context.schedule.interval_of(publication.slice());
   const bool is_in_turn =
       link.is_active() &&
-      (link.leader ? link.leader->on_answer(std::move(publication))
+      (link.leader ? link.leader->on_answer(std::move(publication), services_.membership.now())
                    : link.follower->on_offer(std::move(publication), its_interval));
   if (!is_in_turn) throw Violation{from, cat("sent round ", round, " out of turn")};
-  tell(from, link);
+  // An answer also says that the offer has arrived. So only a follower that is slow to answer must
+  // tell the leader that the link is not to blame.
+  if (link.follower && link.follower->waiting() > 1) tell(from, link, true);
 }
 
 void OwnPace::receive(Rank from, const Probe& probe) {
@@ -297,8 +299,10 @@ void OwnPace::send(const StepOutput& output, std::uint64_t last_link) {
   for (const auto& [id, distance] : output.distances) {
     if (is_open(id)) measures_.distances[id] = distance;
   }
-  for (auto& [id, link] : links_)
-    tell(id, link, std::ranges::count(output.offers, id, &Outgoing::neighbour) > 0);
+  for (auto& [id, link] : links_) {
+    const bool has_offer = std::ranges::count(output.offers, id, &Outgoing::neighbour) > 0;
+    tell(id, link, has_offer && link.progress.known_round() < clock_.round);
+  }
   for (const Outgoing& offer : output.offers) {
     if (!is_open(offer.neighbour)) continue;
     links_.at(offer.neighbour).leader->on_sent(offer.message);

@@ -7,6 +7,7 @@ namespace rumor {
 namespace {
 
 constexpr std::uint64_t kMostUnacknowledged = 8;
+constexpr std::uint64_t kRoundsPerMessage = 4;
 
 }  // namespace
 
@@ -30,8 +31,7 @@ bool ProgressChannel::receive(const Progress& news) {
 
 std::optional<Progress> ProgressChannel::send(Progress now, bool urgent) {
   const bool has_room = sent_ - (heard_ ? heard_->acknowledged : 0) < kMostUnacknowledged;
-  const bool owes_acknowledgement = received_ - told_.acknowledged >= kMostUnacknowledged / 2 ||
-                                    now.offers_received != told_.offers_received;
+  const bool owes_acknowledgement = received_ - told_.acknowledged >= kMostUnacknowledged / 2;
   if (!urgent && !owes_acknowledgement && !(has_room && (must_repeat_ || has_news(now))))
     return std::nullopt;
   now.jumps = std::exchange(jumps_, {});
@@ -41,12 +41,20 @@ std::optional<Progress> ProgressChannel::send(Progress now, bool urgent) {
   return told_ = std::move(now);
 }
 
-// Peers of equal speed are often one round apart. Passing that on would double the messages.
+// Peers of equal speed are often one round apart, and each message costs both ends some time. So a
+// neighbour that keeps up hears of only some steps.
 bool ProgressChannel::has_news(const Progress& now) const {
-  const std::uint64_t known = std::max(told_.round, heard_ ? heard_->round : 0);
-  return now.own_round != told_.own_round || now.round >= known + 2 ||
-         now.lineage != told_.lineage || now.is_released != told_.is_released ||
-         now.interval != told_.interval || now.proposals != told_.proposals;
+  const bool has_stepped = told_.own_round == 0
+                               ? now.own_round > 0
+                               : now.own_round - told_.own_round >= kRoundsPerMessage;
+  return has_stepped || now.round >= known_round() + 2 || jumps_.withheld > 0 ||
+         jumps_.change > 0 || now.lineage != told_.lineage ||
+         now.is_released != told_.is_released || now.interval != told_.interval ||
+         now.proposals != told_.proposals;
+}
+
+std::uint64_t ProgressChannel::known_round() const {
+  return std::max(told_.round, heard_ ? heard_->round : 0);
 }
 
 }  // namespace rumor

@@ -37,6 +37,9 @@ class ProgressChannel {
   /// The neighbour's last message.
   const std::optional<Progress>& heard() const { return heard_; }
 
+  /// The furthest round that the neighbour is known to have heard of.
+  std::uint64_t known_round() const;
+
   void add_jumps(const JumpReport& jumps) { jumps_.merge(jumps); }
   /// The next message goes out even if it has no news, as soon as the link has room.
   void repeat() { must_repeat_ = true; }

@@ -81,7 +81,7 @@ def test_the_others_go_on_without_the_first_peer_and_it_rejoins(tmp_path, start,
 
 
 def test_the_survivors_train_on_a_lost_peers_samples(tmp_path, job, start):
-    """Each sample has a class of its own, which weight decay forgets unless someone trains on it."""
+    """Each sample is a class of its own, which weight decay forgets unless a peer trains on it."""
     (tmp_path / "own").mkdir()
     for part in ["train", "test"]:
         np.save(tmp_path / f"own/{part}_x.npy", np.eye(30, dtype=np.float32))
