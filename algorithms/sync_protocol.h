@@ -30,6 +30,9 @@ class SyncProtocol {
   virtual ~SyncProtocol() = default;
 
   const Clock& clock() const { return clock_; }
+  /// What a joiner gets with this peer's weights. The round is an earlier one if they are out of
+  /// date.
+  virtual Clock clock_of_weights() const { return clock_; }
   const Measures& measures() const { return measures_; }
   /// Whether it has work under way, other than a wait for the result of a collective.
   virtual bool running() const = 0;

@@ -176,7 +176,10 @@ class Trainer {
   // adopted their weights takes their step, even if it is an earlier one.
   void catch_up() {
     const Stats stats = gossip_->stats();
-    if (std::exchange(adoptions_, stats.adoptions) != stats.adoptions) step_ = saved_step_ = 0;
+    if (std::exchange(adoptions_, stats.adoptions) != stats.adoptions) {
+      samples_.on_adoption(static_cast<std::int64_t>(stats.progress) - step_);
+      step_ = saved_step_ = 0;
+    }
     step_ = std::clamp(static_cast<std::int64_t>(stats.progress), step_, steps_);
   }
 

@@ -41,9 +41,18 @@ void TrainingSamples::follow(Gossip& gossip, const Log& log) {
   }
 }
 
+// The others have gone on without this peer, and so have left their shards. That is not so if they
+// have only resumed from the next checkpoint.
+void TrainingSamples::on_adoption(std::int64_t steps_gained) {
+  constexpr std::uint64_t kFirstBatches = 8;
+  const bool has_only_resumed = batches_ <= kFirstBatches && steps_gained <= job_.checkpoint_every;
+  if (sampler_ && !has_only_resumed) keeps_shard_ = false;
+}
+
 // With equal shares among the topology's peers, the sampler gives this peer every n-th position.
 std::vector<std::size_t> TrainingSamples::next(std::size_t count) {
   if (!sampler_) return fixed_.next(count);
+  ++batches_;
   const std::uint64_t before = sampler_->position();
   const std::vector<std::size_t> dealt = sampler_->next(count);
   const std::uint64_t last = sampler_->position() - 1;

@@ -29,6 +29,9 @@ class TrainingSamples {
   /// Call this as soon as the peer has started. `gossip` must outlive the last batch.
   void follow(Gossip& gossip, const Log& log);
 
+  /// This peer has taken the others' weights, which are that many steps further on.
+  void on_adoption(std::int64_t steps_gained);
+
   std::vector<std::size_t> next(std::size_t count);
   /// How many samples this peer takes per epoch.
   std::size_t share() const { return keeps_shard_ ? shard_.size() : sampler_->share(); }
@@ -46,6 +49,7 @@ class TrainingSamples {
   const Shard shard_;
   BatchSampler fixed_;
   bool keeps_shard_ = true;
+  std::uint64_t batches_ = 0;
   std::optional<Sampler> sampler_;
 };
 

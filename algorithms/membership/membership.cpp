@@ -115,6 +115,7 @@ void Membership::on_open(Rank id, const Hello& hello) {
   changed_ = true;
   repair_.on_open(id);
   barrier_.on_open(id);
+  quorum_.on_open(id);
 }
 
 void Membership::on_unopened(Rank id, const LinkEnd& end, Actions& actions) {
@@ -124,6 +125,7 @@ void Membership::on_unopened(Rank id, const LinkEnd& end, Actions& actions) {
   const bool explains_itself =
       is_fresh() && (end.kind == LinkEnd::Kind::kRefused || barrier_.expects(id));
   barrier_.on_unopened(id, end);
+  if (end.kind == LinkEnd::Kind::kRefused) quorum_.on_refusal(id, end.text, now());
   if (refused && std::exchange(last_refusal_, end.text) != end.text && !explains_itself &&
       !has_left()) {
     actions.warn(cat("refused a link: ", end.text));
@@ -251,7 +253,7 @@ std::optional<std::string> Membership::find_fatal_error(Actions& actions) {
     return cat("another peer of this run is named ", quote(member_list_.self().name),
                " too. Give each its own name.");
   }
-  if (is_gathering_quorum()) return quorum_.watch(now(), last_refusal_, actions);
+  if (is_gathering_quorum()) return quorum_.watch(now(), actions);
   quorum_.close();
   if (node_state_.halting || !(stranded_ || short_) || !member_list_.is_settled()) {
     failing_since_.reset();
@@ -277,7 +279,8 @@ std::string Membership::explain_failed_start() const {
       return cat("the run could not start: peer ", name, " ", loss, ".");
   }
   if (!last_refusal_.empty()) return last_refusal_;
-  return cat("the run could not start: peer ", name, " found no peer that has weights.");
+  return cat("the run could not start: peer ", name, " found no peer that has weights.",
+             quorum_.is_used() ? "" : " If other peers set start_peers, set it here too.");
 }
 
 std::string Membership::explain_shortage() const {

@@ -30,7 +30,7 @@ Quorum::Quorum(const MemberList& member_list, const ValidatedOptions& options)
       grace_(std::min(kGraceShare * options.failure_timeout, kLongestGrace)),
       next_report_(kSecondsBetweenReports) {}
 
-std::optional<std::string> Quorum::watch(double now, const std::string& refusal, Actions& actions) {
+std::optional<std::string> Quorum::watch(double now, Actions& actions) {
   const auto since = [now](std::optional<double>& start, bool holds) {
     start = holds ? std::optional(start.value_or(now)) : std::nullopt;
     return now - start.value_or(now);
@@ -43,7 +43,9 @@ std::optional<std::string> Quorum::watch(double now, const std::string& refusal,
   seconds_met_ = is_met ? std::optional(seconds) : std::nullopt;
   if (present >= needed_) return std::nullopt;
 
-  if (since(refused_at_, !refusal.empty()) >= kSecondsAfterRefusal) return refusal;
+  for (const auto& [id, refusal] : refusals_) {
+    if (now >= refusal.first + kSecondsAfterRefusal) return refusal.second;
+  }
   if (now < std::min(next_report_, start_timeout_)) return std::nullopt;
   const std::string state =
       cat("start_peers is ", needed_, ", and ", present, present == 1 ? " is" : " are",

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 
@@ -22,8 +23,13 @@ class Quorum {
   std::optional<double> seconds_met() const { return seconds_met_; }
 
   /// Call this after each input, for as long as this peer has heard of no peer with weights.
-  /// `refusal` is why a link was last refused, or empty. Returns the reason to give up, if any.
-  std::optional<std::string> watch(double now, const std::string& refusal, Actions& actions);
+  /// Returns the reason to give up, if any.
+  std::optional<std::string> watch(double now, Actions& actions);
+  /// This peer and a proven member of the run cannot work together.
+  void on_refusal(Rank id, const std::string& reason, double now) {
+    refusals_.try_emplace(id, now, reason);
+  }
+  void on_open(Rank id) { refusals_.erase(id); }
   /// A peer has weights, so there is nothing left to found.
   void close() { seconds_met_.reset(); }
   /// Lists the topology's peers that are not present, for a message.
@@ -39,7 +45,7 @@ class Quorum {
   std::optional<double> reached_at_;
   std::optional<double> met_at_;
   std::optional<double> seconds_met_;
-  std::optional<double> refused_at_;
+  std::map<Rank, std::pair<double, std::string>> refusals_;  // When and why, for each peer.
   double next_report_;
 };
 

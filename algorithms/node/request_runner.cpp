@@ -173,7 +173,7 @@ Task RequestRunner::next_task() {
   if (!task && is_waiting_for_replica())
     task = protocol_.read_replica(std::get<ReplicaRequest>(*request_).neighbour);
   if (!task) {
-    task = services_.bootstrap.next_task(protocol_.clock(),
+    task = services_.bootstrap.next_task(protocol_.clock_of_weights(),
                                          std::bind_front(&RequestRunner::on_started, this));
   }
   if (!task) task = protocol_.next_task(services_.membership.is_short() && !services_.last_round);

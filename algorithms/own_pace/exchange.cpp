@@ -6,8 +6,9 @@
 namespace rumor {
 namespace {
 
-// A link may always have this many offers on their way. It may have more while they do not queue:
-// that is, while the oldest has taken no longer than this factor and these seconds allow.
+// A link may always have this many offers on their way. It may have as many more as it has lately
+// delivered: within this many of its shortest round trips, plus these seconds. So a long link is
+// filled, and a slow one gets no queue.
 constexpr std::size_t kLeastWindow = 2;
 constexpr double kDelayFactor = 1.5;
 constexpr double kDelaySeconds = 0.1;
@@ -56,6 +57,8 @@ bool Leader::on_receipt(std::uint64_t offers_received, double now) {
     return false;
   for (; received_ < offers_received; ++received_, unacknowledged_.pop_front()) {
     const double seconds = now - unacknowledged_.front();
+    receipts_.push_back(now);
+    if (receipts_.size() > offered_.size()) receipts_.pop_front();
     round_trip_ = std::min(round_trip_.value_or(seconds), seconds);
   }
   return true;
@@ -92,9 +95,10 @@ void Leader::start_from_zero() {
   std::ranges::fill(offered_, 0);
 }
 
-bool Leader::has_room(double now) const {
-  return unacknowledged_.size() < kLeastWindow ||
-         now - unacknowledged_.front() <= kDelayFactor * round_trip() + kDelaySeconds;
+bool Leader::has_room(double now) {
+  const double lately = now - kDelayFactor * round_trip() - kDelaySeconds;
+  while (!receipts_.empty() && receipts_.front() < lately) receipts_.pop_front();
+  return unacknowledged_.size() < kLeastWindow + receipts_.size();
 }
 
 bool Leader::is_in_flight(std::size_t index) const {

@@ -61,7 +61,7 @@ class Leader {
 
  private:
   void start_from_zero();
-  bool has_room(double now) const;
+  bool has_room(double now);
   bool is_in_flight(std::size_t index) const;
 
   std::size_t warm_up_turns_;
@@ -73,6 +73,7 @@ class Leader {
   std::size_t unsent_ = 0;
   std::uint64_t received_ = 0;         // How many offers the follower has acknowledged.
   std::deque<double> unacknowledged_;  // When each of the others was sent.
+  std::deque<double> receipts_;        // When the last few were acknowledged.
   std::uint64_t answered_ = 0;
   std::optional<double> round_trip_;
   bool answers_come_late_ = false;

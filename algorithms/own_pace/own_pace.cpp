@@ -43,6 +43,11 @@ std::vector<Rank> OwnPace::neighbours() const {
   return ids;
 }
 
+Clock OwnPace::clock_of_weights() const {
+  if (!catch_up_.is_behind() || catch_up_.weights_round() == 0) return clock_;
+  return {catch_up_.weights_round(), clock_.progress};
+}
+
 // This is an estimate. A peer that hears of a stop too late stops after its next step.
 std::uint64_t OwnPace::max_lead() const {
   return lead() + (4 + lag()) * services_.member_list().reach();
@@ -68,7 +73,14 @@ void OwnPace::on_open(Rank neighbour) {
   if (services_.bootstrap.has_weights()) start_link(neighbour, link, false);
 }
 
+// The follower has applied its half of each answer that has arrived, so this peer's half must
+// follow.
 void OwnPace::on_close(Rank neighbour, bool /*left*/) {
+  if (links_.contains(neighbour)) {
+    StepPlanner planner(services_, links_, pairing_, catch_up_, interval());
+    planner.apply_answers(neighbour, clock_.round);
+    std::ranges::move(planner.take_work().answered, std::back_inserter(last_answers_));
+  }
   links_.erase(neighbour);
   measures_.distances.erase(neighbour);
   if (auto_interval_) auto_interval_->on_close(neighbour);
@@ -140,7 +152,7 @@ void OwnPace::receive(Rank from, const Progress& news) {
   if (news.is_released && news.lineage == services_.sides.lineage().id &&
       services_.sides.is_released(from)) {
     run_clock_.hear(news);
-    catch_up_.on_clock(run_clock_.furthest().round, interval());
+    catch_up_.on_clock();
     jumps_.merge(news.jumps);
   }
   tell_all();
@@ -170,6 +182,11 @@ void OwnPace::restore(const RestoreRequest& saved) {
   on_new_weights();
 }
 
+void OwnPace::take_average(const Result& /*average*/) {
+  catch_up_.end();
+  last_answers_.clear();
+}
+
 Task OwnPace::read_replica(Rank /*neighbour*/) {
   services_.outcome.error = "pairwise gossip keeps no replicas.";
   return {};
@@ -181,7 +198,8 @@ std::optional<std::uint64_t> OwnPace::wait_in_collective() {
   if (services_.last_round) clock_.round = std::max(clock_.round, *services_.last_round);
   const bool has_offers_in_flight = std::ranges::any_of(
       links_, [](const auto& it) { return it.second.leader && it.second.leader->in_flight() > 0; });
-  if (has_offers_in_flight || is_exchanging_ || services_.last_round) return std::nullopt;
+  if (has_offers_in_flight || !last_answers_.empty() || is_exchanging_ || services_.last_round)
+    return std::nullopt;
   return 0;
 }
 
@@ -198,7 +216,7 @@ Task OwnPace::next_task(bool paused) {
     return make_task([this] { services_.executor.write_memory([](auto /*zeros*/) {}); }, [] {});
   if (is_stepping_ && !paused && (!services_.sides.has_lost() || services_.last_round))
     return run(run_clock_.after_step(clock_, services_.last_round));
-  const bool has_mail = std::ranges::any_of(links_, [](const auto& it) {
+  const bool has_mail = !last_answers_.empty() || std::ranges::any_of(links_, [](const auto& it) {
     const PacedLink& link = it.second;
     return (link.leader && link.leader->has_answers()) ||
            (link.follower && link.follower->waiting() > 0);
@@ -239,6 +257,7 @@ void OwnPace::start_link(Rank neighbour, PacedLink& link, bool is_founder) {
 
 void OwnPace::on_new_weights() {
   has_stepped_ = false;
+  last_answers_.clear();
   catch_up_.end();
   for (auto& [id, link] : links_) {
     if (link.leader) link.leader->restart();
@@ -270,11 +289,18 @@ void OwnPace::tell_all() {
 
 Task OwnPace::run(std::optional<Clock> step_to) {
   pairing_.follow_member_list();
+  if (step_to) catch_up_.on_step(step_to->round, interval());
+  // With nobody to catch up with, this peer's weights are the best that its side has.
+  if (step_to && links_.empty()) catch_up_.end();
   StepPlanner planner(services_, links_, pairing_, catch_up_, interval());
-  planner.apply_answers(clock_.round);
+  for (const auto& [id, link] : links_) planner.apply_answers(id, clock_.round);
   if (step_to) planner.serve_rounds(clock_, *step_to);
   planner.answer_offers(step_to.value_or(clock_).round);
   StepWork work = planner.take_work();
+  for (OfferPair& pair : std::exchange(last_answers_, {})) {
+    work.replicas = std::max(work.replicas, pair.reference + 1);
+    work.answered.push_back(std::move(pair));
+  }
   if (step_to) {
     work.jumps = std::exchange(jumps_, {});
     work.lag = lag();

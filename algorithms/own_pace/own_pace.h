@@ -26,6 +26,7 @@ class OwnPace final : public SyncProtocol {
 
   bool running() const override { return is_stepping_; }
   std::vector<Rank> neighbours() const override;
+  Clock clock_of_weights() const override;
   std::uint64_t max_lead() const override;
   bool sees_other_lineage() const override;
 
@@ -42,7 +43,7 @@ class OwnPace final : public SyncProtocol {
   void begin_step(const StepRequest& request) override;
   void resync() override;
   void restore(const RestoreRequest& saved) override;
-  void take_average(const Result& /*average*/) override { catch_up_.end(); }
+  void take_average(const Result& average) override;
   Task read_replica(Rank neighbour) override;
 
   CallerState caller_state() const override { return {.is_behind = catch_up_.is_behind()}; }
@@ -70,6 +71,7 @@ class OwnPace final : public SyncProtocol {
   CatchUp catch_up_;
   std::map<Rank, PacedLink> links_;
   std::uint64_t links_opened_ = 0;
+  std::vector<OfferPair> last_answers_;  // Those of links that have closed.
   JumpReport jumps_;  // The greatest of the neighbours' reports since this peer's last step.
   bool is_stepping_ = false;
   bool has_stepped_ = false;    // Since it last got new weights.

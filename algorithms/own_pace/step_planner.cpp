@@ -7,20 +7,19 @@
 
 namespace rumor {
 
-void StepPlanner::apply_answers(std::uint64_t round) {
-  for (auto& [id, link] : links_) {
-    while (link.leader && link.leader->has_answers()) {
-      auto [offer, sent_in, answer, is_withdrawn] = link.leader->take_answered(round);
-      if (!answer->is_offer) continue;
-      // Another link may have brought this slice up to date since the offer was made.
-      if (is_withdrawn || (offer.is_behind && !answer->is_behind &&
-                           !catch_up_.is_behind(offer.slice(), interval_of(offer))))
-        answer->degree = 0;
-      const float weight = note_exchange(id, *answer, offer.is_behind, answer->is_behind);
-      const float share = answer->momentum_share;
-      work_.answered.push_back(
-          {id, link.reference, std::move(offer.payload), std::move(*answer), weight, share});
-    }
+void StepPlanner::apply_answers(Rank neighbour, std::uint64_t round) {
+  PacedLink& link = links_.at(neighbour);
+  while (link.leader && link.leader->has_answers()) {
+    auto [offer, sent_in, answer, is_withdrawn] = link.leader->take_answered(round);
+    if (!answer->is_offer) continue;
+    // Another link may have brought this slice up to date since the offer was made.
+    if (is_withdrawn || (offer.is_behind && !answer->is_behind &&
+                         !catch_up_.is_behind(offer.slice(), interval_of(offer))))
+      answer->degree = 0;
+    const float weight = note_exchange(neighbour, *answer, offer.is_behind, answer->is_behind);
+    const float share = answer->momentum_share;
+    work_.answered.push_back(
+        {neighbour, link.reference, std::move(offer.payload), std::move(*answer), weight, share});
   }
 }
 

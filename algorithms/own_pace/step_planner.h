@@ -24,8 +24,8 @@ class StepPlanner {
         catch_up_(catch_up),
         interval_(interval) {}
 
-  /// Plans the exchanges for which answers have arrived. This peer is in that round.
-  void apply_answers(std::uint64_t round);
+  /// Plans the exchanges that a neighbour has answered. This peer is in that round.
+  void apply_answers(Rank neighbour, std::uint64_t round);
   /// Plans the rounds after `from`, up to and including those of `to`.
   void serve_rounds(const Clock& from, const Clock& to);
   /// Plans an answer to each offer that has arrived. This peer is in that round.

@@ -65,9 +65,12 @@ std::vector<std::size_t> Samplers::next(const DataSet& data, std::size_t count) 
   return samples;
 }
 
+// Once the program has heard that an epoch is over, no change of the shares may bring it back.
 std::uint64_t Samplers::epoch(const DataSet& data) {
   State& state = in_use(data);
-  return state.cursor.peek(deal_of(state), self()) / data.size;
+  const std::uint64_t epoch = state.cursor.peek(deal_of(state), self()) / data.size;
+  if (epoch * data.size > state.cursor.position()) state.cursor.seek(epoch * data.size);
+  return epoch;
 }
 
 std::uint64_t Samplers::share(const DataSet& data) {

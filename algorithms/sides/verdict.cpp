@@ -27,8 +27,7 @@ void add_standing(std::optional<Standing>& total, const Standing& own) {
 bool is_outdated_by(const Side& side, const Side& other) {
   if (side.lineage.id == other.lineage.id || side.lineage.origin == Origin::kLoad) return false;
   // The other side was slower to load its checkpoint at the start.
-  if (other.lineage.origin == Origin::kResume && other.standing->parted_by_load &&
-      other.lineage.progress > side.standing->progress)
+  if (other.lineage.origin == Origin::kResume && other.lineage.progress > side.standing->progress)
     return true;
   // This side is a quorum that has restarted out of the other's reach, and founded the run anew.
   const auto training = [](const Side& it) {

@@ -172,6 +172,7 @@ void Peer::Session::restore(std::span<const std::byte> bytes) {
   const CallGuard guard(*this);
   throw_if_ended();
   if (engine_.node().ignores_checkpoints()) {
+    refuse_if_ahead_of_quorum(state.node_state.clock.progress);
     const Unlocked unlocked(lock);
     // Undo any change to the weights: the caller may have loaded the model's own checkpoint
     // already.
@@ -185,6 +186,19 @@ void Peer::Session::restore(std::span<const std::byte> bytes) {
     state.write(engine_.executor());
   }
   drive(lock, state.node_state);
+}
+
+// A quorum may have started without the one peer that has the latest checkpoint. Or that checkpoint
+// may be of an earlier run, so only the user can say which weights should go on.
+void Peer::Session::refuse_if_ahead_of_quorum(std::uint64_t saved) const {
+  constexpr std::uint64_t kFewSteps = 100;
+  const std::uint64_t reached = engine_.node().protocol().clock().progress;
+  if (options_.start_peers == 0 || saved <= reached + kFewSteps) return;
+  throw InvalidArgument(cat("the checkpoint is of step ", saved,
+                            ", but the run has started without this peer, and is only at step ",
+                            reached,
+                            ". To go on from the checkpoint, stop the run, and start this peer "
+                            "before the others. To give it up, remove it."));
 }
 
 void Peer::Session::use_executor(const std::function<void(Executor&)>& use) {

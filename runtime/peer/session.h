@@ -68,6 +68,7 @@ class Peer::Session {
   void throw_if_ended() const;
   void run_to_idle(Lock& lock);
   void wait(Lock& lock);
+  void refuse_if_ahead_of_quorum(std::uint64_t saved) const;
   void advise_on_slow_links();
   void report_wait(Seconds waited) const;
 

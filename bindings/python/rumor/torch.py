@@ -1,7 +1,6 @@
 """Gossip for PyTorch training loops."""
 
 import contextlib
-import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar, Unpack, cast
 
@@ -11,6 +10,7 @@ from . import _core
 from ._member import Member, part_of
 from ._model import Model, memory_of
 from ._options import Options, native_options
+from ._scheduler import SchedulerFollower
 from ._torch_simulation import Simulation, dirichlet_split
 
 __all__ = ["Gossip", "Simulation", "dirichlet_split"]
@@ -63,6 +63,7 @@ class Gossip(Member):
         self._reduced = False
         self._reduction_deferred = False
         self._step_is_due = False
+        self._followers: dict[object, SchedulerFollower] = {}
         self._hooks = []
         if optimizer is not None:
             self._hooks = [
@@ -78,14 +79,13 @@ class Gossip(Member):
             super().step()
 
     def step_scheduler(self, scheduler: torch.optim.lr_scheduler.LRScheduler) -> None:
-        """Steps a learning-rate scheduler up to the run's step. Call it for `scheduler.step()`.
+        """Moves a learning-rate scheduler to the run's step. It replaces `scheduler.step()`.
 
         A peer that is slow, late or was away then has the same learning rate as the others.
         """
-        # The run may pass a scheduler's end while this peer is in its last step.
-        goal = min(self.stats()["progress"], getattr(scheduler, "total_steps", math.inf))
-        for _ in range(scheduler.last_epoch, int(goal)):
-            scheduler.step()
+        if scheduler not in self._followers:
+            self._followers[scheduler] = SchedulerFollower(scheduler)
+        self._followers[scheduler].go_to(self.stats()["progress"])
 
     @_never_compiled
     def reduce_gradients(self) -> None:

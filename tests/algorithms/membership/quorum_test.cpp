@@ -104,6 +104,17 @@ TEST(Quorum, AQuorumThatRestartsOutOfReachDoesNotReplaceTheTrainedWeights) {
   EXPECT_THAT(run.fleet.get(), Each(trained));
 }
 
+TEST(Quorum, ARefusedStrangerEndsNoWaitButARefusedMemberDoes) {
+  for (const auto kind : {LinkEnd::Kind::kStranger, LinkEnd::Kind::kRefused}) {
+    QuorumRun run(3, quorum_of(2));
+    run.start({0});
+    run.network.feed(
+        0, [&](Engine& it) { it.connections().on_end(1001, "peer2", {kind, "it differs."}); });
+    run.run(150);
+    EXPECT_EQ(run.node(0).membership().has_left(), kind == LinkEnd::Kind::kRefused);
+  }
+}
+
 TEST(Quorum, TooFewPeersGiveUpAndNameTheMissing) {
   QuorumRun run(4, quorum_of(3));
   run.start({1, 2});

@@ -139,34 +139,50 @@ TEST(OwnPace, PeersThatEndAtDifferentTimesGetOneAverage) {
   }
 }
 
-TEST(OwnPace, AJoinerWhoseWeightsComeLateCatchesUpAndDragsNobodyBack) {
-  Rig rig(4, own_pace());
-  const auto climb = [&](int steps) {
-    for (int step = 0; step < steps; ++step, rig.call_all(StepRequest{})) {
-      for (Rank rank = 0; rank < 4; ++rank) {
-        Values values = rig.fleet.peers[rank].get();
-        for (float& value : values) value += 0.01F;
-        if (rig.is_ready(rank)) rig.fleet.peers[rank].set(values);
+TEST(OwnPace, AJoinerThatBeginsLateCatchesUpAndDragsNobodyBack) {
+  for (const bool is_download_slow : {true, false}) {
+    Rig rig(4, own_pace());
+    const auto climb = [&](int steps, const std::vector<Rank>& ranks) {
+      for (int step = 0; step < steps; ++step, rig.wait(0.05)) {
+        for (const Rank rank : ranks) {
+          if (!rig.is_ready(rank)) continue;
+          Values values = rig.fleet.peers[rank].get();
+          for (float& value : values) value += 0.01F;
+          rig.fleet.peers[rank].set(values);
+          rig.network.begin(rank, StepRequest{});
+        }
       }
+    };
+    const Values start = rig.fleet.get()[0];
+    rig.network.kill(2);
+    climb(40, {0, 1, 3});
+    rig.restart(2);
+    rig.network.links().set_holder([&](std::size_t /*to*/, const Message& message) {
+      return is_download_slow && std::holds_alternative<Tensors>(message);
+    });
+    climb(200, {0, 1, 3});
+    ASSERT_EQ(rig.is_ready(2), !is_download_slow);
+    rig.network.links().set_holder({});
+    climb(100, {0, 1, 2, 3});
+    ASSERT_EQ(rig.stats(0).steps, 340);
+    EXPECT_GE(rig.stats(2).progress, 338);
+    // An even exchange would cost everyone a quarter of 200 steps.
+    for (const Values& values : rig.fleet.get()) {
+      for (std::size_t i = 0; i < values.size(); ++i) EXPECT_NEAR(values[i] - start[i], 3.4, 0.06);
     }
-  };
-  const Values start = rig.fleet.get()[0];
-  rig.network.kill(2);
-  climb(40);
-  rig.restart(2);
-  rig.network.links().set_holder([](std::size_t /*to*/, const Message& message) {
-    return std::holds_alternative<Tensors>(message);
-  });
-  climb(200);
-  ASSERT_FALSE(rig.is_ready(2));
-  rig.network.links().set_holder({});
-  climb(100);
-  ASSERT_EQ(rig.stats(0).steps, 340);
-  EXPECT_GE(rig.stats(2).progress, 338);
-  // An even exchange would cost everyone a quarter of 200 steps.
-  for (const Values& values : rig.fleet.get()) {
-    for (std::size_t i = 0; i < values.size(); ++i) EXPECT_NEAR(values[i] - start[i], 3.4, 0.06);
   }
+}
+
+TEST(OwnPace, AnAnswerThatHasArrivedCountsEvenIfItsLinkThenCloses) {
+  PacedRun run(2);
+  run.run(20);
+  run.rig.network.begin(1, StepRequest{});
+  run.rig.wait(0.05);
+  run.rig.network.kill(1);
+  run.rig.wait(0.05);
+  run.rig.network.begin(0, StepRequest{});
+  run.rig.wait(0.05);
+  EXPECT_THAT(run.rig.fleet.mean(), Pointwise(DoubleNear(1e-6), run.unmixed.mean()));
 }
 
 TEST(OwnPace, PeersThatTrainWhileAnotherStillLoadsItsCheckpointTakeItsWeights) {

@@ -106,6 +106,15 @@ TEST(Samplers, TheOthersTakeOverFromALostPeerAndMakeRoomWhenItIsBack) {
   EXPECT_EQ(run.samples_taken(1, 3), 400);
 }
 
+TEST(Samplers, AnEpochThatIsOverDoesNotComeBackWhenAPeerIsLost) {
+  Epochs run(2, 10);
+  run.rig.sample(0, 10, 5);
+  ASSERT_EQ(run.epoch_of(0), 1);
+  run.rig.network.kill(1);
+  run.rig.train(2);
+  EXPECT_EQ(run.epoch_of(0), 1);
+}
+
 TEST(Samplers, ANewcomerGetsAnEqualShareThatOverlapsNone) {
   Epochs run(3, 600);
   run.run(40);

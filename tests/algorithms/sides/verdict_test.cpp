@@ -49,13 +49,9 @@ TEST(Verdict, OfCheckpointsAtTheStartTheLatestWins) {
               ElementsAre(kAdopts, kWins, kAdopts));
 }
 
-TEST(Verdict, NoCheckpointTakesOverALiveRun) {
-  for (const auto origin : {Lineage::Origin::kResume, Lineage::Origin::kLoad}) {
-    Side loader = side_that_loaded(2, origin, 9000);
-    // A peer that resumes while the others train has been apart from them since the start.
-    loader.standing->parted_by_load = origin == Lineage::Origin::kLoad;
-    EXPECT_THAT(fates_of({side_of(1, 2, 1), loader}), ElementsAre(kWins, kAdopts));
-  }
+TEST(Verdict, NoCheckpointThatIsLoadedInMidRunTakesOverALiveRun) {
+  EXPECT_THAT(fates_of({side_of(1, 2, 1), side_that_loaded(2, Lineage::Origin::kLoad, 9000)}),
+              ElementsAre(kWins, kAdopts));
 }
 
 TEST(Verdict, AFounderThatIsSlowToResumeWinsUntilTheOthersHavePassedItsCheckpoint) {

@@ -46,6 +46,23 @@ def test_alone_a_loop_trains_as_it_would_without_rumor(capfd):
     assert "runs alone" in capfd.readouterr().err
 
 
+def test_a_scheduler_follows_the_run_back_to_an_earlier_step():
+    model = torch.nn.Linear(1, 1)
+    optimizer = torch.optim.SGD(model.parameters(), 1)
+    scheduler = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5)
+    with rumor.torch.Gossip(model) as gossip:
+        optimizer.step()
+        for step in range(6):
+            if step == 2:
+                state = gossip.state_dict()
+            gossip.step()
+            gossip.step_scheduler(scheduler)
+        assert optimizer.param_groups[0]["lr"] == 0.5**6
+        gossip.load_state_dict(state)
+        gossip.step_scheduler(scheduler)
+        assert optimizer.param_groups[0]["lr"] == 0.5**2
+
+
 @pytest.mark.parametrize(
     ("make_model", "cause"),
     [

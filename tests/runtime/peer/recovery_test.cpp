@@ -210,6 +210,34 @@ TEST(Recovery, FortyStepsEqualTwentyAndTwenty) {
   }
 }
 
+TEST(Recovery, ALatecomerWhoseCheckpointIsAheadOfTheQuorumIsRefusedAndKeepsIt) {
+  Fleet fleet(2, 100);
+  std::vector<std::byte> ahead;
+  {
+    Peer alone(fleet.peers[1].views());
+    for (int step = 0; step < 500; ++step) alone.step();
+    ahead = alone.state_dict();
+  }
+  const LocalRun run(2);
+  std::atomic<int> stage = 0;
+  const auto errors = run.run([&](Rank rank) {
+    while (rank == 1 && stage == 0) std::this_thread::yield();
+    Peer peer(fleet.peers[rank].views(),
+              run.options(rank, {.failure_timeout = 2, .start_peers = 1}));
+    if (rank == 1) {
+      EXPECT_THAT(
+          message_of([&] { peer.load_state_dict(ahead); }),
+          ::testing::HasSubstr(
+              "is of step 500, but the run has started without this peer, and is only at step 1"));
+      stage = 2;
+      return;
+    }
+    peer.step();
+    for (stage = 1; stage == 1; std::this_thread::yield()) peer.check();
+  });
+  EXPECT_THAT(errors, ::testing::Each(""));
+}
+
 TEST(Recovery, ABadStateIsNamedAndChangesNothing) {
   Weights weights(Values(10, 1));
   Peer peer(weights.views());
