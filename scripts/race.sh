@@ -45,7 +45,6 @@ run_language_race() {
 }
 
 run_slow_peer() {
-  require_namespaces slow_peer
   exclusively fetch_dictionary
   (cd benchmarks && python -m language.slow_peer --out "$builds/language" "$@")
 }

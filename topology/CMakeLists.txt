@@ -1,4 +1,4 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 rumor_library(topology ${sources})
 
 find_package(Eigen3 CONFIG REQUIRED)

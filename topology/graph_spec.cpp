@@ -1,8 +1,8 @@
 #include "topology/graph_spec.h"
 
 #include "core/util/text.h"
+#include "topology/files/graph_file.h"
 #include "topology/generators.h"
-#include "topology/graph_file.h"
 
 namespace rumor {
 namespace {

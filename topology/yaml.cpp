@@ -12,7 +12,7 @@
 #include <sstream>
 
 #include "core/util/text.h"
-#include "topology/text_file.h"
+#include "topology/files/text_file.h"
 
 namespace rumor {
 namespace {

@@ -31,10 +31,13 @@ class Peers:
         self.gradients = self.weights.grad = torch.zeros_like(self.weights)
 
     def find_gradients(self, batches: list[torch.Tensor]) -> None:
-        for weights, row, batch in zip(self.weights, self.gradients, batches, strict=True):
-            torch.nn.utils.vector_to_parameters(weights, self.parameters)
-            parts = torch.autograd.grad(self.model(batch), self.parameters)
-            torch.cat([it.flatten() for it in parts], out=row)
+        for rank, batch in enumerate(batches):
+            self.find_gradient(rank, batch)
+
+    def find_gradient(self, rank: int, batch: torch.Tensor) -> None:
+        torch.nn.utils.vector_to_parameters(self.weights[rank], self.parameters)
+        parts = torch.autograd.grad(self.model(batch), self.parameters)
+        torch.cat([it.flatten() for it in parts], out=self.gradients[rank])
 
 
 def train(run: Run) -> Result:

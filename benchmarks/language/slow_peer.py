@@ -1,26 +1,29 @@
-"""Whether a slow peer is worth having: the small GPT under `preset="wan"`, on real processes.
+"""Whether a slow peer is worth having: the small GPT under `preset="wan"`.
 
-Each step is padded to a fixed time, so that the cores are not what sets the peers' speeds.
+The peers are real ones, on loopback. No step waits, so one thread can step them all in turn. The
+slow peer gets every fourth turn, and so has exactly a quarter of the speed on any machine.
 """
 
 import argparse
-import multiprocessing
-import os
-import secrets
+import contextlib
+import json
+import socket
 import tempfile
-import time
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-from namespaces import shaped_hosts
+from numpy.typing import NDArray
 
-import rumor.torch
+import rumor
 import torch
-from language.gpt import Gpt, Recipe, corpus, held_out_loss
+from language.gpt import corpus, held_out_loss
 from language.results import Result, measure_once, show_losses
+from language.simulate import Peers, Run
 
-RECIPE = Recipe()
-STEP_SECONDS = 0.05
+Member = rumor.Peer[list[NDArray[Any]]]
 
 
 @dataclass(frozen=True)
@@ -29,54 +32,49 @@ class Team:
     seed: int
 
 
-def train(model: Gpt, team: Team, rank: int, folder: Path) -> None:
-    optimizer = RECIPE.optimizer(list(model.parameters()))
-    with rumor.torch.Gossip(model, optimizer, preset="wan", name=f"peer{rank}") as gossip:
-        deadline = time.monotonic()
-        while (step := gossip.stats()["progress"]) < RECIPE.steps:
-            deadline += STEP_SECONDS * team.slowdowns[rank]
-            optimizer.zero_grad()
-            model(corpus().batch(team.seed, rank, gossip.stats()["steps"])).backward()
-            torch.nn.utils.clip_grad_norm_(model.parameters(), 1, foreach=True)
-            time.sleep(max(0, deadline - time.monotonic()))
-            optimizer.param_groups[0]["lr"] = RECIPE.rate_at(step)
-            optimizer.step()
-        sent = gossip.stats()["bytes_sent"]
-        gossip.average()
-    torch.save(
-        (torch.nn.utils.parameters_to_vector(model.parameters()).detach(), sent),
-        folder / f"{rank}.pt",
-    )
+def connect(peers: Peers, stack: contextlib.ExitStack) -> list[Member]:
+    entries = []
+    for rank in range(len(peers.weights)):
+        holder = stack.enter_context(socket.socket())
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        entries.append({"name": f"peer{rank}", "address": f"127.0.0.1:{holder.getsockname()[1]}"})
+    topology = Path(stack.enter_context(tempfile.TemporaryDirectory()), "topology.yaml")
+    topology.write_text(json.dumps({"peers": entries}))
 
-
-def measure(team: Team) -> Result:
-    torch.set_num_threads(1)
-    model = Gpt(RECIPE, team.seed)
-    model.compile_for_training()
-    model(corpus().batch(0, 0, 0)).backward()
-    with (
-        shaped_hosts(len(team.slowdowns), "", "", 0) as hosts,
-        tempfile.TemporaryDirectory() as name,
-    ):
-        folder = Path(name)
-        topology = hosts.topology(folder / "topology.yaml")
-        os.environ.update(
-            RUMOR_TOPOLOGY=str(topology), RUMOR_TOKEN=secrets.token_hex(), RUMOR_LOG="warning"
+    def start(rank: int) -> Member:
+        tensors = peers.weights[rank].split(peers.sizes)
+        # `auto` would follow the speed of this loop.
+        return rumor.Peer(
+            tensors, topology=topology, name=f"peer{rank}", preset="wan", interval=12, threads=1
         )
 
-        def run_on(rank: int) -> None:
-            hosts.move_to(rank)
-            train(model, team, rank, folder)
+    return list(ThreadPoolExecutor(len(entries)).map(start, range(len(entries))))
 
-        context = multiprocessing.get_context("fork")
-        peers = [context.Process(target=run_on, args=[rank]) for rank in range(len(team.slowdowns))]
-        for peer in peers:
-            peer.start()
-            hosts.callback(peer.kill)
-        for peer in peers:
-            peer.join()
-        weights, sent = torch.load(folder / "0.pt")
-    return Result([held_out_loss(RECIPE, weights)], 8 * sent / RECIPE.steps / len(weights))
+
+def train(team: Team) -> Result:
+    torch.set_num_threads(1)
+    run = Run("rumor", peers=len(team.slowdowns), seed=team.seed)
+    peers = Peers(run)
+    rows = list(peers.weights.detach())
+    for row, gradient in zip(rows, peers.gradients, strict=True):
+        row.grad = gradient
+    optimizers = [run.recipe.optimizer([row]) for row in rows]
+    with contextlib.ExitStack() as stack:
+        members = connect(peers, stack)
+        for turn in range(run.recipe.steps):
+            for rank, member in enumerate(members):
+                stats = member.stats()
+                if (turn + 1) % team.slowdowns[rank] != 0 or stats["progress"] >= run.recipe.steps:
+                    continue
+                peers.find_gradient(rank, corpus().batch(team.seed, rank, stats["steps"]))
+                peers.gradients[rank : rank + 1].renorm_(2, 0, 1)
+                optimizers[rank].param_groups[0]["lr"] = run.recipe.rate_at(stats["progress"])
+                optimizers[rank].step()
+                member.step()
+        bits = 8 * members[0].stats()["bytes_sent"] / run.recipe.steps / len(rows[0])
+        list(ThreadPoolExecutor(len(members)).map(lambda it: (it.average(), it.close()), members))
+    return Result([held_out_loss(run.recipe, rows[0])], bits)
 
 
 def main() -> None:
@@ -85,13 +83,12 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3)
     arguments = parser.parse_args()
     teams = {"7 fast peers": (1,) * 7, "7 fast peers, and one at a quarter speed": (*(1,) * 7, 4)}
-    results: dict[str, list[Result]] = {name: [] for name in teams}
-    for seed in range(arguments.seeds):
-        for name, slowdowns in teams.items():
-            results[name].append(measure_once(arguments.out, measure, Team(slowdowns, seed)))
+    runs = [Team(it, seed) for seed in range(arguments.seeds) for it in teams.values()]
+    with ProcessPoolExecutor(2) as pool:
+        results = list(pool.map(partial(measure_once, arguments.out, train), runs))
     print("| Peers | Held-out loss |\n|---|---|")
-    for name, own in results.items():
-        print(f"| {name} | {show_losses(own)} |")
+    for index, name in enumerate(teams):
+        print(f"| {name} | {show_losses(results[index :: len(teams)])} |")
 
 
 if __name__ == "__main__":

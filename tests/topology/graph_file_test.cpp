@@ -1,4 +1,4 @@
-#include "topology/graph_file.h"
+#include "topology/files/graph_file.h"
 
 #include <gmock/gmock.h>
 

@@ -1,4 +1,4 @@
-#include "topology/edge_table.h"
+#include "topology/files/edge_table.h"
 
 #include <rumor/error.h>
 

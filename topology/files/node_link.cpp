@@ -1,5 +1,5 @@
 #include "core/util/text.h"
-#include "topology/graph_file.h"
+#include "topology/files/graph_file.h"
 
 namespace rumor {
 namespace {

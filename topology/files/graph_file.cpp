@@ -1,4 +1,4 @@
-#include "topology/graph_file.h"
+#include "topology/files/graph_file.h"
 
 #include <rumor/error.h>
 
@@ -6,8 +6,8 @@
 #include <span>
 
 #include "core/util/text.h"
-#include "topology/edge_table.h"
-#include "topology/text_file.h"
+#include "topology/files/edge_table.h"
+#include "topology/files/text_file.h"
 #include "topology/yaml.h"
 
 namespace rumor {

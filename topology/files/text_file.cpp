@@ -1,4 +1,4 @@
-#include "topology/text_file.h"
+#include "topology/files/text_file.h"
 
 #include <rumor/error.h>
 
