@@ -180,7 +180,9 @@ class Trainer {
       samples_.on_adoption(static_cast<std::int64_t>(stats.progress) - step_);
       step_ = saved_step_ = 0;
     }
-    step_ = std::clamp(static_cast<std::int64_t>(stats.progress), step_, steps_);
+    // At its own pace, a step that only makes up for lost ground does not count.
+    const std::int64_t least = is_own_pace_ ? 0 : step_;
+    step_ = std::clamp(static_cast<std::int64_t>(stats.progress), least, steps_);
   }
 
   void check_interrupted() const {
@@ -256,6 +258,7 @@ class Trainer {
   }
 
   const Job& job_;
+  const bool is_own_pace_ = ValidatedOptions(job_.gossip).pace == "own";
   const Topology& topology_;
   const fs::path& folder_;
   const fs::file_time_type start_ = fs::file_time_type::clock::now();

@@ -88,6 +88,7 @@ void OwnPace::on_close(Rank neighbour, bool /*left*/) {
 
 // A link may have been released, and its other end has so far ignored this peer's clock.
 void OwnPace::on_new_view() {
+  run_clock_.forgive_lag();
   for (auto& [id, link] : links_) link.progress.repeat();
   tell_all();
 }
@@ -195,6 +196,9 @@ Task OwnPace::read_replica(Rank /*neighbour*/) {
 // A leader reports only once it has applied all its answers. So when all peers have reported, no
 // pull is half done, and the mean of their weights holds every step.
 std::optional<std::uint64_t> OwnPace::wait_in_collective() {
+  // This peer may have reached the end of the run, and the others must hear of its last step.
+  for (auto& [id, link] : links_) link.progress.repeat_unless_known(run_clock_.furthest().progress);
+  tell_all();
   if (services_.last_round) clock_.round = std::max(clock_.round, *services_.last_round);
   const bool has_offers_in_flight = std::ranges::any_of(
       links_, [](const auto& it) { return it.second.leader && it.second.leader->in_flight() > 0; });
@@ -215,7 +219,7 @@ Task OwnPace::next_task(bool paused) {
   if (std::exchange(forgets_momentum_, false))
     return make_task([this] { services_.executor.write_memory([](auto /*zeros*/) {}); }, [] {});
   if (is_stepping_ && !paused && (!services_.sides.has_lost() || services_.last_round))
-    return run(run_clock_.after_step(clock_, services_.last_round));
+    return run(run_clock_.step(clock_, services_.last_round));
   const bool has_mail = !last_answers_.empty() || std::ranges::any_of(links_, [](const auto& it) {
     const PacedLink& link = it.second;
     return (link.leader && link.leader->has_answers()) ||
@@ -346,7 +350,6 @@ void OwnPace::send(const StepOutput& output, std::uint64_t last_link) {
 
 void OwnPace::end_step(const Clock& clock, const JumpReport& jumps) {
   clock_ = clock;
-  run_clock_.raise_to(clock);
   is_stepping_ = false;
   has_stepped_ = true;
   const MixingWatch::Pace pace = {interval(), pairing_.matchings(),

@@ -8,18 +8,29 @@ namespace {
 
 constexpr std::uint64_t kMostUnacknowledged = 8;
 constexpr std::uint64_t kRoundsPerMessage = 4;
+// If the fastest peer pauses, the progress stands still for at most this many of the others' steps.
+constexpr std::uint64_t kMostStepsBehind = 100;
 
 }  // namespace
 
-void RunClock::raise_to(const Clock& clock) {
-  furthest_ = {std::max(furthest_.round, clock.round),
-               std::max(furthest_.progress, clock.progress)};
+void RunClock::hear(const Progress& news) {
+  furthest_.round = std::max(furthest_.round, news.round);
+  if (news.progress <= furthest_.progress) return;
+  lag_ = std::min(lag_ + news.progress - furthest_.progress, kMostStepsBehind);
+  furthest_.progress = news.progress;
 }
 
-Clock RunClock::after_step(const Clock& own, std::optional<std::uint64_t> last_round) const {
-  const std::uint64_t round = std::max(own.round + 1, furthest_.round);
-  return {std::max(own.round + 1, std::min(round, last_round.value_or(round))),
-          std::max(own.progress + 1, furthest_.progress)};
+void RunClock::reset(const Clock& own) {
+  furthest_ = own;
+  lag_ = 0;
+}
+
+Clock RunClock::step(const Clock& own, std::optional<std::uint64_t> last_round) {
+  const std::uint64_t round =
+      std::max(own.round + 1, std::min(furthest_.round, last_round.value_or(kMaxCount)));
+  furthest_.round = std::max(furthest_.round, round);
+  lag_ > 0 ? --lag_ : ++furthest_.progress;
+  return {round, furthest_.progress};
 }
 
 bool ProgressChannel::receive(const Progress& news) {
@@ -47,10 +58,14 @@ bool ProgressChannel::has_news(const Progress& now) const {
   const bool has_stepped = told_.own_round == 0
                                ? now.own_round > 0
                                : now.own_round - told_.own_round >= kRoundsPerMessage;
-  return has_stepped || now.round >= known_round() + 2 || jumps_.withheld > 0 ||
-         jumps_.change > 0 || now.lineage != told_.lineage ||
+  return has_stepped || now.round >= known_round() + 2 || now.progress >= known_progress() + 2 ||
+         jumps_.withheld > 0 || jumps_.change > 0 || now.lineage != told_.lineage ||
          now.is_released != told_.is_released || now.interval != told_.interval ||
          now.proposals != told_.proposals;
+}
+
+std::uint64_t ProgressChannel::known_progress() const {
+  return std::max(told_.progress, heard_ ? heard_->progress : 0);
 }
 
 std::uint64_t ProgressChannel::known_round() const {

@@ -18,6 +18,7 @@ namespace {
 constexpr std::size_t kTrainedValues = 32;
 constexpr float kStepSize = 1.0F / 256;
 constexpr double kTick = 0.02;
+constexpr double kMostStepsBehind = 100;  // As in run_clock.cpp.
 
 // How many steps one fault may add or lose. Sides that have been apart for 8 steps plus the
 // staleness still mix, and a fault may lead to two such meetings. An absence lasts up to 300 steps.
@@ -135,7 +136,7 @@ class Training {
       most = std::max(most, static_cast<double>(ticks_ - episode_began_) /
                                 static_cast<double>(it.ticks_per_step));
       if (!it.is_harmed)
-        least = is_progress ? std::max(least, work)
+        least = is_progress ? std::max(least, work - kMostStepsBehind)
                             : least + work / static_cast<double>(trainers_.size());
     }
     return growth >= least - allowed_error(options_) && growth <= most + allowed_error(options_);

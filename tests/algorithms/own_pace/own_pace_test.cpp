@@ -88,6 +88,28 @@ TEST(OwnPace, ASlowPeerSlowsNobodyAndAllItsStepsReachTheMean) {
   }
 }
 
+TEST(OwnPace, TheBurstsOfPeersThatShareACoreDoNotAddUpInTheProgress) {
+  Rig rig(3, own_pace());
+  for (int burst = 0; burst < 30; ++burst) {
+    for (int step = 0; step < 20; ++step, rig.network.settle())
+      rig.network.begin(burst % 3, StepRequest{});
+  }
+  for (Rank rank = 0; rank < 3; ++rank) EXPECT_EQ(rig.stats(rank).progress, 200);
+}
+
+TEST(OwnPace, ASlowPeerEndsOneStepAfterTheFastOneOrCountsOnAloneIfThatIsLost) {
+  for (const bool is_lost : {false, true}) {
+    PacedRun run(2);
+    run.ticks_per_step[1] = 1000;
+    run.run(50);
+    is_lost ? run.rig.network.kill(0)
+            : run.rig.network.begin(0, CollectiveRequest{Purpose::kAverage});
+    run.rig.wait(0.05);
+    run.rig.call_all(StepRequest{}, is_lost ? 10 : 1);
+    EXPECT_NEAR(run.rig.stats(1).progress, is_lost ? 60 : 50, is_lost ? 1 : 0);
+  }
+}
+
 TEST(OwnPace, ThePeersConvergeOnAnyGraphWhateverTheDelays) {
   for (const char* graph : {"ring", "hypercube", "complete"}) {
     for (const int interval : {1, 4}) {
