@@ -23,6 +23,8 @@ std::span<const OptionInfo> option_table() {
       {"outer_momentum", &Options::outer_momentum, kDecidesResult | kPerAlgorithm, 0, 0.99},
       {"pace", &Options::pace, kShared | kJobKey | kPerAlgorithm},
       {"average_codec", &Options::average_codec, kShared | kJobKey | kPerAlgorithm},
+      {"remainder", &Options::remainder, kShared | kJobKey | kPerAlgorithm},
+      {"buffers", &Options::buffers, kShared | kJobKey},
       {"overlap", &Options::overlap, kDecidesResult},
       {"staleness", &Options::staleness, kDecidesResult | kPerAlgorithm, 0, 1000},
       {"init", &Options::init, kDecidesResult},
@@ -44,6 +46,7 @@ std::span<const OptionInfo> option_table() {
       {"address", &Options::address},
       {"listen", &Options::listen},
       {"tls", &Options::tls},
+      {"log_dir", &Options::log_dir},
   };
   return table;
 }

@@ -65,6 +65,7 @@ ValidatedOptions::ValidatedOptions(const Options& options)
     : Options(with_preset(options)),
       registry_entry(find_algorithm(algorithm)),
       compression(codec, registry_entry.codec_use, extra_codecs.get()),
+      buffer_rules(buffers),
       fixed_interval(parse_interval(interval.text())) {
   algorithm = registry_entry.name;
   codec = compression.spec();
@@ -72,6 +73,8 @@ ValidatedOptions::ValidatedOptions(const Options& options)
   init = parse_keyword("init", init, {"broadcast", "keep"});
   pace = parse_keyword("pace", pace, {"lockstep", "own"});
   average_codec = parse_keyword("average_codec", average_codec, {"fp32", "bf16", "minmax8"});
+  remainder = parse_keyword("remainder", remainder, {"keep", "drop"});
+  buffers = buffer_rules.spec();
   gamma += 0.0;  // Turns -0 into 0.
   for (const OptionInfo& option : option_table()) {
     check_range(option, *this);

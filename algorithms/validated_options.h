@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "algorithms/algorithm.h"
+#include "algorithms/collectives/buffer_rules.h"
 #include "core/codec/compression.h"
 
 namespace rumor {
@@ -19,9 +20,11 @@ struct ValidatedOptions : Options {
   /// The names and values that all peers must share.
   std::vector<std::pair<std::string, std::string>> shared() const;
   bool broadcasts() const { return init == "broadcast"; }
+  bool keeps_remainder() const { return remainder == "keep"; }
 
   const Algorithm& registry_entry;
   Compression compression;
+  BufferRules buffer_rules;
   std::size_t fixed_interval = 0;  ///< 0 for `interval: auto`.
 };
 

@@ -377,6 +377,9 @@ class CudaBackend final : public DeviceBackend {
 }  // namespace cuda
 
 bool has_cuda_kernels(const Schedule& schedule, const UpdateRule& rule) {
+  const Layout& layout = schedule.layout();
+  const auto is_float64 = [&](std::size_t it) { return layout[it].dtype == DType::kFloat64; };
+  if (std::ranges::any_of(layout.weights(), is_float64)) return false;
   if (!cuda::gossips(rule)) return true;
   const bool offers = rule.sends == UpdateRule::Sends::kOffers;
   const auto has_kernel = [offers](const Segment& segment) {

@@ -1,5 +1,6 @@
 #include <CLI/CLI.hpp>
 #include <csignal>
+#include <cstdlib>
 #include <iostream>
 
 #include "daemon/trainer.h"
@@ -40,6 +41,8 @@ int main(int argc, char** argv) {
 
   return rumor::run_command("rumord", [&] {
     rumor::catch_stop_signals();
+    // A job writes its own log, with more in it than a program's.
+    unsetenv("RUMOR_LOG_DIR");
     rumor::daemon::Job job = rumor::daemon::read_job(job_file, overrides);
     using rumor::Options;
     for (const auto field : {&Options::topology, &Options::name, &Options::join, &Options::address,

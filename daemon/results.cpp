@@ -1,18 +1,12 @@
 #include "daemon/results.h"
 
-#include <fcntl.h>
-#include <rumor/error.h>
-
 #include <algorithm>
-#include <cerrno>
-#include <cstring>
 #include <fstream>
 #include <nlohmann/json.hpp>
 
 #include "algorithms/validated_options.h"
 #include "core/util/text.h"
 #include "runtime/util/files.h"
-#include "runtime/util/log.h"
 
 namespace rumor::daemon {
 namespace {
@@ -25,95 +19,39 @@ std::string dump(const Json& json, int indent = -1) {
 
 }  // namespace
 
-RunLog::RunLog(const std::filesystem::path& folder, const std::string& peer)
-    : path_(folder / (peer + ".jsonl")), peer_(peer) {
-  make_folder(folder);
-  file_ = Descriptor(open(path_.c_str(), O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666));
-  if (file_.get() < 0)
-    throw InvalidArgument(cat("cannot write ", path_.string(), ": ", std::strerror(errno), "."));
-  claim_ = claim(path_);
-  if (!claim_) {
-    throw InvalidArgument(
-        cat("a peer named ", quote(peer), " already runs in ", folder.string(),
-            ", so its log and port are in use. Give each daemon its own --name."));
-  }
-}
-
 void RunLog::start(const Job& job, Objective objective, std::int64_t steps, std::int64_t first_step,
                    std::size_t samples, const std::vector<std::string>& neighbours,
                    const Stats& stats) {
-  start_ = std::chrono::steady_clock::now();
-  const std::chrono::duration<double> now = std::chrono::system_clock::now().time_since_epoch();
-  write(dump({{"event", "start"},
-              {"format", kResultsFormat},
-              {"unix_time", now.count()},
-              {"peer", peer_},
-              {"neighbours", neighbours},
-              {"steps", steps},
-              {"first_step", first_step},
-              {"samples", samples},
-              {"model", job.model.kind},
-              {"task", name_of(objective)},
-              {"parameters", stats.parameters},
-              {"algorithm", job.gossip.algorithm},
-              {"codec", job.gossip.codec},
-              {"interval", stats.interval},
-              {"overlap", ValidatedOptions(job.gossip).overlap},
-              {"skew_correction", job.gossip.skew_correction},
-              {"split", job.data.dirichlet ? cat("dirichlet ", *job.data.dirichlet) : "iid"},
-              {"kernel", stats.kernel}}));
+  file_.start(ValidatedOptions(job.gossip), neighbours, stats,
+              {{"steps", steps},
+               {"first_step", first_step},
+               {"samples", samples},
+               {"model", job.model.kind},
+               {"task", name_of(objective)},
+               {"split", job.data.dirichlet ? cat("dirichlet ", *job.data.dirichlet) : "iid"}});
 }
 
 void RunLog::step(std::int64_t step, const Stretch& stretch, double rate, std::size_t members,
                   const Stats& stats) {
-  Json line = {{"event", "step"},
-               {"seconds", seconds()},
-               {"step", step},
-               {"members", members},
-               {"loss", stretch.losses / stretch.steps},
-               {"accuracy", stretch.accuracies / stretch.steps},
-               {"disagreement", stats.disagreement},
-               {"lr", rate},
-               {"bytes_sent", stats.bytes_sent},
-               {"interval", stats.interval},
-               {"seconds_waiting", stats.seconds_waiting},
-               {"rollbacks", stats.rollbacks}};
+  Json own = {{"step", step},
+              {"loss", stretch.losses / stretch.steps},
+              {"accuracy", stretch.accuracies / stretch.steps},
+              {"lr", rate}};
   if (stretch.test)
-    line.update({{"test_accuracy", stretch.test->accuracy}, {"test_loss", stretch.test->loss}});
-  write(dump(line));
+    own.update({{"test_accuracy", stretch.test->accuracy}, {"test_loss", stretch.test->loss}});
+  file_.step(members, stats, own);
 }
 
 void RunLog::end(std::int64_t step, const Summary& summary, const Stats& stats) {
-  write(dump({{"event", "end"},
-              {"seconds", seconds()},
-              {"step", step},
-              {"test_accuracy", summary.test.accuracy},
-              {"test_loss", summary.test.loss},
-              {"bytes_sent", stats.bytes_sent}}));
+  file_.write("end", {{"step", step},
+                      {"test_accuracy", summary.test.accuracy},
+                      {"test_loss", summary.test.loss},
+                      {"bytes_sent", stats.bytes_sent}});
 }
 
-void RunLog::stop(std::int64_t step) {
-  write(dump({{"event", "stop"}, {"seconds", seconds()}, {"step", step}}));
-}
+void RunLog::stop(std::int64_t step) { file_.write("stop", {{"step", step}}); }
 
-void RunLog::error(const std::string& message) {
-  write(dump({{"event", "error"}, {"seconds", seconds()}, {"message", message}}));
-}
-
-double RunLog::seconds() const {
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
-}
-
-void RunLog::write(const std::string& line) {
-  const std::string text = line + '\n';
-  const ssize_t written = ::write(file_.get(), text.data(), text.size());
-  if (std::cmp_equal(written, text.size())) return;
-  const int cause = written < 0 ? errno : ENOSPC;
-  if (written > 0) std::ignore = ftruncate(file_.get(), lseek(file_.get(), 0, SEEK_END) - written);
-  if (std::exchange(warned_, true)) return;
-  Log(peer_).warn(
-      cat("cannot write ", path_.string(), ": ", std::strerror(cause), ". Training goes on."));
-}
+void RunLog::error(const std::string& message) { file_.write("error", {{"message", message}}); }
 
 bool has_other_sides_results(const std::filesystem::path& folder,
                              std::filesystem::file_time_type start, const std::string& peer,

@@ -2,7 +2,6 @@
 
 #include <rumor/stats.h>
 
-#include <chrono>
 #include <cstdint>
 #include <filesystem>
 #include <optional>
@@ -11,12 +10,10 @@
 #include <vector>
 
 #include "daemon/data/dataset.h"
-#include "runtime/util/descriptor.h"
+#include "runtime/admin/run_log_file.h"
 
 // The files that a run leaves. docs/results.md describes them.
 namespace rumor::daemon {
-
-inline constexpr int kResultsFormat = 1;
 
 struct PeerTotals {
   std::string name;
@@ -59,11 +56,12 @@ struct SavedTensor {
   std::span<const std::byte> bytes;
 };
 
-/// One peer's JSON Lines log. It appends, so an earlier run's lines stay. A line that does not fit
-/// on the disk is left out whole, with one warning.
+/// Writes a job's lines into the run log.
 class RunLog {
  public:
-  RunLog(const std::filesystem::path& folder, const std::string& peer);
+  RunLog(const std::filesystem::path& folder, const std::string& peer) : file_(folder, peer) {
+    file_.keep_others_out();
+  }
 
   /// Starts the clock.
   void start(const Job& job, Objective objective, std::int64_t steps, std::int64_t first_step,
@@ -74,17 +72,10 @@ class RunLog {
   void stop(std::int64_t step);
   void error(const std::string& message);
 
-  double seconds() const;
+  double seconds() const { return file_.seconds(); }
 
  private:
-  void write(const std::string& line);
-
-  std::filesystem::path path_;
-  std::string peer_;
-  Descriptor file_;
-  bool warned_ = false;
-  std::optional<Descriptor> claim_;
-  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  RunLogFile file_;
 };
 
 /// Whether the folder has results, written since `start`, of peers that were cut off from this one

@@ -2,7 +2,8 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 rumor_library(runtime ${sources})
 
 find_package(Boost CONFIG REQUIRED)
-rumor_use_headers(rumor_runtime Boost::headers)
+find_package(nlohmann_json CONFIG REQUIRED)
+rumor_use_headers(rumor_runtime Boost::headers nlohmann_json::nlohmann_json)
 target_link_libraries(rumor_runtime
   PUBLIC rumor::algorithms
   PRIVATE rumor::cuda rumor::proto gRPC::grpc++ OpenSSL::Crypto prometheus-cpp::pull spdlog::spdlog

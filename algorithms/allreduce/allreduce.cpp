@@ -172,7 +172,8 @@ class TreeAllreduce final : public SyncProtocol {
 };
 
 UpdateRule make_allreduce_rule(const RuleContext& run) {
-  return {.sends = UpdateRule::Sends::kNothing, .states = Reducer::states(run.schedule)};
+  return {.sends = UpdateRule::Sends::kNothing,
+          .states = Reducer::states(run.schedule, run.options)};
 }
 
 }  // namespace
@@ -184,6 +185,7 @@ Algorithm allreduce_algorithm() {
           },
           .make_rule = make_allreduce_rule,
           .codec_use = CodecUse::kGradients,
+          .options = {"remainder"},
           .shared_options = {"seed"},
           .reduces_gradients = true};
 }

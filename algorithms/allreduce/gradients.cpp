@@ -62,6 +62,10 @@ std::span<const float> BoundGradients::read(std::size_t number, std::span<float>
     halves_.resize(info.count);
     backend_.read_tensor(tensor, reinterpret_cast<std::byte*>(halves_.data()));
     cpu::widen(info.dtype, halves_.data(), values);
+  } else if (info.dtype == DType::kFloat64) {
+    doubles_.resize(info.count);
+    backend_.read_tensor(tensor, reinterpret_cast<std::byte*>(doubles_.data()));
+    from_doubles(DType::kFloat32, doubles_, std::as_writable_bytes(values).data());
   } else {
     backend_.read_tensor(tensor, std::as_writable_bytes(values).data());
   }
@@ -72,6 +76,10 @@ void BoundGradients::write(std::size_t number, std::span<const float> flat) {
   const std::size_t tensor = layout_.weights()[number];
   const TensorInfo& info = layout_[tensor];
   const auto values = flat.subspan(info.flat, info.count);
+  if (info.dtype == DType::kFloat64) {
+    doubles_.assign(values.begin(), values.end());
+    return backend_.write_tensor(tensor, reinterpret_cast<const std::byte*>(doubles_.data()));
+  }
   if (!is_half(info.dtype)) return backend_.write_tensor(tensor, std::as_bytes(values).data());
   halves_.resize(info.count);
   cpu::narrow(info.dtype, values, halves_.data());

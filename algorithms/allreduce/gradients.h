@@ -32,6 +32,7 @@ class BoundGradients {
   Backend& backend_;
   std::span<const TensorView> tensors_;
   std::vector<std::uint16_t> halves_;
+  std::vector<double> doubles_;
   const int exceptions_ = std::uncaught_exceptions();
 };
 

@@ -19,12 +19,20 @@ bool keeps_errors(const Schedule& schedule) {
   return keeps(schedule, Memory::kResidual, Memory::kDgc);
 }
 
+bool keeps_momenta(const Schedule& schedule) {
+  return keeps(schedule, Memory::kMomentum, Memory::kDgc);
+}
+
 }  // namespace
 
-std::vector<UpdateRule::State> Reducer::states(const Schedule& schedule) {
+std::vector<UpdateRule::State> Reducer::states(const Schedule& schedule,
+                                               const ValidatedOptions& options) {
+  const auto needs_it = [&](const Segment& it) { return needs_remainder(schedule, *it.codec); };
   std::vector<UpdateRule::State> states;
   if (keeps_errors(schedule)) states.push_back({"error"});
-  if (keeps(schedule, Memory::kMomentum, Memory::kDgc)) states.push_back({"momentum"});
+  if (keeps_momenta(schedule)) states.push_back({"momentum"});
+  if (options.keeps_remainder() && std::ranges::any_of(schedule.all_segments(), needs_it))
+    states.push_back({"remainder"});
   return states;
 }
 
@@ -37,7 +45,9 @@ Reducer::Reducer(const EngineContext& context, Rank self, std::span<float> codec
       threads_(context.threads),
       codec_states_(codec_states),
       errors_(memory.first(keeps_errors(schedule_) ? context.layout().flat_size() : 0)),
-      momenta_(memory.subspan(errors_.size())),
+      momenta_(memory.subspan(errors_.size(),
+                              keeps_momenta(schedule_) ? context.layout().flat_size() : 0)),
+      remainder_(memory.subspan(errors_.size() + momenta_.size())),
       weight_numbers_(context.layout().tensors().size()),
       proposal_size_(Agreed::size(schedule_)),
       gradient_(zeroed_floats(context.layout().flat_size())),
@@ -71,6 +81,9 @@ Payload Reducer::combine(const Subtree& subtree) {
       unpack_aggregates(child.payload[first + i], aggregates);
     payload[first + i] =
         merge_aggregates(schedule_, schedule_.all_segments()[index], aggregates, agreed_);
+    if (!keeps_remainder(schedule_.all_segments()[index])) return;
+    passages_[index] = {{aggregates.begin() + (gives(subtree) ? 1 : 0), aggregates.end()},
+                        payload[first + i]};
   });
   return payload;
 }
@@ -88,6 +101,7 @@ void Reducer::begin_attempt(const Subtree& subtree) {
 void Reducer::encode_own(const Subtree& subtree) {
   const auto segments = schedule_.all_segments();
   own_.assign(segments.size(), {});
+  passages_.assign(segments.size(), {});
   if (!gives(subtree)) return;
   threads_.for_each(segments.size(), [&](std::size_t index, std::size_t /*thread*/) {
     own_[index] = encode(segments[index]);
@@ -108,14 +122,31 @@ Bytes Reducer::combine_presence(const Subtree& subtree) const {
 std::vector<bool> Reducer::apply(const Payload& result) {
   const auto segments = schedule_.all_segments();
   threads_.for_each(segments.size(), [&](std::size_t index, std::size_t /*thread*/) {
+    if (keeps_remainder(segments[index]))
+      update_remainder(segments[index], passages_[index], !own_[index].empty());
     apply(segments[index], own_[index], result[1 + index]);
   });
   own_.clear();
+  passages_.clear();
   std::vector<bool> has_mean(schedule_.layout().weights().size());
   for (std::size_t number = 0; number < has_mean.size(); ++number) {
     has_mean[number] = is_present(result[0].data(), number);
   }
   return has_mean;
+}
+
+bool Reducer::keeps_remainder(const Segment& segment) const {
+  return !remainder_.empty() && !exact_ && needs_remainder(schedule_, *segment.codec);
+}
+
+void Reducer::update_remainder(const Segment& segment, const Passage& passage, bool has_given) {
+  for (const Block& block : segment.blocks) {
+    if (!has_given || !is_used(block)) continue;
+    const float* g = &gradient()[block.flat];
+    float* kept = &remainder_[block.flat];
+    for (std::size_t i = 0; i < block.count; ++i) kept[i] = limited(kept[i] + g[i]);
+  }
+  add_passage(schedule_, segment, passage, agreed_, remainder_);
 }
 
 bool Reducer::is_used(const Block& block) const {
@@ -137,13 +168,16 @@ std::span<const float> Reducer::input(const Segment& segment, const Block& block
   const CodecTraits& traits = segment.codec->traits();
   const std::span<const float> g = gradient_.as<float>().subspan(block.flat, block.count);
   const float gain = segment.codec->gain(block.count);
-  if (exact_ || (traits.memory == Memory::kNone && gain == 1)) return g;
+  const bool adds_remainder = keeps_remainder(segment);
+  if (exact_ || (traits.memory == Memory::kNone && gain == 1 && !adds_remainder)) return g;
   room.resize(g.size());
   const float beta = traits.momentum;
   const auto fill = [&](const auto& value_at) {
     for (std::size_t i = 0; i < g.size(); ++i) room[i] = limited(value_at(g[i], block.flat + i));
   };
-  if (traits.memory == Memory::kNone) {
+  if (adds_remainder) {
+    fill([r = remainder_](float value, std::size_t at) { return r[at] + value; });
+  } else if (traits.memory == Memory::kNone) {
     fill([gain](float value, std::size_t /*at*/) { return gain * value; });
   } else if (traits.memory == Memory::kResidual) {
     fill([e = errors_](float value, std::size_t at) { return e[at] + value; });

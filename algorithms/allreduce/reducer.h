@@ -3,19 +3,19 @@
 #include <span>
 #include <vector>
 
-#include "algorithms/allreduce/partial_aggregate.h"
+#include "algorithms/allreduce/remainder.h"
 #include "algorithms/collectives/tree_mean.h"
 
 namespace rumor {
 
 /// The arithmetic of `allreduce`, on a flat copy of the gradient in host memory.
 ///
-/// A collective may restart at any point, so only `apply` changes the error memory and the
-/// momentum.
+/// A collective may restart at any point, so only `apply` changes the state buffers.
 class Reducer {
  public:
-  /// The state buffers that the codecs need: an error memory, a momentum, both or none.
-  static std::vector<UpdateRule::State> states(const Schedule& schedule);
+  /// The state buffers that the codecs need: any of an error memory, a momentum and a remainder.
+  static std::vector<UpdateRule::State> states(const Schedule& schedule,
+                                               const ValidatedOptions& options);
 
   /// The arguments must outlive this. `memory` holds the buffers that `states` lists.
   Reducer(const EngineContext& context, Rank self, std::span<float> codec_states,
@@ -40,6 +40,8 @@ class Reducer {
   void begin_attempt(const Subtree& subtree);
   void encode_own(const Subtree& subtree);
   Bytes combine_presence(const Subtree& subtree) const;
+  bool keeps_remainder(const Segment& segment) const;
+  void update_remainder(const Segment& segment, const Passage& passage, bool has_given);
   bool is_used(const Block& block) const;
   BlockContext block_context(const Segment& segment, const Block& block) const;
   std::span<const float> input(const Segment& segment, const Block& block,
@@ -57,6 +59,7 @@ class Reducer {
   const std::span<float> codec_states_;
   std::span<float> errors_;
   std::span<float> momenta_;
+  std::span<float> remainder_;
   std::vector<std::size_t> weight_numbers_;  // Per tensor: its position among the weight tensors.
   const std::size_t proposal_size_;
   Bytes gradient_;
@@ -67,6 +70,7 @@ class Reducer {
   bool exact_ = false;
   Agreed agreed_;
   Payload own_;
+  std::vector<Passage> passages_;
 };
 
 }  // namespace rumor

@@ -144,6 +144,7 @@ Task Collectives::next_task() {
     PartialMean partial = std::move(children_[child].pieces.front());
     children_[child].pieces.pop_front();
     peers += partial.peers;
+    subtree.has_silent_child = subtree.has_silent_child || partial.peers == 0;
     if (partial.peers > 0) subtree.children.push_back(std::move(partial));
   }
   const bool reduces = decision_.purpose == Purpose::kReduce;

@@ -41,6 +41,8 @@ class Collectives {
   bool gathering() const { return stage_ == Stage::kGather; }
   /// Whether the user waits in it, as opposed to a reduction inside a step.
   bool is_users() const { return active() && wanted_ != Purpose::kReduce; }
+  /// Whether the user waits in `mean()` or `gather()`.
+  bool is_of_numbers() const { return active() && !moves_tensors(wanted_); }
   /// Whether the tensors of `average()` or `averaged()` are travelling.
   bool is_averaging() const {
     return active() && !gathering() && decision_.purpose >= Purpose::kPreview;

@@ -8,7 +8,8 @@ namespace rumor {
 namespace {
 
 UpdateRule make_low_precision_rule(const RuleContext& run) {
-  UpdateRule rule = run.graph.is_time_varying() ? full_weights_rule() : dcd_psgd_rule();
+  UpdateRule rule = run.options.keeps_remainder() ? UpdateRule() : dcd_psgd_rule();
+  if (run.graph.is_time_varying()) rule = full_weights_rule();
   if (run.options.skew_correction) add_exact_diffusion(rule, run.graph);
   return rule;
 }
@@ -22,7 +23,8 @@ Algorithm low_precision_algorithm() {
           .make_protocol = make_gossip_rounds,
           .make_rule = make_low_precision_rule,
           .codec_use = CodecUse::kDropError,
-          .options = {"interval", "staleness", "skew_correction", "gamma=1", "average_codec"},
+          .options = {"interval", "staleness", "skew_correction", "gamma=1", "average_codec",
+                      "remainder"},
           .resolve_options = resolve_exact_diffusion_options};
 }
 

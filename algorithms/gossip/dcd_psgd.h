@@ -12,6 +12,7 @@ namespace rumor {
 UpdateRule dcd_psgd_rule();
 
 /// `algorithm: low_precision`. It runs DCD-PSGD, or full-weight gossip on a time-varying graph.
+/// With `remainder: keep` it leaves out the step x = p, so that small updates add up in x.
 /// With `skew_correction`, it adds exact diffusion to either.
 Algorithm low_precision_algorithm();
 

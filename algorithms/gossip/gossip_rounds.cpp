@@ -202,7 +202,7 @@ Task GossipRounds::send_snapshots() {
 Task GossipRounds::send_speculatively() {
   const bool is_predictable =
       stage_ == Stage::kPublish && options_.overlap && staleness_ == 0 && keeps_replicas_ &&
-      clock_.unmixed && !resync_ &&
+      clock_.unmixed && !resync_ && !is_idle_round() &&
       !(adaptive_interval_ && adaptive_interval_->may_change_in(clock_.round + 1));
   if (!is_predictable || speculated_round_ > clock_.round) return {};
   const auto work = plan_speculative_send(links_, {clock_.round, vote_.interval}, mixing_,
@@ -255,12 +255,15 @@ Task GossipRounds::run_round() {
     next = next_publication(work.snapshot ? Kind::kSnapshot : encoded);
     links_.describe_in(*next);
     work.publish = next->slice();
+    work.is_idle = is_idle_round();
+    if (work.is_idle) next->degree = 0;
   }
-  const auto finish = [this, next](RoundOutput output) {
+  const auto finish = [this, next, is_idle = work.is_idle](RoundOutput output) {
     report(output);
     clock_.unmixed = false;
     stage_ = Stage::kIdle;
     if (next) publish(*next, std::move(output));
+    if (is_idle) clock_.unmixed = false;
   };
   return make_task([this, work = std::move(work)] { return executor_.run(work); }, finish);
 }

@@ -14,9 +14,10 @@ RoundOutput RoundExecutor::run(const RoundWork& work) {
   RoundOutput output;
   const std::vector<MixInput> inputs = prepare_inputs(work, output);
   run_stale_mixes(work, output);
-  if (work.publish)
+  const bool reads_live = work.publish && !work.is_idle;
+  if (reads_live)
     withheld_.before_pass(work.jumps, work.publish->round, context_.options.staleness);
-  if (work.snapshot) {
+  if (reads_live && work.snapshot) {
     executor_.roll_back_if_non_finite();
     backend_.capture();
   }
@@ -33,13 +34,23 @@ RoundOutput RoundExecutor::run(const RoundWork& work) {
   }
   if (!work.publish) return output;
 
-  executor_.roll_back_if(result.non_finite);
-  output.jumps = withheld_.after_pass(work.publish->round, result.has_withheld);
-  executor_.end_round(context_.schedule.interval_of(*work.publish));
-  if (!work.alone)
-    output.payload = work.snapshot ? Payload{executor_.read_published()} : std::move(result.diff);
+  if (reads_live) {
+    executor_.roll_back_if(result.non_finite);
+    output.jumps = withheld_.after_pass(work.publish->round, result.has_withheld);
+    executor_.end_round(context_.schedule.interval_of(*work.publish));
+  }
+  if (!work.alone) output.payload = make_payload(work, std::move(result.diff));
   output.checksum = result.checksum;
   return output;
+}
+
+Payload RoundExecutor::make_payload(const RoundWork& work, Payload diff) {
+  if (work.snapshot) return {executor_.read_published()};
+  if (!work.is_idle) return diff;
+  Payload no_blocks;
+  for (const Segment& segment : context_.schedule.segments(*work.publish))
+    no_blocks.push_back(to_bytes(std::string(presence_bytes(segment.blocks.size()), '\0')));
+  return no_blocks;
 }
 
 Payload RoundExecutor::predict_diff(const RoundWork& work) {
@@ -99,7 +110,7 @@ RoundPlan RoundExecutor::make_plan(const RoundWork& work, std::span<const MixInp
   return {
       .mix = mix,
       .inputs = inputs,
-      .publish = work.snapshot ? std::nullopt : work.publish,
+      .publish = work.snapshot || work.is_idle ? std::nullopt : work.publish,
       .published_window = checksum_window(work.publish),
       .replica_window = checksum_window(mix),
       .encoding = {round_key(context_.options.seed, self_, round), round, executor_.codec_states()},

@@ -39,6 +39,7 @@ struct RoundWork {
   std::optional<Slice> publish{};
   bool snapshot = false;  ///< Publishes the exact weights in place of a diff.
   bool alone = false;     ///< No neighbour needs the payload.
+  bool is_idle = false;   ///< Publishes no change, whatever the live weights are.
   JumpReport jumps{};     ///< The greatest of the neighbours' reports.
   std::vector<StaleMix> stale_mixes{};
   std::vector<std::size_t>
@@ -77,6 +78,7 @@ class RoundExecutor {
 
  private:
   std::vector<MixInput> prepare_inputs(const RoundWork& work, RoundOutput& output);
+  Payload make_payload(const RoundWork& work, Payload diff);
   RoundPlan make_plan(const RoundWork& work, std::span<const MixInput> inputs) const;
   void run_stale_mixes(const RoundWork& work, const RoundOutput& output);
   RoundResult run_plan(RoundPlan plan);

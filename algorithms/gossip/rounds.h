@@ -56,6 +56,9 @@ class Rounds : public SyncProtocol {
 
   /// Whether a round is under way, and only the neighbours can hold it up.
   bool wants_round(bool paused) const;
+  /// Whether the round under way must only keep the clock going. While a program waits for a mean
+  /// of numbers, its model may hold other weights than those that it trains, such as their EMA.
+  bool is_idle_round() const { return !is_step_ && services_.collectives.is_of_numbers(); }
   bool is_current(const GossipLink& link) const;
   /// False if the neighbour may have published that while it was on another side.
   bool is_from_own_side(const GossipLink& link, const Publication& theirs) const;

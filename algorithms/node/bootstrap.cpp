@@ -1,16 +1,32 @@
 #include "algorithms/node/bootstrap.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <utility>
 
 #include "algorithms/node/bootstrap_tensors.h"
 #include "algorithms/node/services.h"
+#include "core/util/text.h"
 
 namespace rumor {
 namespace {
 
 // How many seconds the peers of a quorum wait for each other's part in the founding.
 double patience(const EngineContext& context) { return 0.2 * context.options.failure_timeout; }
+
+// Says why a start takes long, if frozen tensors are the cause.
+std::string describe_frozen_transfer(const Layout& layout, const Payload& parts) {
+  constexpr double kLargeMegabytes = 1;
+  double megabytes = 0;
+  std::string first;
+  for (const std::size_t tensor : layout.frozen()) {
+    megabytes += static_cast<double>(parts[tensor].size()) / 1e6;
+    if (first.empty() && !parts[tensor].empty()) first = quote(layout[tensor].name);
+  }
+  if (megabytes < kLargeMegabytes) return "";
+  return fmt::format("{:.1f} MB of frozen tensors, such as {}", megabytes, first);
+}
 
 }  // namespace
 
@@ -87,9 +103,12 @@ void Bootstrap::found(const TreeNode& tree) {
   if (tree.parent) return ask(*tree.parent, Asked::kToFound);
   const std::uint64_t instance = services_.member_list().self().instance;
   const bool is_quorum = services_.membership.is_disturbed();
-  start_ = {
-      {.founding = true, .run = is_quorum ? 1 : instance, .lineage = {is_quorum ? instance : 0}},
-      std::nullopt};
+  const std::uint64_t step = services_.executor.binding().first_step;
+  start_ = {{.founding = true,
+             .run = is_quorum ? 1 : instance,
+             .progress = step,
+             .lineage = {.id = is_quorum ? instance : 0, .progress = step}},
+            std::nullopt};
 }
 
 void Bootstrap::join() {
@@ -146,18 +165,23 @@ Task Bootstrap::load(const Start& start, const OnLoaded& on_loaded) {
         run_ = start.tensors.run;
         founding_ = start.tensors.founding;
         donor_ = start.donor;
+        BindingState& binding = services_.executor.binding();
+        binding.has_joined = !founding_;
+        binding.is_awaited = start.tensors.in_collective && !services_.collectives.active();
         on_loaded(start.tensors, start.donor);
       });
 }
 
 Task Bootstrap::serve(Rank id, Neighbour& neighbour, const Clock& clock) {
   neighbour.serving = true;
-  const Tensors reply = {founding_ && neighbour.request->founding,
-                         run_,
-                         clock.round,
-                         clock.progress,
-                         {},
-                         services_.sides.lineage()};
+  const Collectives& collectives = services_.collectives;
+  const bool founding = founding_ && neighbour.request->founding;
+  const Tensors reply = {.founding = founding,
+                         .run = run_,
+                         .round = clock.round,
+                         .progress = clock.progress,
+                         .lineage = services_.sides.lineage(),
+                         .in_collective = collectives.gathering() && collectives.is_users()};
   const bool keeps_its_own = reply.founding && !services_.context.options.broadcasts();
   // The pieces that we have passed on count only if our own weights came from the same stream.
   if (!reply.founding || neighbour.source != donor_) neighbour.outgoing = {};
@@ -165,13 +189,18 @@ Task Bootstrap::serve(Rank id, Neighbour& neighbour, const Clock& clock) {
       [this, keeps_its_own, reply, checksums = neighbour.request->payload,
        sent = neighbour.outgoing.parts()] {
         Reply rest = {{}, reply};
-        if (keeps_its_own) return rest;
+        if (keeps_its_own) {
+          rest.differing_frozen = find_differing_frozen(services_.executor, checksums);
+          return rest;
+        }
         services_.jump_guard.check_live();
         Payload& parts = rest.tensors.payload;
         parts = serve_starting_weights(services_.context, services_.executor, checksums,
                                        reply.founding);
+        rest.frozen_transfer = describe_frozen_transfer(services_.context.layout(), parts);
         for (const std::size_t part : sent) parts[part] = {};
         rest.pieces = cut_into_pieces(services_.context, parts);
+        add_start_attachment(services_.executor, checksums, parts);
         return rest;
       },
       [this, id](Reply rest) {
@@ -179,9 +208,24 @@ Task Bootstrap::serve(Rank id, Neighbour& neighbour, const Clock& clock) {
         const auto found = neighbours_.find(id);
         if (found == neighbours_.end() || !std::exchange(found->second.serving, false)) return;
         found->second.request.reset();
+        report_frozen(id, rest);
         found->second.reply = std::move(rest);
         services_.sides.on_serve(id, services_.actions);
       });
+}
+
+void Bootstrap::report_frozen(Rank taker, const Reply& reply) const {
+  const std::string name = services_.member_list().describe(taker);
+  if (!reply.frozen_transfer.empty()) {
+    services_.actions.inform(cat("sends ", reply.frozen_transfer, ", to ", name,
+                                 ", because its values differ. Equal ones are not sent."));
+  }
+  if (!reply.differing_frozen) return;
+  services_.actions.warn(
+      cat("the frozen tensor ", quote(services_.context.layout()[*reply.differing_frozen].name),
+          " has other values on ", name,
+          ", or on a peer behind it. With init=\"keep\" they stay different, so the peers train "
+          "different models. Load the same ones on every peer."));
 }
 
 void Bootstrap::ask(Rank id, Asked why) {

@@ -60,6 +60,8 @@ class Bootstrap {
   struct Reply {
     std::vector<TensorPiece> pieces;
     Tensors tensors;
+    std::string frozen_transfer{};  // Describes the frozen tensors in it, if they are large.
+    std::optional<std::size_t> differing_frozen{};  // One that it leaves out, although it differs.
   };
 
   struct Neighbour {
@@ -84,6 +86,7 @@ class Bootstrap {
 
   Task load(const Start& start, const OnLoaded& on_loaded);
   Task serve(Rank id, Neighbour& neighbour, const Clock& clock);
+  void report_frozen(Rank taker, const Reply& reply) const;
   void ask(Rank id, Asked why);
   void found(const TreeNode& tree);
   void join();

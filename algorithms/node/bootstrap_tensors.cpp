@@ -23,10 +23,10 @@ std::vector<std::size_t> offsets_for_joiners(const EngineContext& context) {
 
 Payload checksum_tensors(Executor& executor) {
   const std::size_t count = executor.layout().tensors().size();
-  const Bytes checksums(count * sizeof(std::uint64_t));
-  for (std::size_t tensor = 0; tensor < count; ++tensor) {
-    checksums.as<std::uint64_t>()[tensor] = checksum(executor.read_tensor(tensor).as());
-  }
+  const Bytes checksums((count + 1) * sizeof(std::uint64_t));
+  for (std::size_t tensor = 0; tensor < count; ++tensor)
+    checksums.as<std::uint64_t>()[tensor] = executor.checksum_of(tensor);
+  checksums.as<std::uint64_t>()[count] = checksum(executor.binding().start_attachment.as());
   return {checksums};
 }
 
@@ -48,13 +48,28 @@ Payload serve_starting_weights(const EngineContext& context, Executor& executor,
   return parts;
 }
 
+void add_start_attachment(Executor& executor, const Payload& checksums, Payload& parts) {
+  const Bytes& attachment = executor.binding().start_attachment;
+  if (!checksums.empty() && !attachment.empty() &&
+      checksum(attachment.as()) != checksums[0].as<std::uint64_t>().back())
+    parts.push_back(attachment);
+}
+
+std::optional<std::size_t> find_differing_frozen(Executor& executor, const Payload& checksums) {
+  for (std::size_t number = 0; const std::size_t tensor : executor.layout().frozen()) {
+    if (executor.frozen_at_start()[number++] != checksums[0].as<std::uint64_t>()[tensor])
+      return tensor;
+  }
+  return std::nullopt;
+}
+
 void load_starting_weights(const EngineContext& context, Executor& executor,
                            const Tensors& tensors) {
   const Payload& parts = tensors.payload;
   const std::size_t count = context.layout().tensors().size();
   const std::vector<std::size_t> offsets = offsets_for_joiners(context);
   executor.write_memory([&](std::span<float> memory) {
-    for (std::size_t i = count; i < parts.size(); ++i)
+    for (std::size_t i = count; i < std::min(parts.size(), count + offsets.size()); ++i)
       std::ranges::copy(parts[i].as<float>(), memory.data() + offsets[i - count]);
   });
   for (std::size_t i = 0; i < std::min(count, parts.size()); ++i) {
@@ -65,6 +80,11 @@ void load_starting_weights(const EngineContext& context, Executor& executor,
       write_received_tensor(executor, i, parts[i].as(), tensors.founding);
     }
   }
+  if (parts.size() > count + offsets.size()) {
+    executor.binding().start_attachment = parts.back();
+    executor.binding().has_new_start_attachment = true;
+  }
+  executor.remember_frozen();
   executor.capture_or_refuse();
 }
 
@@ -89,7 +109,9 @@ bool is_valid_tensor_piece(const EngineContext& context, const TensorPiece& piec
 bool are_valid_starting_weights(const EngineContext& context, const Payload& parts) {
   const Layout& layout = context.layout();
   const std::size_t tensors = layout.tensors().size();
-  if (parts.size() != tensors + offsets_for_joiners(context).size()) return parts.empty();
+  const std::size_t states = offsets_for_joiners(context).size();
+  if (parts.size() != tensors + states && parts.size() != tensors + states + 1)
+    return parts.empty();
   const auto fits = [](const Bytes& part, const TensorInfo& info) {
     return part.empty() ||
            (part.size() == info.bytes() && (info.role != Role::kWeight || is_finite(info, part)));
@@ -98,7 +120,7 @@ bool are_valid_starting_weights(const EngineContext& context, const Payload& par
     return part.empty() || is_valid_flat(layout, part);
   };
   return std::ranges::equal(Pieces(parts).first(tensors), layout.tensors(), fits) &&
-         std::ranges::all_of(Pieces(parts).subspan(tensors), is_flat);
+         std::ranges::all_of(Pieces(parts).subspan(tensors, states), is_flat);
 }
 
 }  // namespace rumor

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "core/buffer/checksum.h"
 #include "core/util/text.h"
 
 namespace rumor {
@@ -37,6 +38,16 @@ Bytes Executor::read_tensor(std::size_t tensor) {
   Bytes values(layout()[tensor].bytes());
   backend_->read_tensor(tensor, values.data());
   return values;
+}
+
+std::uint64_t Executor::checksum_of(std::size_t tensor) {
+  return checksum(read_tensor(tensor).as());
+}
+
+void Executor::remember_frozen() {
+  if (!frozen_at_start_.empty()) return;
+  for (const std::size_t tensor : layout().frozen())
+    frozen_at_start_.push_back(checksum_of(tensor));
 }
 
 Bytes Executor::read_published() {

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "algorithms/node/binding_state.h"
 #include "algorithms/node/engine_context.h"
 #include "core/backend/backend.h"
 
@@ -29,11 +30,14 @@ class Executor {
   Executor(const EngineContext& context, std::unique_ptr<Backend> backend)
       : context_(context),
         backend_(std::move(backend)),
+        binding_(context.options.binding ? context.options.binding
+                                         : std::make_shared<BindingState>()),
         memory_(zeroed_floats(context.memory_size())) {}
 
   const Layout& layout() const { return context_.layout(); }
-  const Options& options() const { return context_.options; }
+  const ValidatedOptions& options() const { return context_.options; }
   Backend& backend() { return *backend_; }
+  BindingState& binding() { return *binding_; }
   /// Like `Backend::bind`, and remembers the views.
   void bind(std::vector<TensorView> views);
   const std::vector<TensorView>& views() const { return views_; }
@@ -48,6 +52,10 @@ class Executor {
 
   /// A copy of one tensor, in its own type.
   Bytes read_tensor(std::size_t tensor);
+  std::uint64_t checksum_of(std::size_t tensor);
+  /// The checksums that the frozen tensors had when `remember_frozen` was first called.
+  const std::vector<std::uint64_t>& frozen_at_start() const { return frozen_at_start_; }
+  void remember_frozen();
   /// A flat copy of the published weights.
   Bytes read_published();
   /// Sets the live and the published weights from a flat copy.
@@ -82,7 +90,9 @@ class Executor {
 
   const EngineContext& context_;
   std::unique_ptr<Backend> backend_;
+  std::shared_ptr<BindingState> binding_;
   std::vector<TensorView> views_;
+  std::vector<std::uint64_t> frozen_at_start_;
   Bytes memory_;
   std::uint64_t rollbacks_ = 0;
   std::size_t recent_rollbacks_ = 0;

@@ -96,6 +96,19 @@ struct Overdue {
   double seconds = 0;
 };
 
+// The checks of loop_checks.h.
+
+/// Identifies the sender's first gradient, as in BindingState.
+struct FirstGradient {
+  double magnitudes = 0;
+  double sum = 0;
+};
+
+/// The sender's program has loaded new weights at this step.
+struct Loaded {
+  std::uint64_t progress = 0;
+};
+
 // The bootstrap.
 
 /// Asks for starting weights. The payload has a checksum of each of the sender's tensors. It is
@@ -117,6 +130,7 @@ struct Tensors {
   Lineage lineage{};
   /// How many TensorPieces came ahead of it. The parts that they hold are empty here.
   std::uint64_t pieces = 0;
+  bool in_collective = false;  ///< The sender's program waits for the others in a collective.
 };
 
 /// Some bytes of one part of large starting weights. See tensor_stream.h.
@@ -348,7 +362,7 @@ struct ResultAck {
 using Message =
     std::variant<Members, Halt, Leave, TensorsRequest, Tensors, Subscribe, Publication, Ready,
                  Decision, PartialMean, Result, ResultOffer, ResultFetch, ResultAck, Overdue, Probe,
-                 Progress, TensorPiece, SnapshotPiece, SamplerNews>;
+                 Progress, TensorPiece, SnapshotPiece, SamplerNews, FirstGradient, Loaded>;
 
 /// Returns null if that kind of message has no payload.
 inline const Payload* payload_of(const Message& message) {

@@ -120,6 +120,8 @@ void Node::dispatch(Rank from, Message& message) {
                         [&](Tensors& it) { bootstrap.receive(from, std::move(it)); },
                         [&](TensorPiece& it) { bootstrap.receive(from, it); },
                         [&](SamplerNews& it) { services_.samplers.receive(from, it); },
+                        [&](FirstGradient& it) { services_.loop_checks.receive(from, it); },
+                        [&](Loaded& it) { services_.loop_checks.receive(from, it); },
                         [&](Probe& it) { protocol_->receive(from, it); },
                         [&](Progress& it) { protocol_->receive(from, it); },
                         [&](SnapshotPiece& it) { protocol_->receive(from, it); },
@@ -151,6 +153,7 @@ void Node::close(Rank id, const std::optional<LinkEnd>& end) {
   services_.sides.on_close(id);
   services_.bootstrap.on_close(id);
   protocol_->on_close(id, !end);
+  services_.loop_checks.on_close(id);
   services_.results.on_close(id);
   services_.collectives.on_close(id);
 }

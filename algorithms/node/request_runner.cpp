@@ -71,6 +71,7 @@ void RequestRunner::finish(const Completion& completion) {
 void RequestRunner::begin_training() {
   just_joined_ = false;
   has_stepped_ = true;
+  services_.loop_checks.on_step(services_.executor.binding(), protocol_.clock().progress);
   services_.membership.wake(services_.actions);
 }
 
@@ -79,6 +80,8 @@ void RequestRunner::begin_resync() {
     return services_.actions.warn(
         "the run is under way, so this peer keeps the run's weights and not those that it loaded.");
   }
+  if (!std::exchange(services_.executor.binding().resync_is_repair, false))
+    services_.loop_checks.on_load(protocol_.clock().progress);
   protocol_.resync();
   own_tasks_.push_back(make_task(
       [this] {
@@ -133,6 +136,10 @@ void RequestRunner::take_collective_result() {
   if (!services_.collectives.gathering()) protocol_.cancel_round();
   std::optional<Result> result = services_.collectives.take_result();
   if (!result) return;
+  if (moves_tensors(result->purpose)) {
+    services_.executor.binding().received_attachment =
+        attachment_of(services_.context.layout(), result->payload);
+  }
   if (result->purpose == Purpose::kAverage) {
     own_tasks_.push_back(make_task(
         [this, result] {
@@ -141,6 +148,7 @@ void RequestRunner::take_collective_result() {
         },
         [this, result] { protocol_.take_average(*result); }));
     report_left_out();
+    services_.loop_checks.on_average();
   } else if (result->size_mismatch) {
     services_.outcome.error = "the peers gave mean() different numbers of values.";
   } else if (result->purpose == Purpose::kMean) {

@@ -3,6 +3,7 @@
 #include <exception>
 #include <optional>
 
+#include "algorithms/checks/loop_checks.h"
 #include "algorithms/collectives/collectives.h"
 #include "algorithms/jumps/compared_jump.h"
 #include "algorithms/membership/membership.h"
@@ -48,6 +49,7 @@ struct Services {
   ResultDelivery results{view, outbox};
   Collectives collectives{context, view, results, executor, outbox};
   Samplers samplers{membership, context.options, outbox};
+  LoopChecks loop_checks{membership, context.options, outbox, actions};
 };
 
 }  // namespace rumor

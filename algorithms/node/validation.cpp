@@ -56,7 +56,7 @@ struct Validator {
   bool is_valid(const TensorsRequest& it) const {
     if (it.payload.empty()) return !it.founding;
     return it.payload.size() == 1 &&
-           it.payload[0].size() == layout.tensors().size() * sizeof(std::uint64_t);
+           it.payload[0].size() == (layout.tensors().size() + 1) * sizeof(std::uint64_t);
   }
 
   bool is_valid(const Tensors& it) const {
@@ -160,6 +160,7 @@ struct Validator {
   }
 
   static bool is_valid(const ResultOffer& it) { return it.count <= kMaxCount; }
+  static bool is_valid(const Loaded& it) { return it.progress < kMaxCount; }
   static bool is_valid(const Overdue& it) { return is_size(it.seconds); }
   // Any value of the other messages is valid.
   static bool is_valid(const auto& /*message*/) { return true; }
@@ -194,7 +195,9 @@ std::optional<std::string> validate(const EngineContext& context, const Message&
       "clock",
       "piece of the starting weights",
       "piece of a snapshot",
-      "sampler report"};
+      "sampler report",
+      "first gradient",
+      "notice of a load"};
   if (std::visit([&](const auto& it) { return Validator{context}.is_valid(it); }, message))
     return std::nullopt;
   return cat("sent a malformed ", kNames[message.index()]);

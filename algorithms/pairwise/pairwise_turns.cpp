@@ -158,8 +158,8 @@ Task PairwiseTurns::run_round() {
   for (GossipLink& link : links_) collect_pairs(link, work);
   std::optional<Publication> next;
   std::optional<Rank> partner;
-  if (stage_ == Stage::kPublish) {
-    next = next_publication(Publication::Kind::kDiff);
+  if (stage_ == Stage::kPublish) next = next_publication(Publication::Kind::kDiff);
+  if (next && !is_idle_round()) {
     work.slice = next->slice();
     // A program that runs by itself trains as it would without Rumor, unless it sets the options.
     const bool is_alone = services_.context.topology.graph.size() == 1 && pairs_.empty();
@@ -170,7 +170,7 @@ Task PairwiseTurns::run_round() {
     partner = plan_offer(*next, work);
   }
   work.replicas = links_.replicas();
-  const auto finish = [this, next, partner](const TurnOutput& output) {
+  const auto finish = [this, next, partner, is_idle = is_idle_round()](const TurnOutput& output) {
     for (const auto& [id, distance] : output.distances) measures_.distances[id] = distance;
     clock_.unmixed = false;
     stage_ = Stage::kIdle;
@@ -179,6 +179,7 @@ Task PairwiseTurns::run_round() {
       if (link.is_in_rounds()) send(link, *next, output, link.neighbour == partner);
     }
     on_published(*next);
+    if (is_idle) clock_.unmixed = false;
   };
   return make_task([this, work = std::move(work)] { return executor_.run(work); }, finish);
 }

@@ -49,6 +49,7 @@ void Sides::on_load(const Clock& saved, const NodeState& before, bool has_steppe
 void Sides::on_start(const Tensors& tensors, std::optional<Rank> donor) {
   if (!tensors.founding) return join_side_of(tensors, *donor);
   self().lineage = tensors.lineage;
+  meter_.jump_to(tensors.progress);
   if (donor) release(*donor);
 }
 

@@ -6,13 +6,15 @@ find_package(nanobind CONFIG REQUIRED)
 # The build tree holds a package that can be imported: the extension, its stub, and links to the rest.
 set(package ${PROJECT_BINARY_DIR}/python/rumor)
 file(MAKE_DIRECTORY ${package})
-file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/rumor rumor/*.py rumor/py.typed)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/rumor rumor/*.py rumor/py.typed)
 foreach(source ${sources})
+  cmake_path(GET source PARENT_PATH folder)
+  file(MAKE_DIRECTORY ${package}/${folder})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/rumor/${source} ${package}/${source} SYMBOLIC)
 endforeach()
 
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS NB_DOMAIN rumor arrays.cpp custom_codec.cpp
-  process_exit.cpp standalone_codec.cpp module.cpp ../common/model_tracker.cpp)
+  gossip_support.cpp process_exit.cpp standalone_codec.cpp module.cpp ../common/model_tracker.cpp)
 rumor_unite(_core)
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
 target_compile_definitions(_core PRIVATE RUMOR_VERSION="${PROJECT_VERSION}")

@@ -17,10 +17,10 @@
 
 #include "algorithms/algorithm.h"
 #include "algorithms/option_table.h"
-#include "bindings/common/model_tracker.h"
 #include "bindings/python/arrays.h"
 #include "bindings/python/codecs.h"
 #include "bindings/python/gil.h"
+#include "bindings/python/gossip_support.h"
 #include "bindings/python/process_exit.h"
 #include "core/util/overloaded.h"
 #include "core/util/text.h"
@@ -157,6 +157,10 @@ void bind_records(nb::module_& module) {
       .def_rw("terms", &Options::terms)
       .def_rw("soft_terms", &Options::soft_terms)
       .def_rw("keep_defaults", &Options::keep_defaults)
+      .def(
+          "use_binding_state",
+          [](Options& self, const SharedBindingState& state) { self.binding = state.it; },
+          "state"_a, "Shares that state with the engine.")
       .def_prop_ro(
           "reduces_gradients",
           [](const Options& self) { return find_algorithm(self.algorithm).reduces_gradients; })
@@ -186,25 +190,6 @@ void bind_records(nb::module_& module) {
       .def_ro("adoptions", &Stats::adoptions);
 }
 
-void bind_model_tracker(nb::module_& module) {
-  using Tensor = ModelTracker::Tensor;
-  using Effects = ModelTracker::Effects;
-  nb::class_<Tensor>(module, "TrackedTensor", "One tensor, as ModelTracker sees it.")
-      .def(nb::init<std::string, std::uintptr_t, std::string, Role>(), "name"_a, "object"_a,
-           "memory"_a, "role"_a);
-  nb::class_<Effects>(module, "Effects", "What the engine did during a call.")
-      .def_ro("rolled_back", &Effects::rolled_back)
-      .def_ro("jumped", &Effects::jumped)
-      .def_ro("wrote_weights", &Effects::wrote_weights)
-      .def_ro("wrote_buffers", &Effects::wrote_buffers);
-  nb::class_<ModelTracker>(module, "ModelTracker", "Decides what a change to a model means.")
-      .def(nb::init())
-      .def("read", &ModelTracker::read, "model"_a, "optimized"_a, "Chooses the engine's tensors.")
-      .def("accept", &ModelTracker::accept, "Returns whether a weight was replaced.")
-      .def("effects_since_last_call", &ModelTracker::effects_since_last_call, "stats"_a,
-           "Compares the stats with the last ones.");
-}
-
 void bind_sampler(nb::module_& module) {
   const nb::call_guard<nb::gil_scoped_release> unlocked;
   nb::class_<Sampler>(module, "Sampler", "rumor::Sampler.")
@@ -219,6 +204,14 @@ void bind_peer(nb::module_& module) {
   const auto rebind = [](BoundPeer& self, const Entries& entries) {
     Borrowed tensors(entries);
     self.peer->rebind(tensors.views);
+    self.tensors = std::move(tensors);
+  };
+  const auto reopen = [](BoundPeer& self, const Entries& entries) {
+    Borrowed tensors(entries);
+    // Until the peer has reopened, it may use the memory of both lists.
+    self.tensors.arrays.insert(self.tensors.arrays.end(), tensors.arrays.begin(),
+                               tensors.arrays.end());
+    unlocked([&] { self.peer->reopen(tensors.views); });
     self.tensors = std::move(tensors);
   };
   const auto reduce = [](BoundPeer& self, const Entries& entries) {
@@ -268,6 +261,7 @@ void bind_peer(nb::module_& module) {
       .def("stop", forward(&Peer::stop), "Asks the whole run to stop.")
       .def("resync", forward(&Peer::resync), "Has the next round publish the weights exactly.")
       .def("rebind", rebind, "entries"_a, "Follows the tensors to new memory.")
+      .def("reopen", reopen, "entries"_a, "Goes on with another list of tensors.")
       .def(
           "use_stream",
           [](BoundPeer& self, std::uintptr_t address) {
@@ -318,7 +312,7 @@ NB_MODULE(_core, module) {
   module.attr("VERSION") = RUMOR_VERSION;
   rumor::python::bind_errors(module);
   rumor::python::bind_records(module);
-  rumor::python::bind_model_tracker(module);
+  rumor::python::bind_gossip_support(module);
   rumor::python::bind_sampler(module);
   rumor::python::bind_peer(module);
   rumor::python::bind_simulation(module);

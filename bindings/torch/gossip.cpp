@@ -18,7 +18,7 @@ constexpr std::string_view kKind = "Gossip";
 // Returns the gradient itself if the engine can write it in place, and otherwise a dense copy.
 at::Tensor dense_gradient(const at::Tensor& weight) {
   if (!weight.grad().defined()) return at::zeros_like(weight);
-  const at::Tensor dense = weight.grad().to_dense().to(weight.scalar_type());
+  const at::Tensor dense = weight.grad().to_dense().resolve_conj().to(weight.scalar_type());
   return dense.is_non_overlapping_and_dense() ? dense : dense.contiguous();
 }
 
@@ -28,11 +28,24 @@ at::Tensor dense_gradient(const at::Tensor& weight) {
 // PyTorch up to date with the engine after it, even if the call throws.
 class Gossip::Call {
  public:
-  explicit Call(Gossip& gossip) : gossip_(gossip) {
-    gossip.follow_model();
-    if (std::exchange(gossip.weights_replaced_, false)) gossip.peer_->resync();
+  enum Kind {
+    kStep,
+    kOther,
+    kNumbers,  // The model may hold weights that it does not train, which must not be published.
+  };
+
+  explicit Call(Gossip& gossip, Kind kind = kOther) : gossip_(gossip), kind_(kind) {
+    gossip.follow_model(true);
+    if (kind != kNumbers && std::exchange(gossip.weights_replaced_, false)) {
+      gossip.peer_->resync();
+      gossip.model_->motion().reset();
+    }
+    if (kind != kStep) gossip.model_->motion().pause();
   }
-  ~Call() { gossip_.model_->after_call(gossip_.stats(), wrote_all); }
+  ~Call() {
+    gossip_.model_->after_call(gossip_.stats(), wrote_all);
+    kind_ == kStep ? gossip_.model_->motion().on_step() : gossip_.model_->motion().resume();
+  }
   Call(const Call&) = delete;
   Call& operator=(const Call&) = delete;
 
@@ -42,6 +55,7 @@ class Gossip::Call {
 
  private:
   Gossip& gossip_;
+  const Kind kind_;
 };
 
 Gossip::Gossip(torch::nn::Module& model, torch::optim::Optimizer& optimizer, const Options& options)
@@ -59,10 +73,12 @@ Gossip::Gossip(std::unique_ptr<TrackedModel> model, torch::optim::Optimizer* opt
     : model_(std::move(model)),
       optimizer_(optimizer),
       reduces_(find_algorithm(options.algorithm).reduces_gradients) {
-  model_->follow([&](const std::vector<TensorView>& views, void* stream) {
+  model_->follow([&](const std::vector<TensorView>& views, void* stream, bool /*reopens*/) {
     options.stream = stream;
+    options.binding = model_->binding();
     peer_ = std::make_unique<Peer>(views, options);
   });
+  model_->take_loose();
   model_->after_call(stats(), true);
   if (!reduces_) return;
   hooks_ = std::make_unique<BackwardHooks>([this] {
@@ -82,13 +98,15 @@ void Gossip::reduce_gradients() {
 void Gossip::reduce() {
   const at::NoGradGuard no_grad;
   const Call call(*this);
+  model_->note_gradients(stats());
   std::vector<at::Tensor> weights;
   std::vector<at::Tensor> dense;
   std::vector<TensorView> views;
   for (std::size_t i = 0; i < model_->tensors().size(); ++i) {
     if (model_->views()[i].role != Role::kWeight) continue;
     const at::Tensor& weight = weights.emplace_back(model_->tensors()[i]);
-    views.push_back(view_of(model_->views()[i].name, dense.emplace_back(dense_gradient(weight)),
+    views.push_back(view_of(model_->views()[i].name,
+                            as_real(dense.emplace_back(dense_gradient(weight))),
                             weight.grad().defined() ? Role::kWeight : Role::kFrozen));
   }
   const std::vector<bool> held = call->reduce_gradients(views);
@@ -115,41 +133,49 @@ void Gossip::step() {
         "a step had several backward passes, and each one compressed and sent the gradients. Call "
         "reduce_gradients() after the last one.");
   }
-  Call(*this)->step();
+  const Call call(*this, Call::kStep);
+  if (!reduces_) model_->note_gradients(stats());
+  call->step();
 }
 
-void Gossip::check() { Call(*this)->check(); }
-double Gossip::mean(double value) { return Call(*this)->mean(value); }
+void Gossip::check() { Call(*this, Call::kNumbers)->check(); }
+double Gossip::mean(double value) { return Call(*this, Call::kNumbers)->mean(value); }
 std::vector<double> Gossip::mean(std::vector<double> values) {
-  return Call(*this)->mean(std::move(values));
+  return Call(*this, Call::kNumbers)->mean(std::move(values));
 }
 std::map<std::string, std::vector<double>> Gossip::gather(std::vector<double> values) {
-  return Call(*this)->gather(std::move(values));
+  return Call(*this, Call::kNumbers)->gather(std::move(values));
 }
-void Gossip::resync() { Call(*this)->resync(); }
+
+void Gossip::resync() {
+  Call(*this)->resync();
+  model_->motion().reset();
+}
 
 std::vector<std::string> Gossip::average() {
-  Call call(*this);
-  std::vector<std::string> left_out = call->average();
-  call.wrote_all = true;
+  warn_of_missed_updates();
+  std::vector<std::string> left_out;
+  {
+    Call call(*this);
+    model_->attach_loose();
+    left_out = call->average();
+    model_->take_loose();
+    call.wrote_all = true;
+  }
+  model_->motion().reset();
   return left_out;
 }
 
 Gossip::NamedTensors Gossip::averaged_state_dict() {
-  std::vector<Array> arrays = Call(*this)->averaged();
-  std::vector<at::Tensor> means = model_->tensors();
-  auto array = arrays.begin();
-  for (std::size_t i = 0; i < means.size(); ++i) {
-    at::Tensor& tensor = means[i];
-    if (model_->views()[i].role == Role::kFrozen) continue;
-    tensor = at::from_blob((array++)->bytes.data(), tensor.sizes(), tensor.scalar_type())
-                 .to(tensor.device(), tensor.scalar_type(), /*non_blocking=*/false, /*copy=*/true);
-  }
-  return model_->name_all(means);
+  warn_of_missed_updates();
+  const Call call(*this);
+  model_->attach_loose();
+  return model_->name_all(call->averaged());
 }
 
 std::vector<std::byte> Gossip::state_dict() {
-  follow_model();
+  follow_model(false);
+  model_->attach_loose();
   const std::vector<std::byte> peer = peer_->state_dict();
   const std::string optimizer = optimizer_ != nullptr ? save_optimizer(*optimizer_) : "";
   return Archive::pack(kKind, {{"peer", peer}, {"optimizer", std::as_bytes(std::span(optimizer))}});
@@ -163,7 +189,7 @@ void Gossip::load_state_dict(std::span<const std::byte> state) {
                               ? "the checkpoint has no optimizer, but this Gossip has one."
                               : "the checkpoint has an optimizer, but this Gossip has none.");
   }
-  follow_model();
+  follow_model(true);
   const std::string before = optimizer_ != nullptr ? save_optimizer(*optimizer_) : "";
   try {
     if (optimizer_ != nullptr) load_optimizer(*optimizer_, text_of(saved));
@@ -173,14 +199,30 @@ void Gossip::load_state_dict(std::span<const std::byte> state) {
     throw;
   }
   weights_replaced_ = false;
+  model_->take_loose();
   model_->after_call(stats(), true);
+  model_->motion().reset();
 }
 
-void Gossip::follow_model() {
-  weights_replaced_ |= model_->follow([this](const std::vector<TensorView>& views, void* stream) {
-    peer_->use_stream(stream);
-    peer_->rebind(views);
-  });
+void Gossip::warn_of_missed_updates() {
+  if (size() == 1 || weights_replaced_ || !model_->motion().has_moved_far()) return;
+  Log(name()).warn(ModelTracker::kMovedWithoutRound);
+  model_->motion().reset();
+}
+
+void Gossip::follow_model(bool may_reopen) {
+  bool has_reopened = false;
+  weights_replaced_ |=
+      model_->follow([&](const std::vector<TensorView>& views, void* stream, bool reopens) {
+        peer_->use_stream(stream);
+        has_reopened = reopens && may_reopen;
+        has_reopened ? peer_->reopen(views) : peer_->rebind(views);
+      });
+  if (has_reopened) {
+    model_->binding()->received_attachment.reset();
+    model_->after_call(stats(), true);
+    model_->motion().reset();
+  }
   if (hooks_) hooks_->watch(model_->trained());
 }
 

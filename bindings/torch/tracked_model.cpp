@@ -1,5 +1,6 @@
 #include "bindings/torch/tracked_model.h"
 
+#include <ATen/Functions.h>
 #include <ATen/autocast_mode.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 #include <fmt/ranges.h>
@@ -7,6 +8,7 @@
 #include <torch/nn/module.h>
 #include <torch/optim/optimizer.h>
 
+#include "bindings/torch/loose_buffers.h"
 #include "bindings/torch/optimizer_state.h"
 #include "core/tensor/dtype.h"
 #include "core/tensor/layout.h"
@@ -49,11 +51,15 @@ void* current_stream(const std::vector<TensorView>& views) {
 
 ModelTracker::Tensor describe(const std::string& name, const at::Tensor& tensor, Role role) {
   const void* object = tensor.unsafeGetTensorImpl();
-  const TensorView view = view_of(name, tensor, role);
+  const auto address = reinterpret_cast<std::uintptr_t>(object);
+  if (role == Role::kBuffer && tensor.layout() != at::kStrided)
+    return {name, address, cat(address), role};
+  const TensorView view = view_of(name, tensor, Role::kFrozen);
+  std::string form = fmt::format("{} {}", name_of(view.dtype), view.shape);
   // Empty tensors have no memory, and are not tied to each other.
-  std::string memory = fmt::format("{} {} {} {}", tensor.numel() > 0 ? view.data : object,
-                                   view.shape, view.strides, name_of(view.dtype));
-  return {name, reinterpret_cast<std::uintptr_t>(object), std::move(memory), role};
+  std::string memory =
+      fmt::format("{} {} {}", tensor.numel() > 0 ? view.data : object, form, view.strides);
+  return {name, address, std::move(memory), role, std::move(form)};
 }
 
 std::vector<ModelTracker::Tensor> describe_trained(const torch::optim::Optimizer& optimizer) {
@@ -69,7 +75,13 @@ std::vector<ModelTracker::Tensor> describe_trained(const torch::optim::Optimizer
 
 }  // namespace
 
+at::Tensor as_real(const at::Tensor& tensor) {
+  return tensor.is_complex() ? at::view_as_real(tensor) : tensor;
+}
+
 TensorView view_of(const std::string& name, const at::Tensor& tensor, Role role) {
+  if (role == Role::kWeight && tensor.is_complex())
+    return view_of(name, as_real(tensor.detach()), role);
   if (!(tensor.is_cpu() || tensor.is_cuda()) || tensor.layout() != at::kStrided) {
     throw InvalidArgument(cat("tensor ", quote(name), " is a ", tensor.layout(), " tensor on ",
                               tensor.device(), ". Rumor takes dense CPU and CUDA tensors."));
@@ -104,24 +116,44 @@ TrackedModel::TrackedModel(const Module& model, torch::optim::Optimizer* optimiz
 template TrackedModel::TrackedModel(const torch::nn::Module&, torch::optim::Optimizer*);
 template TrackedModel::TrackedModel(const torch::jit::Module&, torch::optim::Optimizer*);
 
-bool TrackedModel::follow(const std::function<void(const std::vector<TensorView>&, void*)>& bind) {
+bool TrackedModel::follow(const Bind& bind) {
   const std::vector<Entry> entries = list_();
   std::vector<ModelTracker::Tensor> model;
   for (const auto& [name, tensor, is_parameter] : entries) {
     const Role role = tensor.requires_grad() ? Role::kWeight : Role::kFrozen;
     model.push_back(describe(name, tensor, is_parameter ? role : Role::kBuffer));
   }
+  const ModelTracker::Plan plan = tracker_.read(
+      model, optimizer_ != nullptr ? describe_trained(*optimizer_) : decltype(model)());
   std::vector<TensorView> views;
   std::vector<at::Tensor> tensors;
-  for (const auto& [index, role] : tracker_.read(
-           model, optimizer_ != nullptr ? describe_trained(*optimizer_) : decltype(model)())) {
-    views.push_back(
-        view_of(entries[index].name, tensors.emplace_back(entries[index].tensor), role));
+  for (const auto& [name, role, index] : plan.slots) {
+    tensors.push_back(index ? entries[*index].tensor : stand_in_for(name));
+    views.push_back(view_of(name, tensors.back(), role));
   }
-  bind(views, current_stream(views));
+  Gossip::NamedTensors loose;
+  for (const std::size_t index : plan.loose)
+    loose.emplace_back(entries[index].name, entries[index].tensor);
+  if (views_.empty()) binding_->start_attachment = pack_buffers(loose);
+  bind(views, current_stream(views), plan.reopens);
+
   views_ = std::move(views);
   tensors_ = std::move(tensors);
-  return tracker_.accept();
+  loose_ = std::move(loose);
+  buffer_aliases_.clear();
+  stand_ins_.clear();
+  for (std::size_t i = 0; const auto& [name, role, index] : plan.slots) {
+    if (role == Role::kBuffer) buffer_aliases_[name] = tensors_[i].detach();
+    if (!index) stand_ins_.insert(name);
+    ++i;
+  }
+  motion_.watch(trained());
+  return tracker_.accept() && !plan.reopens;
+}
+
+at::Tensor TrackedModel::stand_in_for(const std::string& name) const {
+  const at::Tensor& old = buffer_aliases_.at(name);
+  return stand_ins_.contains(name) ? old : old.clone();
 }
 
 std::vector<at::Tensor> TrackedModel::trained() const {
@@ -133,14 +165,63 @@ std::vector<at::Tensor> TrackedModel::trained() const {
   return found;
 }
 
-Gossip::NamedTensors TrackedModel::name_all(const std::vector<at::Tensor>& values) const {
-  const auto memory_of = [](const at::Tensor& tensor) { return describe("", tensor, {}).memory; };
+Gossip::NamedTensors TrackedModel::name_all(std::vector<Array> means) {
+  const auto memory_of = [](const at::Tensor& it) {
+    return describe("", it, Role::kBuffer).memory;
+  };
+  std::map<std::string, at::Tensor> by_name;
+  for (std::size_t i = 0; i < tensors_.size(); ++i) by_name[views_[i].name] = tensors_[i];
   std::map<std::string, at::Tensor> by_memory;
-  for (std::size_t i = 0; i < tensors_.size(); ++i) by_memory[memory_of(tensors_[i])] = values[i];
+  for (Array& mean : means) {
+    at::Tensor& own = by_name.at(mean.name);
+    const std::string memory = memory_of(own);
+    own = by_memory[memory] =
+        at::from_blob(mean.bytes.data(), own.sizes(), own.scalar_type())
+            .to(own.device(), own.scalar_type(), /*non_blocking=*/false, /*copy=*/true);
+  }
+  for (const auto& [entry, values] :
+       read_loose(*std::exchange(binding_->received_attachment, {}))) {
+    const bool is_stand_in =
+        stand_ins_.contains(entry.name) && values.is_same(buffer_aliases_.at(entry.name));
+    by_memory[memory_of(entry.tensor)] =
+        is_stand_in ? by_name.at(entry.name) : values.to(entry.tensor.device());
+  }
   Gossip::NamedTensors named;
-  for (const Entry& entry : list_())
-    named.emplace_back(entry.name, by_memory.at(memory_of(entry.tensor)));
+  for (const Entry& entry : list_()) {
+    const auto mean = by_memory.find(memory_of(entry.tensor));
+    named.emplace_back(entry.name, mean != by_memory.end() ? mean->second : entry.tensor);
+  }
   return named;
+}
+
+void TrackedModel::attach_loose() { binding_->attachment = pack_buffers(loose_); }
+
+void TrackedModel::take_loose() {
+  std::optional<Bytes> received = std::exchange(binding_->received_attachment, std::nullopt);
+  if (std::exchange(binding_->has_new_start_attachment, false) && !received)
+    received = binding_->start_attachment;
+  if (!received) return;
+  for (const auto& [entry, values] : read_loose(*received)) replace_buffer(entry.tensor, values);
+}
+
+// A buffer that has changed its form here, but not on the attachment's peer, goes back to the form
+// that the engine has.
+std::vector<std::pair<TrackedModel::Entry, at::Tensor>> TrackedModel::read_loose(
+    const Bytes& attachment) const {
+  std::map<std::string, at::Tensor> received = unpack_buffers(attachment);
+  for (const std::string& name : stand_ins_) received.try_emplace(name, buffer_aliases_.at(name));
+  std::vector<std::pair<Entry, at::Tensor>> changes;
+  for (const Entry& entry : list_()) {
+    if (!entry.is_parameter && received.contains(entry.name))
+      changes.emplace_back(entry, received.at(entry.name));
+  }
+  return changes;
+}
+
+void TrackedModel::note_gradients(const Stats& stats) {
+  constexpr std::uint64_t kFirstSteps = 4;
+  if (!binding_->first_gradient && stats.steps < kFirstSteps)
+    binding_->first_gradient = sum_gradients(trained());
 }
 
 // Autograd must refuse a graph that was built on the old values, and autocast must forget its

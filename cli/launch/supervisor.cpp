@@ -79,7 +79,12 @@ void Supervisor::start(Rank rank) {
       {"RUMOR_TOPOLOGY", std::filesystem::absolute(run_.topology_file())},
       {"RUMOR_PEER", names_[rank]},
       {"RUMOR_TOKEN", run_.token()},
-      {"RUMOR_JOIN", ""}};
+      {"RUMOR_JOIN", ""},
+      // RANK and WORLD_SIZE would make training frameworks start DDP.
+      {"LOCAL_RANK", cat(rank)},
+      {"LOCAL_WORLD_SIZE", cat(names_.size())}};
+  if (environment_variable("RUMOR_LOG_DIR").empty())
+    variables["RUMOR_LOG_DIR"] = std::filesystem::absolute(run_.path());
   // libtorch, BLAS and Rumor's kernels would each take every core, in every peer.
   if (environment_variable("OMP_NUM_THREADS").empty()) {
     variables["OMP_NUM_THREADS"] = cat(std::max<std::size_t>(available_cores() / names_.size(), 1));

@@ -174,7 +174,7 @@ std::vector<PeerLog> read_logs(const std::filesystem::path& folder,
   if (logs.empty()) {
     throw InvalidArgument(cat(quote(folder.string()), ": ",
                               problem ? problem.message() : "it has no log of a peer that started",
-                              ". Give the --out folder of a job."));
+                              ". Give the --out folder of a launch or a job, or a log_dir."));
   }
   const auto lateness = [](const PeerLog& it) { return std::pair(it.from_step_0, it.began); };
   const PeerLog latest = std::ranges::max(logs, {}, lateness);

@@ -22,9 +22,10 @@ std::string explain_misfit(const CodecTraits& traits, CodecUse use) {
     return "pairwise would diverge with a codec that loses so much. Use minmax4 or minmax3, and a "
            "longer interval to send less.";
   }
-  const char* need = use == CodecUse::kKeepError
-                         ? "choco needs a codec whose error is smaller than its input"
-                         : "low_precision drops what a codec loses, and this one loses too much";
+  const char* need =
+      use == CodecUse::kKeepError
+          ? "choco needs a codec whose error is smaller than its input"
+          : "low_precision needs a codec that loses very little, and this one loses too much";
   if (traits.gamma > 0) {
     return cat(need, ". Use it with the algorithm ", traits.gamma < 1 ? "" : "pairwise, ",
                "choco or allreduce.");

@@ -12,7 +12,7 @@ namespace rumor {
 /// What a codec is used for. Some codecs suit only some uses, or take another form in them.
 enum class CodecUse {
   kStandalone,  ///< Outside a run.
-  kDropError,   ///< For gossip that drops what the codec loses, so it must lose very little.
+  kDropError,   ///< For gossip that may drop what the codec loses, so that must be very little.
   kKeepError,   ///< For gossip that sends the loss later. The error must be less than the input.
   kGradients,   ///< For a mean of gradients.
   kPairs,       ///< For pairwise gossip, which applies whole pulls. The error must be small.

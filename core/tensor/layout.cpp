@@ -127,10 +127,12 @@ Layout::Layout(std::span<const TensorView> views) {
     if (!view.name.empty() && !names.insert(view.name).second) refuse(view, "is listed twice.");
     check_memory(view, info.count);
     if (view.role == Role::kBuffer) buffers_.push_back(tensors_.size());
+    if (view.role == Role::kFrozen) frozen_.push_back(tensors_.size());
+    if (info.is_outside_flat_mean()) outside_flat_mean_.push_back(tensors_.size());
     if (view.role == Role::kWeight) {
-      if (view.dtype != DType::kFloat32 && !is_half(view.dtype)) {
-        refuse(view,
-               cat("is ", name_of(view.dtype), ". Weights must be float32, float16 or bfloat16."));
+      if (!is_float(view.dtype)) {
+        refuse(view, cat("is ", name_of(view.dtype),
+                         ". Weights must be float32, float64, float16 or bfloat16."));
       }
       weights_.push_back(tensors_.size());
       info.flat = flat_size_;

@@ -20,6 +20,10 @@ struct TensorInfo {
   std::size_t flat = 0;  ///< Where a weight starts in a flat copy.
 
   std::size_t bytes() const { return count * size_of(dtype); }
+  /// Whether `average()` needs more of it than a flat copy holds.
+  bool is_outside_flat_mean() const {
+    return role == Role::kBuffer || (role == Role::kWeight && dtype == DType::kFloat64);
+  }
   /// Returns text such as `weight "fc1.bias" float32[256]`. Peers must agree on it.
   std::string describe() const;
 };
@@ -50,6 +54,9 @@ class Layout {
   /// The indices of the tensors in each role.
   const std::vector<std::size_t>& weights() const { return weights_; }
   const std::vector<std::size_t>& buffers() const { return buffers_; }
+  const std::vector<std::size_t>& frozen() const { return frozen_; }
+  /// The buffers and the float64 weights.
+  const std::vector<std::size_t>& outside_flat_mean() const { return outside_flat_mean_; }
 
   /// Returns one line per tensor.
   std::string describe() const;
@@ -61,6 +68,8 @@ class Layout {
   std::vector<TensorInfo> tensors_;
   std::vector<std::size_t> weights_;
   std::vector<std::size_t> buffers_;
+  std::vector<std::size_t> frozen_;
+  std::vector<std::size_t> outside_flat_mean_;
   std::size_t parameters_ = 0;
   std::size_t flat_size_ = 0;
 };

@@ -65,6 +65,18 @@ std::string describe_memory(const EngineContext& context) {
   return text;
 }
 
+// Under allreduce, the remainder comes last, and only one of the checkpoint and this peer may have
+// one.
+Bytes unpack_memory(const Archive& archive, const EngineContext& context) {
+  const std::size_t needed = context.memory_size() * sizeof(float);
+  const std::size_t saved = archive.get("memory").size();
+  const bool differs_by_remainder =
+      context.rule.sends == UpdateRule::Sends::kNothing &&
+      std::max(needed, saved) - std::min(needed, saved) == context.flat_bytes();
+  const Archive::Section memory = archive.get("memory", differs_by_remainder ? saved : needed);
+  return to_bytes(text_of(memory.first(std::min(needed, saved))));
+}
+
 }  // namespace
 
 PeerState PeerState::read(Executor& executor, RestoreRequest node_state) {
@@ -73,6 +85,7 @@ PeerState PeerState::read(Executor& executor, RestoreRequest node_state) {
   PeerState state{std::move(node_state), zeroed_floats(layout.flat_size()),
                   executor.read_published(), Payload(layout.tensors().size()),
                   to_bytes(text_of(std::as_bytes(executor.read_memory())))};
+  state.attachment = executor.binding().attachment;
   for (Reference& reference : state.node_state.references) {
     reference.values = Bytes(state.published.size());
     executor.backend().read_replica(reference.replica, reference.values.as<float>(), 0);
@@ -86,8 +99,9 @@ PeerState PeerState::read(Executor& executor, RestoreRequest node_state) {
   }
   for (const std::size_t tensor : layout.weights()) {
     const TensorInfo& info = layout[tensor];
-    if (!is_half(info.dtype) || info.count == 0) continue;
-    executor.backend().read_master(tensor, state.live.as<float>().subspan(info.flat, info.count));
+    if (info.dtype == DType::kFloat32 || info.count == 0) continue;
+    if (is_half(info.dtype))
+      executor.backend().read_master(tensor, state.live.as<float>().subspan(info.flat, info.count));
     state.raw[tensor] = executor.read_tensor(tensor);
   }
   return state;
@@ -102,6 +116,7 @@ void PeerState::write(Executor& executor) const {
   for (std::size_t tensor = 0; tensor < raw.size(); ++tensor) {
     if (!raw[tensor].empty()) executor.backend().write_tensor(tensor, raw[tensor].data());
   }
+  executor.binding().received_attachment = attachment;
 }
 
 std::vector<std::byte> PeerState::pack(const EngineContext& context) const {
@@ -129,6 +144,7 @@ std::vector<std::byte> PeerState::pack(const EngineContext& context) const {
   for (const auto& [data_set, position] : sampler_positions)
     samplers.push_back({data_set, position});
   if (!samplers.empty()) sections["samplers"] = std::as_bytes(std::span(samplers));
+  if (!attachment.empty()) sections["attachment"] = attachment.as();
   return Archive::pack(kKind, sections);
 }
 
@@ -158,9 +174,10 @@ PeerState PeerState::unpack(const EngineContext& context, std::span<const std::b
                      copy("live", flat),
                      copy("published", flat)};
   if (archive.has("codecs") && text_of(archive.get("codecs")) == describe_memory(context)) {
-    state.memory = copy("memory", context.memory_size() * sizeof(float));
+    state.memory = unpack_memory(archive, context);
     state.node_state.references = unpack_references(archive, layout);
   }
+  if (archive.has("attachment")) state.attachment = to_bytes(text_of(archive.get("attachment")));
   bool finite = cpu::all_finite(state.memory.as<float>());
   for (std::size_t tensor = 0; tensor < layout.tensors().size(); ++tensor) {
     const TensorInfo& info = layout[tensor];

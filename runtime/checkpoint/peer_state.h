@@ -27,10 +27,12 @@ struct PeerState {
   RestoreRequest node_state;
   Bytes live;       ///< A flat copy. For a 16-bit tensor, it has the float32 master.
   Bytes published;  ///< A flat copy.
-  /// One part per tensor, in its own type. It is empty except for buffers and for 16-bit weights,
-  /// which the optimizer may have changed since their masters were last updated.
+  /// One part per tensor, in its own type. It is empty except for buffers and for weights that are
+  /// not float32. The optimizer may have changed 16-bit weights since their masters were last
+  /// updated.
   Payload raw{};
-  Bytes memory{};  ///< As in `Executor::read_memory`. If it is empty, all starts from zero.
+  Bytes memory{};      ///< As in `Executor::read_memory`. If it is empty, all starts from zero.
+  Bytes attachment{};  ///< As in BindingState.
 };
 
 }  // namespace rumor

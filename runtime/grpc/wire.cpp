@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "algorithms/node/binding_state.h"
 #include "core/util/text.h"
 
 namespace rumor {
@@ -82,6 +83,7 @@ void write(const Tensors& it, Packet& packet) {
   body.set_progress(it.progress);
   write(it.lineage, body.mutable_lineage());
   body.set_pieces(it.pieces);
+  body.set_in_collective(it.in_collective);
 }
 
 void write(const TensorPiece& it, Packet& packet) {
@@ -209,6 +211,15 @@ void write(const ResultOffer& it, Packet& packet) {
 }
 
 void write(const Halt& it, Packet& packet) { packet.header.mutable_halt()->set_round(it.round); }
+void write(const FirstGradient& it, Packet& packet) {
+  packet.header.mutable_first_gradient()->set_magnitudes(it.magnitudes);
+  packet.header.mutable_first_gradient()->set_sum(it.sum);
+}
+
+void write(const Loaded& it, Packet& packet) {
+  packet.header.mutable_loaded()->set_progress(it.progress);
+}
+
 void write(const Overdue& it, Packet& packet) {
   packet.header.mutable_overdue()->set_seconds(it.seconds);
 }
@@ -243,12 +254,12 @@ PayloadLimits payload_limits(const EngineContext& context) {
   // This covers checksums, starting weights, snapshots and means.
   const std::size_t flat_copies =
       1 + std::ranges::count(context.rule.states, true, &UpdateRule::State::given_to_joiners);
-  PayloadLimits limits{layout.tensors().size() + flat_copies,
-                       flat_copies * layout.flat_size() * sizeof(float)};
+  PayloadLimits limits{layout.tensors().size() + flat_copies + 1,
+                       flat_copies * context.flat_bytes() + BindingState::kMaxAttachmentBytes};
   for (const TensorInfo& info : layout.tensors()) {
-    limits.bytes += sizeof(std::uint64_t);
+    limits.bytes += 2 * sizeof(std::uint64_t);
     if (info.role == Role::kFrozen) limits.bytes += info.bytes();
-    if (info.role == Role::kBuffer)
+    if (info.is_outside_flat_mean())
       limits.bytes += std::max(info.bytes(), info.count * sizeof(double));
   }
   // This covers a diff, and the aggregates of a gradient, which may be in float32 and have their

@@ -153,8 +153,8 @@ Message to_message(Packet packet) {
     }
     case wire::Header::kTensors: {
       const auto& it = header.tensors();
-      return Tensors{it.founding(),      it.run(),           it.round(), it.progress(),
-                     std::move(payload), read(it.lineage()), it.pieces()};
+      return Tensors{it.founding(),      it.run(),           it.round(),  it.progress(),
+                     std::move(payload), read(it.lineage()), it.pieces(), it.in_collective()};
     }
     case wire::Header::kTensorPiece: {
       const auto& it = header.tensor_piece();
@@ -193,6 +193,10 @@ Message to_message(Packet packet) {
       return ResultAck{read(header.result_ack())};
     case wire::Header::kHalt:
       return Halt{header.halt().round()};
+    case wire::Header::kFirstGradient:
+      return FirstGradient{header.first_gradient().magnitudes(), header.first_gradient().sum()};
+    case wire::Header::kLoaded:
+      return Loaded{header.loaded().progress()};
     case wire::Header::kOverdue:
       return Overdue{header.overdue().seconds()};
     case wire::Header::kResultFetch:

@@ -10,8 +10,6 @@
 #include "core/util/text.h"
 #include "runtime/admin/metrics.h"
 #include "runtime/checkpoint/peer_state.h"
-#include "runtime/discovery/joining.h"
-#include "runtime/discovery/rendezvous.h"
 #include "runtime/grpc/grpc_transport.h"
 #include "runtime/security/token.h"
 #include "runtime/util/unlocked.h"
@@ -74,10 +72,11 @@ class Peer::Session::CallGuard {
   Session& session_;
 };
 
-Peer::Session::Session(const std::vector<TensorView>& tensors, const Options& options)
+Peer::Session::Session(const std::vector<TensorView>& tensors, const Options& options,
+                       const FindCluster& find_cluster)
     : options_(options),
       schedule_(Layout(tensors), options_.compression, options_.fixed_interval),
-      cluster_(fetch_topology(meet_at_rendezvous(discover(options), options_), options_)),
+      cluster_(find_cluster(options_)),
       log_(cluster_.name),
       process_(getpid()),
       threads_(kernel_threads(options_)),
@@ -131,6 +130,14 @@ std::vector<std::string> Peer::Session::name_all(
   for (const Rank id : choose(engine_.node()))
     names.push_back(engine_.node().member_list().name(id));
   return names;
+}
+
+std::vector<std::string> Peer::Session::neighbours() const {
+  return name_all([](const Node& node) { return node.protocol().neighbours(); });
+}
+
+std::vector<std::string> Peer::Session::members() const {
+  return name_all([](const Node& node) { return node.member_list().present(); });
 }
 
 Outcome Peer::Session::call(Request call) {
@@ -220,7 +227,6 @@ void Peer::Session::await_sampler_reports(const DataSet& data) {
 }
 
 void Peer::Session::end(const std::optional<std::string>& reason) {
-  if (is_forked()) return;
   std::unique_ptr<MetricsEndpoint> metrics;
   Lock lock(mutex_);
   metrics = std::move(metrics_);
@@ -242,6 +248,12 @@ void Peer::Session::end(const std::optional<std::string>& reason) {
 }
 
 bool Peer::Session::is_forked() const { return getpid() != process_; }
+
+bool Peer::Session::has_ended() const {
+  if (is_forked()) return false;
+  const Lock lock(mutex_);
+  return engine_.node().membership().has_left();
+}
 
 // In a forked process, the mutex may stay locked for ever.
 Peer::Session::Lock Peer::Session::enter() const {

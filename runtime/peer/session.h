@@ -19,18 +19,23 @@ namespace rumor {
 class GrpcTransport;
 class MetricsEndpoint;
 
-/// The implementation of Peer. It connects an engine to the network and to the user's thread.
+/// A peer with one fixed list of tensors. It connects an engine to the network and to the user's
+/// thread.
 ///
 /// One mutex guards the protocol's state. The event loop takes it to deliver a message, and the
 /// user's thread takes it to begin a request or to finish a task. Tasks run on the user's thread
 /// without the mutex, so heartbeats and frames never wait for arithmetic.
 class Peer::Session {
  public:
-  /// Returns once the peer has started.
-  Session(const std::vector<TensorView>& tensors, const Options& options);
+  using FindCluster = std::function<ClusterSpec(const ValidatedOptions&)>;
+
+  /// Returns once the peer has started. It calls `find_cluster` after it has checked the rest.
+  Session(const std::vector<TensorView>& tensors, const Options& options,
+          const FindCluster& find_cluster);
   ~Session();
 
   const ClusterSpec& cluster() const { return cluster_; }
+  const ValidatedOptions& options() const { return options_; }
   const Layout& layout() const { return schedule_.layout(); }
   bool reduces() const { return options_.registry_entry.reduces_gradients; }
   /// The peers' names, by rank. A newcomer comes after all the peers that it found.
@@ -39,6 +44,8 @@ class Peer::Session {
   /// Returns the names of the peers whose ids `choose` returns.
   std::vector<std::string> name_all(
       const std::function<std::vector<Rank>(const Node&)>& choose) const;
+  std::vector<std::string> neighbours() const;
+  std::vector<std::string> members() const;
 
   Outcome call(Request call);
   void halt();
@@ -56,8 +63,7 @@ class Peer::Session {
 
   /// Whether this object is in a forked process, which has none of its threads.
   bool is_forked() const;
-  /// Whether an exception that was thrown after construction is unwinding the stack.
-  bool is_unwinding() const { return std::uncaught_exceptions() > exceptions_at_start_; }
+  bool has_ended() const;
 
  private:
   using Lock = std::unique_lock<std::mutex>;
@@ -77,7 +83,6 @@ class Peer::Session {
   const ClusterSpec cluster_;
   const Log log_;
   const pid_t process_;
-  const int exceptions_at_start_ = std::uncaught_exceptions();
   ThreadPool threads_;
   const EngineContext context_;
   std::vector<std::string> names_;

@@ -62,9 +62,15 @@ void poison_if(Event event, const Case& test, int rank, int step, Model& model) 
   }
 }
 
+// The release dropped what a codec lost, which let small updates vanish.
+rumor::Options released(rumor::Options options) {
+  if (options.algorithm != "choco") options.remainder = "drop";
+  return options;
+}
+
 void simulate(const Case& test) {
   std::vector<Model> models = make_models(*test.model, test.peers);
-  rumor::Simulation simulation(views_of(models), "", test.options);
+  rumor::Simulation simulation(views_of(models), "", released(test.options));
   for (int step = 0; step < test.steps; ++step) {
     if (test.event == Event::kAverage && step == kEventStep) simulation.average();
     for (int rank = 0; rank < test.peers; ++rank) {
@@ -96,7 +102,7 @@ void run_over_loopback(const Case& test) {
   Loopback loopback(test.peers);
   loopback.run([&](int rank) {
     Model& model = models[rank];
-    rumor::Peer peer(views_of(model), loopback.options(rank, test.options));
+    rumor::Peer peer(views_of(model), loopback.options(rank, released(test.options)));
     for (int step = 0; step < test.steps; ++step) {
       if (test.event == Event::kAverage && step == kEventStep) peer.average();
       if (resyncs(test, rank, step)) {

@@ -11,6 +11,7 @@
 
 namespace rumor {
 
+struct BindingState;
 struct ExtraCodecs;
 
 /// A number of rounds, or `"auto"`.
@@ -134,6 +135,18 @@ struct Options {
   /// How the weights travel in `average()`: `fp32`, `bf16` or `minmax8`. All peers must agree on
   /// it.
   std::string average_codec = "fp32";
+
+  /// With `keep`, what the codec loses is sent in a later round. With `drop` it is lost, as in
+  /// Bagua. It is for `low_precision` and `allreduce`. All peers must agree on it.
+  std::string remainder = "keep";
+  /// Exceptions to the rules by which `average()` takes a float buffer's mean, or else the first
+  /// peer's values: `first for *.queue; mean for *.count`. All peers must agree on it.
+  std::string buffers{};
+  /// Writes the run log that `rumor report` reads into this folder. Empty means `RUMOR_LOG_DIR`,
+  /// and without that, no log is written.
+  std::string log_dir{};
+  /// Set by `Gossip`, for what it knows of the model and the loop beyond the tensors.
+  std::shared_ptr<BindingState> binding{};
 };
 
 }  // namespace rumor

@@ -4,7 +4,8 @@
 `Simulation` runs all peers in one process.
 """
 
-import importlib
+import importlib.util
+import os
 from typing import TYPE_CHECKING
 
 from ._codec import Codec
@@ -31,12 +32,23 @@ __all__ = [
 ]
 __version__: str = VERSION
 
+# `rumor launch` sets LOCAL_RANK, from which Accelerate alone would conclude that it must start DDP.
+if (
+    {"RUMOR_PEER", "LOCAL_RANK"} <= os.environ.keys()
+    and "WORLD_SIZE" not in os.environ
+    and importlib.util.find_spec("accelerate")
+):
+    importlib.import_module("._frameworks.single_process", __name__)
+
 if TYPE_CHECKING:
+    from . import accelerate as accelerate
+    from . import huggingface as huggingface
+    from . import lightning as lightning
     from . import torch as torch
 else:
 
     def __getattr__(name: str) -> object:
-        # PyTorch is imported on first use, so that Rumor works without it.
-        if name == "torch":
-            return importlib.import_module(".torch", __name__)
+        # These are imported on first use, so that Rumor works without their packages.
+        if name in ("accelerate", "huggingface", "lightning", "torch"):
+            return importlib.import_module(f".{name}", __name__)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -11,7 +11,7 @@ from typing import Any, Self, SupportsFloat, overload
 
 from . import _core
 from ._arrays import Entry
-from ._options import Options, Stats, native_options, stats_of
+from ._options import Stats, stats_of
 from ._sampler import Sampler
 
 
@@ -49,8 +49,8 @@ def part_of(state: Mapping[str, Any], key: str) -> object:
 class Member:
     """One peer of a run. It closes itself when it is collected, or when Python exits."""
 
-    def __init__(self, entries: list[Entry], options: Options) -> None:
-        self._native = _core.Peer(entries, native_options(options))
+    def __init__(self, entries: list[Entry], options: _core.Options) -> None:
+        self._native = _core.Peer(entries, options)
         self._finalizer = weakref.finalize(self, _end_unclosed, self._native)
 
     @property
@@ -113,7 +113,7 @@ class Member:
     def mean(self, value: Sequence[float] | SupportsFloat) -> list[float] | float:
         """The mean of a number, or of each in a list, over the peers that call this.
 
-        A peer keeps gossiping while it waits for the others, so its weights may move. The mean
+        A peer publishes no weights while it waits for the others, but its own may move. The mean
         leaves out NaN and Inf, with a warning on the peer that gave them.
         """
         plain = value.tolist() if hasattr(value, "tolist") else value
@@ -123,12 +123,12 @@ class Member:
 
     def gather(self, values: Sequence[float]) -> dict[str, list[float]]:
         """Up to 14 numbers from each peer that calls this, by its name. It waits as `mean` does."""
-        with self._following():
+        with self._following(publishes=False):
             return self._native.gather([float(value) for value in values])
 
     def check(self) -> None:
         """Serves peers that join, and raises if this one has ended. Call it during long work."""
-        with self._following():
+        with self._following(publishes=False):
             self._native.check()
 
     def stop(self) -> None:
@@ -162,11 +162,12 @@ class Member:
             self._native.abort(_describe(error))
 
     def _mean(self, values: list[float]) -> list[float]:
-        return self._native.mean(values)
+        with self._following(publishes=False):
+            return self._native.mean(values)
 
     @contextlib.contextmanager
-    def _following(self) -> Iterator[None]:
-        """Wraps a call that may touch the tensors."""
+    def _following(self, *, publishes: bool = True) -> Iterator[None]:
+        """Wraps a call that may touch the tensors, and says whether it may send them to others."""
         yield
 
     def _release(self) -> None:

@@ -82,6 +82,12 @@ class Options(TypedDict, total=False):
     """The run starts once this many peers of the topology are connected. By default, all."""
     average_codec: str
     """How the weights travel in `average()`: "fp32" (the default), "bf16" or "minmax8"."""
+    remainder: str
+    """With "keep" (the default), what the codec loses is sent later. "drop" is Bagua's rule."""
+    buffers: str
+    """Exceptions to how `average()` treats buffers, as in "first for *.queue; mean for *.count"."""
+    log_dir: str | os.PathLike[str]
+    """The folder for the run log that `rumor report` reads. By default RUMOR_LOG_DIR."""
 
 
 class Stats(TypedDict):

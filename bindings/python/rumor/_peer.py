@@ -6,13 +6,13 @@ import numpy as np
 from . import _core
 from ._arrays import ArrayDict, ArrayList, Arrays, Copies, entries_of, gradients_for, unpack
 from ._member import Member, part_of
-from ._options import Options
+from ._options import Options, native_options
 
 
 class Peer(Member, Generic[Copies]):
     """Keeps arrays close to those of its neighbours.
 
-    `arrays` is a list or dict of NumPy or DLPack arrays of float32, float16 or bfloat16. They are
+    `arrays` is a list or dict of NumPy or DLPack arrays of 16-, 32- or 64-bit floats. They are
     updated in place, and only inside this peer's calls. The constructor waits for the neighbours,
     and takes the first peer's values unless `init="keep"`.
     """
@@ -29,7 +29,7 @@ class Peer(Member, Generic[Copies]):
         self._as_dict = isinstance(arrays, Mapping)
         entries = entries_of(arrays)
         self._names = [name for name, _, _ in entries]
-        super().__init__(entries, options)
+        super().__init__(entries, native_options(options))
 
     def reduce_gradients(self, gradients: Arrays) -> None:
         """Under "allreduce", makes each gradient its mean over the peers, in place.

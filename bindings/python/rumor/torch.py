@@ -1,25 +1,27 @@
 """Gossip for PyTorch training loops."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, TypeVar, Unpack, cast
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Unpack
 
 import torch
 
 from . import _core
 from ._member import Member, part_of
-from ._model import Model, memory_of
 from ._options import Options, native_options
-from ._scheduler import SchedulerFollower
-from ._torch_simulation import Simulation, dirichlet_split
+from ._torch import attachments
+from ._torch.loop_checks import MotionWatch, process_group_size, spans_processes, sum_gradients
+from ._torch.model import Model
+from ._torch.optimizers import unwrap
+from ._torch.scheduler import SchedulerFollower
+from ._torch.simulation import Simulation, dirichlet_split
+from ._torch.step_hooks import StepHooks, never_compiled
+from ._torch.tensors import is_dense, memory_of
 
 __all__ = ["Gossip", "Simulation", "dirichlet_split"]
 
-_Method = TypeVar("_Method", bound=Callable[..., Any])
-
-
-def _never_compiled(method: _Method) -> _Method:
-    return cast(_Method, torch.compiler.disable(method))
+# A gradient is compared with the neighbours' only in these first steps, while the weights are alike.
+_FIRST_STEPS = 4
 
 
 class Gossip(Member):
@@ -33,8 +35,8 @@ class Gossip(Member):
     A round then runs after each `optimizer.step()`. With several optimizers, pass none and call
     `step()` yourself. Under "allreduce", the gradients are averaged before each optimizer step.
 
-    Parameters that require a gradient at the start are gossiped. Buffers are never quantized;
-    `average()` takes the mean of float ones, and the first peer's values of the others.
+    Parameters that require a gradient are gossiped. A layer may be added or unfrozen later, if all
+    peers do so. Buffers stay local until `average()`.
     """
 
     def __init__(
@@ -50,33 +52,18 @@ class Gossip(Member):
                 f"optimizer must be one torch.optim.Optimizer, not {type(optimizer).__name__}. "
                 "With several, pass none and call gossip.step() after them."
             )
-        self._module = model
-        self._optimizer = optimizer
-        self._model = Model(model, optimizer)
-        entries = self._model.read()
-        with self._model.on_device():
-            super().__init__(entries, {**options, "stream": self._model.stream()})
-        self._model.accept()
-        self._model.after_call(self._native.stats())
-        self._model.mark_written(*_core.Role)
-        self._reduces = native_options(options).reduces_gradients
-        self._reduced = False
-        self._reduction_deferred = False
-        self._step_is_due = False
-        self._followers: dict[object, SchedulerFollower] = {}
-        self._hooks = []
-        if optimizer is not None:
-            self._hooks = [
-                optimizer.register_step_pre_hook(self._before_optimizer_step),
-                optimizer.register_step_post_hook(self._after_optimizer_step),
-            ]
+        self._start(model, [] if optimizer is None else [optimizer], options)
 
-    @_never_compiled
+    @never_compiled
     def step(self) -> None:
         """Runs one round. Needed only if the constructor got no optimizer."""
         self._reduced = False
-        with self._following():
+        self._model.copies.on_step()
+        with self._in_call(publishes=True):
+            if not self._reduces:
+                self._note_gradients()
             super().step()
+        self._motion.on_step()
 
     def step_scheduler(self, scheduler: torch.optim.lr_scheduler.LRScheduler) -> None:
         """Moves a learning-rate scheduler to the run's step. It replaces `scheduler.step()`.
@@ -87,52 +74,63 @@ class Gossip(Member):
             self._followers[scheduler] = SchedulerFollower(scheduler)
         self._followers[scheduler].go_to(self.stats()["progress"])
 
-    @_never_compiled
+    @never_compiled
     def reduce_gradients(self) -> None:
         """Under "allreduce", replaces the gradients by their mean. Otherwise it does nothing.
 
         The optimizer's step does so by itself, unless you have. Call it before you clip the
         gradients, and after a GradScaler's `unscale_`; or if the constructor got no optimizer.
         """
-        self._reduce(None, early=self._optimizer is not None)
+        self._reduce(None, early=bool(self._hooks))
 
-    @_never_compiled
+    @never_compiled
     def average(self) -> list[str]:
-        """Gives all members the same mean of the parameters and float buffers.
+        """Gives all members the same state dict: the mean of the weights and of the statistics.
 
-        Every peer must call it, each after any number of steps. It returns the names of the peers
-        that it leaves out, because they have left or are cut off. Those end with another model.
+        Masks, counters, directions, and frozen tensors that the loop has changed, take the first
+        peer's values. Every peer must call it, each after any number of steps. It returns the names
+        of the peers that it leaves out, because they have left or are cut off.
         """
+        self._warn_of_missed_updates()
         with self._following():
+            self._attach_loose_buffers()
             left_out = super().average()
-            self._model.mark_written(_core.Role.WEIGHT, _core.Role.BUFFER)
+            self._take_loose_buffers()
+            self._model.mark_written(*_core.Role)
+        self._motion.reset()
         return left_out
 
-    @_never_compiled
+    @never_compiled
     def averaged_state_dict(self) -> dict[str, Any]:
         """The state dict that `average()` would give, while this peer keeps its own weights.
 
         Every peer must call it. Load the result into a copy of the model to evaluate it.
         """
+        self._warn_of_missed_updates()
         with self._following():
+            self._attach_loose_buffers()
             copies = self._native.averaged()
-        means = {}
-        for name, _, shape, raw in copies:
-            own = self._model.tensors[name]
-            mean = torch.from_numpy(raw).view(own.dtype) if raw.size else own.detach().clone()
-            means[memory_of(name, own)] = mean.reshape(shape).to(own.device)
+        received = attachments.unpack(self._binding.take_attachment() or b"")
+        means = self._model.means_by_memory(copies, received)
         state = self._module.state_dict(keep_vars=True)
         for name, value in state.items():
             if isinstance(value, torch.Tensor):
                 state[name] = means.get(memory_of(name, value), value.detach())
         return state
 
+    def resync(self) -> None:
+        """Call it after writing new weights. The next round publishes them exactly."""
+        self._model.take_loaded()
+        super().resync()
+        self._motion.reset()
+
     def state_dict(self) -> dict[str, Any]:
         """For `torch.save`: the trainable parameters, buffers, optimizer, codec state and round.
 
         It also works once the peer has ended, as after `Stopped` or `PeerFailure`.
         """
-        self._rebind()
+        self._rebind(may_reopen=False)
+        self._attach_loose_buffers()
         peer = torch.frombuffer(self._native.state_dict(), dtype=torch.uint8)
         return {"peer": peer, "optimizer": self._optimizer and self._optimizer.state_dict()}
 
@@ -146,7 +144,7 @@ class Gossip(Member):
             raise _core.InvalidArgument("this is not the state of a rumor.torch.Gossip.")
         if isinstance(optimizer, dict) != (self._optimizer is not None):
             raise _core.InvalidArgument("only one of the checkpoint and Gossip has an optimizer.")
-        self._rebind()
+        self._rebind(may_reopen=True)
         with contextlib.ExitStack() as undo:
             if self._optimizer and isinstance(optimizer, dict):
                 undo.callback(self._optimizer.load_state_dict, self._optimizer.state_dict())
@@ -157,14 +155,125 @@ class Gossip(Member):
                     raise _core.InvalidArgument(message) from error
             self._native.load_state_dict(peer.cpu().numpy())
             undo.pop_all()
+        self._model.copies.look()
+        # A peer that has joined a run keeps the run's weights, and not the checkpoint's.
+        if not self._take_loose_buffers():
+            self._model.copies.reset()
         self._model.take_loaded()
         self._model.after_call(self._native.stats())
         self._model.mark_written(_core.Role.WEIGHT, _core.Role.BUFFER)
+        self._motion.reset()
 
-    @_never_compiled
+    @never_compiled
     def _mean(self, values: list[float]) -> list[float]:
-        with self._following():
-            return super()._mean(values)
+        return super()._mean(values)
+
+    def _start(
+        self,
+        model: torch.nn.Module,
+        optimizers: Sequence[torch.optim.Optimizer],
+        options: Options,
+        first_step: int = 0,
+        notes: Mapping[str, Any] | None = None,
+    ) -> Mapping[str, Any]:
+        """Joins the run, which begins at the first peer's `first_step`. Returns that peer's notes."""
+        self._module = model
+        self._optimizer = optimizers[0] if len(optimizers) == 1 else None
+        optimizers = [unwrap(it) for it in optimizers]
+        self._model = Model(model, optimizers)
+        reading = self._model.read()
+        native = native_options({**options, "stream": self._model.stream()})
+        self._binding = _core.BindingState()
+        self._binding.first_step = first_step
+        native.use_binding_state(self._binding)
+        constants = self._model.buffers(reading.non_persistent)
+        small, large = attachments.split_by_room(
+            {name: it for name, it in constants.items() if is_dense(it) and not it.is_meta}
+        )
+        if large:
+            native.soft_terms = {**native.soft_terms, "large non-persistent buffers": large}
+        self._binding.attach_to_start(
+            attachments.pack({**small, **self._model.buffers(reading.loose)}, notes)
+        )
+        with self._model.on_device(), self._model.copies.following():
+            super().__init__(reading.entries(), native)
+        self._model.accept(reading)
+        received = attachments.unpack(self._binding.take_start_attachment() or b"")
+        self._model.take_buffers(received)
+        self._model.after_call(self._native.stats())
+        self._model.mark_written(*_core.Role)
+        self._motion = MotionWatch(self._model.by_role[_core.Role.WEIGHT])
+        self._reduces = native.reduces_gradients
+        self._reduced = self._reduction_deferred = False
+        self._followers: dict[object, SchedulerFollower] = {}
+        self._hooks = [StepHooks(it, self, reduces=self._reduces) for it in optimizers]
+        self._check_process_group(has_topology="topology" in options)
+        return dict(received.get(attachments.NOTES, notes or {}))
+
+    def _check_process_group(self, *, has_topology: bool) -> None:
+        if self.size == 1 and process_group_size() > 1 and not has_topology:
+            self.close()
+            raise _core.InvalidArgument(
+                f"this process is one of {process_group_size()} in a torch.distributed group, but "
+                "Rumor found no other peer, and would train alone. Start the processes with "
+                "`rumor launch` or torchrun, or set RANK, WORLD_SIZE and MASTER_ADDR in each."
+            )
+        if self.size > 1 and spans_processes(self._module):
+            self._warn(
+                "the model is wrapped in DDP, which already averages the gradients in every step. "
+                "Gossip then only adds traffic. Remove DistributedDataParallel."
+            )
+
+    def _warn(self, text: str) -> None:
+        _core.warn(self.name, text)
+
+    def _warn_of_missed_updates(self) -> None:
+        # An optimizer with copies of the weights may switch between them, as for evaluation.
+        is_explained = self._model.loads.has_fired or self._model.copies
+        if self.size > 1 and not is_explained and self._motion.has_moved_far():
+            self._warn(_core.MOVED_WITHOUT_ROUND)
+            self._motion.reset()
+
+    def _note_gradients(self) -> None:
+        if self._binding.first_gradient is not None or self._native.stats().steps >= _FIRST_STEPS:
+            return
+        if sums := sum_gradients(self._model.by_role[_core.Role.WEIGHT]):
+            self._binding.first_gradient = sums
+
+    def _attach_loose_buffers(self) -> None:
+        self._binding.attach(attachments.pack(self._model.buffers(self._model.accepted.loose)))
+
+    def _take_loose_buffers(self) -> bool:
+        attachment = self._binding.take_attachment()
+        if attachment is not None:
+            self._model.take_buffers(attachments.unpack(attachment))
+        return attachment is not None
+
+    def _before_update(self, loss_scale: torch.Tensor | None) -> None:
+        if self._model.is_being_captured():
+            return
+        if not self._reduces:
+            self._note_gradients()
+            return
+        # After a reduction that was deferred, the others may have clipped the mean, which this
+        # peer can no longer do. So its weights will differ, and need a resync.
+        differs = self._reduction_deferred
+        if not self._reduced:
+            self._reduce(loss_scale)
+        if differs:
+            self._model.loads.has_fired = self._binding.resync_is_repair = True
+
+    def _after_update(self) -> None:
+        if not self._model.is_being_captured():
+            self.step()
+            return
+        self._warn(
+            "the optimizer's step is being captured in a CUDA graph, whose replays run no round. "
+            "Call gossip.step() after each replay."
+        )
+
+    def _forget_reduction(self) -> None:
+        self._reduced = self._reduction_deferred = False
 
     def _reduce(self, loss_scale: torch.Tensor | None, *, early: bool = False) -> None:
         if not self._reduces:
@@ -177,6 +286,7 @@ class Gossip(Member):
             if self._reduction_deferred:
                 self._reduced = False
                 return
+            self._note_gradients()
             # The peers' loss scales may differ.
             if loss_scale is not None:
                 gradients.scale(loss_scale.reciprocal())
@@ -187,69 +297,40 @@ class Gossip(Member):
         self._reduced = True
 
     @contextlib.contextmanager
-    def _following(self) -> Iterator[None]:
-        """Brings the engine up to date with the model before a call, and PyTorch after it."""
-        self._rebind()
-        if self._model.take_loaded():
-            self._native.resync()
-        try:
+    def _following(self, *, publishes: bool = True) -> Iterator[None]:
+        with self._in_call(publishes=publishes), self._motion.paused():
             yield
+
+    @contextlib.contextmanager
+    def _in_call(self, *, publishes: bool) -> Iterator[None]:
+        """Brings the engine up to date with the model before a call, and PyTorch after it."""
+        try:
+            with self._model.copies.following():
+                self._rebind(may_reopen=True)
+                if publishes and self._model.take_loaded():
+                    self._native.resync()
+                    self._motion.reset()
+                yield
         finally:
             self._model.after_call(self._native.stats())
 
-    def _rebind(self) -> None:
+    def _rebind(self, *, may_reopen: bool) -> None:
         self._native.use_stream(self._model.stream())
-        if self._finalizer.alive and self._model.has_changed():
-            entries = self._model.read()
-            with self._model.on_device():
-                self._native.rebind(entries)
-            self._model.accept()
-
-    # An optimizer that calls its base class's step() fires both hooks twice, nested. A depth
-    # counter would stay wrong after an exception, and gossip would stop silently. So this uses a
-    # flag.
-    @_never_compiled
-    def _before_optimizer_step(
-        self, optimizer: torch.optim.Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        # A GradScaler calls a fused optimizer even for a step that must be skipped.
-        self._step_is_due = not (self._reduces and getattr(optimizer, "found_inf", False))
-        if not self._reduces or not self._step_is_due:
-            return args, kwargs
-        loss_scale = getattr(optimizer, "grad_scale", None)
-        closure = args[1] if len(args) > 1 else kwargs.get("closure")
-        if not callable(closure):
-            # After a reduction that was deferred, the others may have clipped the mean, which this
-            # peer can no longer do. So its weights will differ, and need a resync.
-            differs = self._reduction_deferred
-            if not self._reduced:
-                self._reduce(loss_scale)
-            if differs:
-                self._model.mark_loaded()
-            return args, kwargs
-
-        def reducing_closure() -> object:
-            self._reduced = False
-            loss = closure()
-            if not self._reduced:
-                self._reduce(loss_scale)
-            # The line search of LBFGS depends on the loss, and must go the same way on all peers.
-            if isinstance(optimizer, torch.optim.LBFGS):
-                return torch.tensor(self.mean(torch.as_tensor(loss).item()), dtype=torch.float64)
-            return loss
-
-        if len(args) > 1:
-            return (args[0], reducing_closure, *args[2:]), kwargs
-        return args, {**kwargs, "closure": reducing_closure}
-
-    @_never_compiled
-    def _after_optimizer_step(self, *_: object) -> None:
-        if self._step_is_due:
-            self._step_is_due = False
-            self.step()
+        if not self._finalizer.alive or not self._model.has_changed():
+            return
+        reading = self._model.read()
+        reopens = reading.reopens and may_reopen
+        with self._model.on_device():
+            (self._native.reopen if reopens else self._native.rebind)(reading.entries())
+        self._model.accept(reading)
+        self._motion.watch(self._model.by_role[_core.Role.WEIGHT])
+        if reopens:
+            self._binding.take_attachment()
+            self._model.mark_written(*_core.Role)
+            self._motion.reset()
 
     def _release(self) -> None:
         super()._release()
-        self._model.unwatch()
-        for hook in self._hooks:
-            hook.remove()
+        self._model.loads.unwatch()
+        for hooks in self._hooks:
+            hooks.remove()

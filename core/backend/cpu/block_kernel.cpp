@@ -26,12 +26,10 @@ std::size_t BlockKernel::publish(const Segment& segment, std::size_t index, cons
                                  bool mixes, std::byte* out) {
   open(segment, index, plan, mixes);
   SegmentWriter writer(*codec_, segment.blocks.size(), out);
-  const bool drops_error = rule_->drops_codec_error();
   for (const Block& block : segment.blocks) {
-    const Published outcome = sends_weights() ? publish_weights(block, writer)
-                              : drops_error && has_minmax_kernel(block)
-                                  ? publish_minmax_diff(block, writer)
-                                  : publish_diff(block, writer);
+    const Published outcome = sends_weights()            ? publish_weights(block, writer)
+                              : has_minmax_kernel(block) ? publish_minmax_diff(block, writer)
+                                                         : publish_diff(block, writer);
     has_withheld_ = has_withheld_ || outcome == Published::kWithheld;
     if (outcome == Published::kNonFinite)
       non_finite_ = std::min(block.tensor, non_finite_.value_or(SIZE_MAX));
@@ -209,7 +207,8 @@ Published BlockKernel::publish_diff(const Block& block, SegmentWriter& writer) {
 
 Published BlockKernel::publish_minmax_diff(const Block& block, SegmentWriter& writer) {
   const MinMaxBlock minmax = open_minmax(block);
-  const Published outcome = publish_minmax(minmax, plan_->jump_limit, writer.end());
+  const Published outcome =
+      publish_minmax(minmax, rule_->drops_codec_error(), plan_->jump_limit, writer.end());
   if (outcome == Published::kSent) {
     writer.reserve(codec_->max_bytes(block.count));
   } else {

@@ -153,7 +153,7 @@ void quantize(Values values, MinMaxGrid grid, std::uint8_t* codes) {
   for_lanes(values.size(), [=](auto d, std::size_t i) HWY_ATTR {
     const hn::RebindToSigned<decltype(d)> integers;
     const hn::Rebind<std::uint8_t, decltype(d)> bytes;
-    const auto code = grid_codes(d, &values[i], grid);
+    const auto code = grid_codes(d, hn::LoadU(d, &values[i]), grid);
     hn::StoreU(hn::DemoteTo(bytes, hn::ConvertTo(integers, code)), bytes, codes + i);
   });
 }

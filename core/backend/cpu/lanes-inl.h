@@ -141,13 +141,18 @@ HWY_INLINE void unpack_codes(const std::uint8_t* HWY_RESTRICT packed, std::size_
 // Vector versions of the functions in formulas.h.
 
 template <typename D>
-HWY_INLINE hn::Vec<D> load_limited(D d, const float* from) {
-  return hn::Clamp(hn::LoadU(d, from), hn::Set(d, -kValueLimit), hn::Set(d, kValueLimit));
+HWY_INLINE hn::Vec<D> limit_lanes(D d, hn::Vec<D> values) {
+  return hn::Clamp(values, hn::Set(d, -kValueLimit), hn::Set(d, kValueLimit));
 }
 
 template <typename D>
-HWY_INLINE hn::Vec<D> grid_codes(D d, const float* from, MinMaxGrid grid) {
-  const auto level = hn::Round(hn::Mul(load_limited(d, from), hn::Set(d, grid.scale)));
+HWY_INLINE hn::Vec<D> load_limited(D d, const float* from) {
+  return limit_lanes(d, hn::LoadU(d, from));
+}
+
+template <typename D>
+HWY_INLINE hn::Vec<D> grid_codes(D d, hn::Vec<D> values, MinMaxGrid grid) {
+  const auto level = hn::Round(hn::Mul(limit_lanes(d, values), hn::Set(d, grid.scale)));
   return hn::Clamp(hn::Sub(level, hn::Set(d, grid.lowest)), hn::Zero(d), hn::Set(d, grid.top));
 }
 

@@ -17,13 +17,14 @@ std::span<T> at_least(std::vector<T>& buffer, std::size_t count) {
 }
 
 /// The caller's tensors, and the float32 masters of the 16-bit ones, as blocks of floats. Threads
-/// may work on different blocks at once.
+/// may work on different blocks at once. A float64 value keeps the bits that a float cannot hold.
 class LiveWeights {
  public:
   /// Scratch memory. Each thread needs its own.
   struct Buffers {
     std::vector<float> floats;
     std::vector<std::uint16_t> halves;
+    std::vector<double> doubles;
   };
 
   explicit LiveWeights(const Layout& layout);
@@ -48,6 +49,7 @@ class LiveWeights {
   }
   template <typename T>
   T* gather(const Block& block, std::vector<T>& buffer) const;
+  void write_doubles(const Block& block, std::span<const float> values, Buffers& buffers) const;
 
   const Layout& layout_;
   std::vector<Strided> views_;

@@ -84,8 +84,8 @@ void mix_grid_lanes(const MinMaxBlock& block) {
   }
 }
 
-// Mixes the block, and leaves its diff in x. Returns the range of the diff, if it is finite.
-std::optional<Range> take_diff(const MinMaxBlock& block) {
+// Mixes the block. Returns the range of its diff, if that is finite.
+std::optional<Range> mix_and_measure(const MinMaxBlock& block) {
   const Tag d;
   const Sources sources(block);
   const auto [x, p, pulls, bits, ahead] = block;
@@ -94,8 +94,9 @@ std::optional<Range> take_diff(const MinMaxBlock& block) {
   auto peak = hn::Zero(Signed());
   for (std::size_t i = 0; i < x.size(); i += hn::Lanes(d)) {
     const auto base = hn::LoadU(d, p + i);
-    const auto change = hn::Sub(hn::Add(hn::LoadU(d, &x[i]), sources.pull(base, i, ahead)), base);
-    hn::StoreU(change, d, &x[i]);
+    const auto mixed = hn::Add(hn::LoadU(d, &x[i]), sources.pull(base, i, ahead));
+    hn::StoreU(mixed, d, &x[i]);
+    const auto change = hn::Sub(mixed, base);
     low = hn::Min(low, change);
     high = hn::Max(high, change);
     peak = hn::Max(peak, hn::BitCast(Signed(), hn::Abs(hn::Add(base, change))));
@@ -104,36 +105,40 @@ std::optional<Range> take_diff(const MinMaxBlock& block) {
   return Range{hn::GetLane(hn::MinOfLanes(d, low)), hn::GetLane(hn::MaxOfLanes(d, high))};
 }
 
-void settle_diff(const MinMaxBlock& block, MinMaxGrid grid, std::uint8_t* codes) {
+void settle_diff(const MinMaxBlock& block, bool drops_error, MinMaxGrid grid, std::uint8_t* codes) {
   const Tag d;
   const auto [x, p, pulls, bits, ahead] = block;
   for (std::size_t i = 0; i < x.size(); i += hn::Lanes(d)) {
     prefetch<kCache>(x.data(), i + ahead);
     prefetch<kCache>(p, i + ahead);
     prefetch<kCache>(codes, i + kDefaultBlock);
-    const auto code = grid_codes(d, &x[i], grid);
+    const auto base = hn::LoadU(d, p + i);
+    const auto code = grid_codes(d, hn::Sub(hn::LoadU(d, &x[i]), base), grid);
     hn::StoreU(hn::DemoteTo(Narrow(), hn::ConvertTo(Signed(), code)), Narrow(), codes + i);
     const auto sent = hn::Div(hn::Add(code, hn::Set(d, grid.lowest)), hn::Set(d, grid.scale));
-    const auto weight = hn::Add(hn::LoadU(d, p + i), sent);
+    const auto weight = hn::Add(base, sent);
     hn::StoreU(weight, d, p + i);
-    hn::StoreU(weight, d, &x[i]);
+    if (drops_error) hn::StoreU(weight, d, &x[i]);
   }
 }
 
-cpu::Published publish_grid_lanes(const MinMaxBlock& block, float jump_limit, std::byte* out) {
-  const std::optional<Range> range = take_diff(block);
+cpu::Published publish_grid_lanes(const MinMaxBlock& block, bool drops_error, float jump_limit,
+                                  std::byte* out) {
+  const std::optional<Range> range = mix_and_measure(block);
   if (!range || range->is_zero()) {
-    std::copy_n(block.published, block.x.size(), block.x.begin());
+    if (!range || drops_error) std::copy_n(block.published, block.x.size(), block.x.begin());
     return range ? cpu::Published::kUnchanged : cpu::Published::kNonFinite;
   }
   if (range->passes(jump_limit)) {
-    for (std::size_t i = 0; i < block.x.size(); ++i) block.x[i] += block.published[i];
+    for (std::size_t i = 0; i < block.x.size(); ++i)
+      block.x[i] = block.published[i] + (block.x[i] - block.published[i]);
     return cpu::Published::kWithheld;
   }
   store(out, range->sent());
   auto* packed = reinterpret_cast<std::uint8_t*>(out + sizeof(Range));
   Codes codes;
-  settle_diff(block, {range->sent(), block.bits}, block.bits == 8 ? packed : codes.data());
+  settle_diff(block, drops_error, {range->sent(), block.bits},
+              block.bits == 8 ? packed : codes.data());
   if (block.bits != 8) pack_codes(codes.data(), block.x.size(), block.bits, packed);
   return cpu::Published::kSent;
 }
@@ -153,8 +158,9 @@ HWY_EXPORT(publish_grid_lanes);
 
 void cpu::mix_minmax(const MinMaxBlock& block) { HWY_DYNAMIC_DISPATCH(mix_grid_lanes)(block); }
 
-cpu::Published cpu::publish_minmax(const MinMaxBlock& block, float jump_limit, std::byte* out) {
-  return HWY_DYNAMIC_DISPATCH(publish_grid_lanes)(block, jump_limit, out);
+cpu::Published cpu::publish_minmax(const MinMaxBlock& block, bool drops_error, float jump_limit,
+                                   std::byte* out) {
+  return HWY_DYNAMIC_DISPATCH(publish_grid_lanes)(block, drops_error, jump_limit, out);
 }
 
 }  // namespace rumor

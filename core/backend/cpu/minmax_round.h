@@ -34,8 +34,9 @@ void mix_minmax(const MinMaxBlock& block);
 /// What became of a block that was to be published.
 enum class Published { kSent, kUnchanged, kWithheld, kNonFinite };
 
-/// Mixes likewise, and then does  q = encode(x - p);  p += decode(q);  x = p. It writes `out` and p
-/// only if it returns kSent. `jump_limit` is as in RoundPlan.
-Published publish_minmax(const MinMaxBlock& block, float jump_limit, std::byte* out);
+/// Mixes likewise, and then does  q = encode(x - p);  p += decode(q);  and with `drops_error` also
+/// x = p. It writes `out` and p only if it returns kSent. `jump_limit` is as in RoundPlan.
+Published publish_minmax(const MinMaxBlock& block, bool drops_error, float jump_limit,
+                         std::byte* out);
 
 }  // namespace rumor::cpu

@@ -7,7 +7,7 @@
 
 namespace rumor {
 
-/// Weights are float32, float16 or bfloat16. Frozen tensors and buffers may have any type.
+/// Weights are float32, float64, float16 or bfloat16. Frozen tensors and buffers may have any type.
 enum class DType {
   kFloat32,
   kFloat16,
@@ -26,9 +26,10 @@ enum class DType {
 /// What Rumor does with a tensor. `init: broadcast` copies all three kinds.
 enum class Role {
   kWeight,  ///< Gossiped every round, and averaged by `average()`.
-  kFrozen,  ///< Never sent or changed after the start.
-  /// Never quantized. `average()` takes the mean of floats, and the first peer's values of other
-  /// types.
+  /// Not gossiped. If the program has changed it, `average()` gives all the first peer's values.
+  kFrozen,
+  /// Never quantized. `average()` takes the mean of floats. Of masks, counters, directions and
+  /// other types, it takes the first peer's values.
   kBuffer,
 };
 

@@ -68,13 +68,14 @@ class Peer {
   void check();
 
   // These are collectives. Every member must call one, but each may take any number of steps
-  // before. A waiting peer keeps gossiping, so its weights may move. Do not call one between the
-  // forward and the backward pass.
+  // before. A waiting peer's weights may move, so do not call one between the forward and the
+  // backward pass. `mean` and `gather` publish no weights.
 
   /// Gives all members the same mean of the weights and buffers. Returns the names of the peers
   /// that it leaves out, because they have left or are cut off. Those end with another model.
   std::vector<std::string> average();
-  /// Returns that mean, and does not write it to this peer's tensors.
+  /// Returns that mean, and does not write it to this peer's tensors. The frozen tensors that
+  /// `average` would replace come last.
   std::vector<Array> averaged();
   /// Returns the mean over the peers that call this. Each may give one number, or up to 65,536.
   /// The mean leaves out NaN and Inf, with a warning on the peer that gave them.
@@ -97,6 +98,10 @@ class Peer {
   /// Call this when the tensors have moved to new memory. Throws InvalidArgument if one has changed
   /// in any other way.
   void rebind(const std::vector<TensorView>& tensors);
+  /// Goes on with another list of tensors, as after a layer was unfrozen. Every member must call
+  /// it, with the same list. It averages the present tensors, whose memory must still be there, and
+  /// then starts as the constructor does. The step, the totals and the samplers go on.
+  void reopen(const std::vector<TensorView>& tensors);
   /// Replaces `Options::stream`.
   void use_stream(void* stream);
   /// Returns the weights that a neighbour published in this peer's last round, as float32. It waits
@@ -113,7 +118,11 @@ class Peer {
 
  private:
   class Session;
-  std::unique_ptr<Session> session_;
+  class Sessions;
+
+  std::shared_ptr<Session> session() const;
+
+  std::unique_ptr<Sessions> sessions_;
 };
 
 }  // namespace rumor

@@ -52,6 +52,24 @@ class User:
     def retype(self):
         self.model.a.weight.data = self.model.a.weight.data.half()
 
+    def make_float64(self):
+        self.model.double()
+
+    def add_buffer(self):
+        self.model.register_buffer("bank", torch.zeros(1))
+
+    def add_sparse_buffer(self):
+        self.model.register_buffer("bank", torch.tensor([0, self.rank + 1.0]).to_sparse())
+
+    def grow_buffer(self):
+        self.model.bank.resize_(2 + self.rank).fill_(5)
+
+    def add_buffer_to_weights(self):
+        self.model.a.weight.data += self.model.bank.to_dense().sum()
+
+    def average(self):
+        self.gossip.average()
+
     def add_rank(self):
         self.model.a.weight.data += self.rank
 
@@ -107,7 +125,7 @@ def test_case(tmp_path, processes, case):
             assert case["error"] in error
         else:
             assert (error, user.model.a.weight.tolist()) == ("", [case["weights"]])
-            assert user.gossip.stats()["parameters"] == 3
+            assert user.gossip.stats()["parameters"] == case.get("parameters", 3)
 
     with ThreadPoolExecutor(2) as threads:
         list(threads.map(play, range(2)))

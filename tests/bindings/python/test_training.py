@@ -9,7 +9,7 @@ import pytest
 import rumor
 import torch
 from harness import run
-from python import codec_cases, recovery_cases, training_cases  # noqa: F401
+from python import codec_cases, loop_cases, recovery_cases, training_cases  # noqa: F401
 from python.cases import CASES
 
 
@@ -17,7 +17,8 @@ from python.cases import CASES
 def results(tmp_path_factory):
     out = tmp_path_factory.mktemp("cases")
     script = (
-        "from python import cases, codec_cases, recovery_cases, training_cases; cases.run_cases()"
+        "from python import cases, codec_cases, loop_cases, recovery_cases, training_cases; "
+        "cases.run_cases()"
     )
     command = ["rumor", "launch", "-n", 4, "--out", out, "--", sys.executable, "-c", script, out]
     run(*command, timeout=900, cwd=Path(__file__).parent.parent)
@@ -66,7 +67,6 @@ def test_a_scheduler_follows_the_run_back_to_an_earlier_step():
 @pytest.mark.parametrize(
     ("make_model", "cause"),
     [
-        (lambda: torch.nn.Linear(2, 2).double(), '"weight" is float64'),
         (
             lambda: torch.nn.Linear(2, 2, device="meta"),
             '"weight" is a torch.strided tensor on meta',

@@ -53,25 +53,9 @@ def unused_and_frozen_parameters_stay_as_broadcast():
         train(model, optimizer, 10)
         assert gossip.stats()["bytes_sent"] - before < 10 * 2 * 1000
         assert bits({"unused": model.unused, "frozen": model.frozen}) == start
-        model.frozen[0] = RANK
         gossip.average()
-        assert model.frozen[0] == RANK
         assert gossip.stats()["bytes_sent"] - before < 100_000
     return start
-
-
-@case
-def a_layer_unfrozen_later_is_named_and_joins_a_new_gossip():
-    model, optimizer = mlp()
-    model[0].requires_grad_(False)
-    with Gossip(model, optimizer) as gossip:
-        train(model, optimizer, 3)
-        model[0].requires_grad_(True)
-        with pytest.raises(rumor.InvalidArgument, match=r'now weight "0\.weight"'):
-            train(model, optimizer, 1)
-    with Gossip(model, optimizer, init="keep") as gossip:
-        train(model, optimizer, 3)
-        assert_close_to_the_others(gossip, model[0].weight)
 
 
 @case
@@ -399,6 +383,7 @@ def a_sampler_gives_each_sample_once_per_epoch_and_resumes():
     with Gossip(model, optimizer) as gossip:
         gossip.load_state_dict(whole)
         assert list(gossip.sampler(dataset)) == rest
+        gossip.mean(0)  # A peer that left sooner would change the others' shares.
 
 
 @case

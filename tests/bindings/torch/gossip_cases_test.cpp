@@ -35,6 +35,16 @@ struct CaseUser {
         {"step_with_nan", [&] { step(NAN); }},
         {"move", [&] { weight.set_data(weight.data().clone()); }},
         {"retype", [&] { weight.set_data(weight.data().to(at::kHalf)); }},
+        {"make_float64", [&] { model.to(at::kDouble); }},
+        {"add_buffer", [&] { bank = model.register_buffer("bank", torch::zeros(1)); }},
+        {"add_sparse_buffer",
+         [&] {
+           const at::Tensor values = torch::tensor({0.0F, static_cast<float>(rank + 1)});
+           bank = model.register_buffer("bank", values.to_sparse());
+         }},
+        {"grow_buffer", [&] { bank.resize_(static_cast<std::int64_t>(2 + rank)).fill_(5); }},
+        {"add_buffer_to_weights", [&] { weight.data() += bank.to_dense().sum(); }},
+        {"average", [&] { gossip->average(); }},
         {"add_rank", [&] { weight.data() += static_cast<float>(rank); }},
         {"replace", [&] { a = model.replace_module("a", layer_with({0.125, 1.75, 64})); }},
         {"retarget_optimizer", [&] { optimized[0] = weight; }},
@@ -68,6 +78,7 @@ struct CaseUser {
   torch::optim::SGD optimizer{model.parameters(), torch::optim::SGDOptions(1).momentum(1e-20)};
   std::optional<Gossip> gossip{};
   at::Tensor loss{};
+  at::Tensor bank{};
 };
 
 void play_case(const Setting& test) {
@@ -91,7 +102,9 @@ void play_case(const Setting& test) {
     for (int i = 0; const Setting& value : test.require("weights").list()) {
       EXPECT_EQ(user.a->weight[0][i++].item<float>(), value.number(-100, 100));
     }
-    EXPECT_EQ(user.gossip->stats().parameters, 3);
+    const Setting* parameters = test.find("parameters");
+    EXPECT_EQ(user.gossip->stats().parameters,
+              parameters != nullptr ? parameters->number(0, 3) : 3);
   });
   EXPECT_THAT(errors, testing::Each(""));
 }

@@ -35,9 +35,10 @@ class TrackedModel;
 ///
 /// Parameters that require a gradient at the start are gossiped, even if they are frozen later.
 /// Each call reads the model anew, and follows a tensor that has moved. A replaced parameter counts
-/// as a `resync()`. A call throws InvalidArgument if the optimizer still trains the old tensor, or
-/// if a tensor has changed its shape or type, or was unfrozen. The model and the optimizer must
-/// outlive this object.
+/// as a `resync()`. One that is new or unfrozen counts as a `Peer::reopen`, so all peers must make
+/// that change. A call throws InvalidArgument if the optimizer still trains a replaced tensor, or
+/// if a parameter has changed its shape or type. The model and the optimizer must outlive this
+/// object.
 class Gossip {
  public:
   using NamedTensors = std::vector<std::pair<std::string, at::Tensor>>;
@@ -70,8 +71,8 @@ class Gossip {
   void reduce_gradients();
   void check();
   std::vector<std::string> average();
-  /// Returns new tensors with the mean of all peers, under the model's names. Frozen tensors are
-  /// shared with the model.
+  /// Returns new tensors with the mean of all peers, under the model's names. Frozen tensors that
+  /// `average()` would leave alone are shared with the model.
   NamedTensors averaged_state_dict();
   double mean(double value);
   std::vector<double> mean(std::vector<double> values);
@@ -92,7 +93,8 @@ class Gossip {
   class Call;
 
   Gossip(std::unique_ptr<TrackedModel> model, torch::optim::Optimizer* optimizer, Options options);
-  void follow_model();
+  void follow_model(bool may_reopen);
+  void warn_of_missed_updates();
   void reduce();
 
   std::unique_ptr<TrackedModel> model_;

@@ -2,8 +2,9 @@
 
 import torch
 
-from . import _core
-from ._arrays import Entry
+from .. import _core
+from .._arrays import Entry
+from .tensors import as_real
 
 
 class Gradients:
@@ -17,12 +18,16 @@ class Gradients:
 
     def entries(self) -> list[Entry]:
         return [
-            (name, self._dense[name], _core.Role.FROZEN if it.grad is None else _core.Role.WEIGHT)
+            (
+                name,
+                as_real(self._dense[name]),
+                _core.Role.FROZEN if it.grad is None else _core.Role.WEIGHT,
+            )
             for name, it in self._weights.items()
         ]
 
     def are_finite(self) -> bool:
-        ends = (torch.stack(it.aminmax()) for it in self._dense.values() if it.numel())
+        ends = (torch.stack(as_real(it).aminmax()) for it in self._dense.values() if it.numel())
         return all(bool(it.isfinite().all()) for it in ends)
 
     def scale(self, factor: torch.Tensor) -> None:
@@ -45,5 +50,5 @@ class Gradients:
 def _densely(weight: torch.Tensor) -> torch.Tensor:
     if weight.grad is None:
         return torch.zeros_like(weight)
-    dense = weight.grad.detach().to_dense().to(weight.dtype)
+    dense = weight.grad.detach().to_dense().resolve_conj().to(weight.dtype)
     return dense.contiguous() if 0 in dense.stride() else dense

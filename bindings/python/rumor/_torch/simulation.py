@@ -1,7 +1,8 @@
 """Many PyTorch models that gossip in one process."""
 
+import contextlib
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Unpack
 
 import numpy as np
@@ -9,9 +10,11 @@ import numpy.typing as npt
 
 import torch
 
-from . import _core
-from ._model import Model
-from ._options import Options, Stats, native_options, stats_of
+from .. import _core
+from .._arrays import Entry
+from .._options import Options, Stats, native_options, stats_of
+from .model import Model
+from .optimizers import unwrap
 
 
 def dirichlet_split(
@@ -66,13 +69,16 @@ class Simulation:
             )
         self._modules = list(models)
         self._optimizers = list(optimizers)
-        self._models = list(map(Model, models, optimizers))
-        entries = [model.read() for model in self._models]
-        with self._models[0].on_device():
+        self._models = [
+            Model(it, [unwrap(own)]) for it, own in zip(models, optimizers, strict=True)
+        ]
+        self._buffer_rules = options.get("buffers", "")
+        readings = [model.read() for model in self._models]
+        with self._models[0].on_device(), self._moving_copies():
             native = native_options({**options, "stream": self._models[0].stream()})
-            self._native = _core.Simulation(entries, native)
-        for model in self._models:
-            model.accept()
+            self._native = _core.Simulation([it.entries() for it in readings], native)
+        for model, reading in zip(self._models, readings, strict=True):
+            model.accept(reading)
             model.mark_written(*_core.Role)
         self._reduces = native.reduces_gradients
 
@@ -84,34 +90,52 @@ class Simulation:
         for optimizer in self._optimizers:
             optimizer.step()
             optimizer.zero_grad()
-        self._native.step()
+        for model in self._models:
+            model.copies.on_step()
+        with self._moving_copies():
+            self._native.step()
         for rank, model in enumerate(self._models):
             model.after_call(self._native.stats(rank))
 
     def average(self) -> None:
-        """Gives every model the same mean of the parameters and float buffers."""
+        """Gives every model the same state dict, as `Gossip.average` does."""
         self._follow()
-        self._native.average()
+        with self._moving_copies():
+            self._native.average()
+        first = self._models[0].buffers(self._models[0].accepted.loose)
         for model in self._models:
-            model.mark_written(_core.Role.WEIGHT, _core.Role.BUFFER)
+            model.take_buffers(first)
+            model.mark_written(*_core.Role)
 
     @torch.no_grad()
     def averaged_model(self) -> torch.nn.Module:
         """A new model with that mean. The peers keep their own."""
         mean = copy.deepcopy(self._modules[0])
-        states = [module.state_dict().values() for module in self._modules]
-        for target, *values in zip(mean.state_dict().values(), *states, strict=True):
-            if torch.is_tensor(target) and target.is_floating_point():
-                target.copy_(torch.stack(values).mean(0, dtype=torch.float64))
+        own = Model(mean, []).read().views
+        readings = [model.accepted for model in self._models]
+        buffers: list[list[Entry]] = [[] for _ in readings]
+        for name, role in readings[0].roles.items():
+            values = [it.views[name] for it in readings]
+            if role == _core.Role.WEIGHT:
+                own[name].copy_(torch.stack(values).mean(0, dtype=torch.float64))
+            elif role == _core.Role.BUFFER:
+                for rank, value in enumerate(values):
+                    buffers[rank].append((name, value.clone() if rank else own[name], role))
+        # The engine knows which buffers have a mean.
+        options = native_options({"init": "keep", "buffers": self._buffer_rules})
+        with self._models[0].on_device():
+            _core.Simulation(buffers, options).average()
         return mean
 
     @torch.no_grad()
     def disagreement(self) -> float:
         """The peers' root-mean-square distance from their mean, as a share of its size."""
         apart = size = 0.0
-        for name, role in self._models[0].roles.items():
+        for name, role in self._models[0].accepted.roles.items():
             if role == _core.Role.WEIGHT:
-                values = torch.stack([model.tensors[name] for model in self._models]).double()
+                values = torch.stack(
+                    [model.accepted.views[name] for model in self._models]
+                ).double()
                 apart += (values - values.mean(0)).square().sum().item() / len(values)
                 size += values.mean(0).square().sum().item()
         return float((apart / (size or apart or 1)) ** 0.5)
@@ -119,6 +143,13 @@ class Simulation:
     def stats(self, rank: int = 0) -> Stats:
         """A peer's totals so far. The byte counts cover only payloads."""
         return stats_of(self._native.stats(rank))
+
+    @contextlib.contextmanager
+    def _moving_copies(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            for model in self._models:
+                stack.enter_context(model.copies.following())
+            yield
 
     def _follow(self) -> None:
         for rank, model in enumerate(self._models):

@@ -1,0 +1,1 @@
+"""What the integrations with Hugging Face, Accelerate and Lightning have in common."""
