@@ -1,5 +1,5 @@
-# Part of ./dev: the benchmarks that need root or other tools. What only they need goes into venvs of
-# their own.
+# Part of ./dev: the benchmarks and tests that need root or other tools. What only they need goes
+# into venvs of their own.
 
 # Makes the venv $1 with the packages that follow, once.
 make_venv() {
@@ -10,6 +10,18 @@ make_venv() {
   python -c 'import site; print(site.getsitepackages()[0])' >"$(echo "$venv"/lib/python3*/site-packages)/base.pth"
   "$venv/bin/pip" install --quiet "${@:2}" || say "${*:2} does not install here"
   touch "$venv/.installed"
+}
+
+make_frameworks_venv() {
+  make_venv frameworks 'transformers~=5.27' 'accelerate~=1.16' 'lightning~=2.6' 'peft~=0.22' \
+    'torchao~=0.18' 'schedulefree~=1.4' 'opacus~=1.6'
+}
+
+# Takes pytest's arguments.
+test_frameworks() {
+  build release product
+  exclusively make_frameworks_venv
+  "$state/frameworks/bin/python" -m pytest "$@"
 }
 
 require_namespaces() {
@@ -47,4 +59,10 @@ run_language_race() {
 run_slow_peer() {
   exclusively fetch_dictionary
   (cd benchmarks && python -m language.slow_peer --out "$builds/language" "$@")
+}
+
+run_trainer() {
+  require_namespaces trainer
+  exclusively make_frameworks_venv
+  (cd benchmarks && "$state/frameworks/bin/python" -m language.trainer "$@")
 }

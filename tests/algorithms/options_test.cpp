@@ -90,7 +90,7 @@ TEST(OptionEffect, SeedChangesARandomCodecAndThreadsChangeNothing) {
     Simulation simulation(fleet.views(), "", {.codec = "qsgd", .threads = threads, .seed = seed});
     fleet.peers[0].nudge(0);
     simulation.step();
-    return fleet.peers[0].get();
+    return values_of(simulation.replica(1, 0)[0]);
   };
   EXPECT_TRUE(weights_with(1, 1) == weights_with(1, 3));
   EXPECT_FALSE(weights_with(1, 1) == weights_with(2, 1));
@@ -158,6 +158,8 @@ TEST(OptionEffect, PeersThatDifferInASharedOptionRefuseEachOtherByItsName) {
        {{.algorithm = "pairwise"}, {.algorithm = "pairwise", .outer_momentum = 0}}},
       {"pace", {{.algorithm = "pairwise"}, {.algorithm = "pairwise", .pace = "own"}}},
       {"average_codec", {{}, {.average_codec = "bf16"}}},
+      {"remainder", {{}, {.remainder = "drop"}}},
+      {"buffers", {{}, {.buffers = "first for *"}}},
       {"overlap", {{}, {.overlap = false}}},
       {"staleness", {{}, {.staleness = 1}}},
       {"init", {{}, {.init = "keep"}}},
@@ -171,6 +173,15 @@ TEST(OptionEffect, PeersThatDifferInASharedOptionRefuseEachOtherByItsName) {
     EXPECT_THAT(refusal_between(pair.first, pair.second),
                 HasSubstr("differ in their " + name + ":"));
   }
+}
+
+TEST(OptionEffect, BufferRulesThatAreMalformedOrMatchNothingAreNamed) {
+  EXPECT_THAT(message_of([] { return ValidatedOptions({.buffers = "last for x"}); }),
+              HasSubstr("\"last for x\" is not a rule"));
+  Fleet fleet(2, 4);
+  EXPECT_THAT(message_of([&] { return Simulation(fleet.views(), "", {.buffers = "mean for w"}); }),
+              HasSubstr("no float buffer is named \"w\""));
+  EXPECT_EQ(refusal_between({.buffers = " FIRST  for *.q ;"}, {.buffers = "first for *.q"}), "");
 }
 
 TEST(OptionEffect, APresetFillsInOnlyWhatIsNotSetAndWhatTheAlgorithmTakes) {

@@ -284,7 +284,16 @@ class Trial {
       if (network().is_running(host)) network().kill(host);
     }
     for (std::size_t host = 0; host < size; ++host) world.restart(host, kUntrained);
-    await("the run to start again", [&] { return all_idle(); }, false);
+    // A quorum may start without some peers, which get their weights only during another's call.
+    const auto has_started = [&] {
+      if (all_idle()) return true;
+      for (const std::size_t host : world.living()) {
+        if (world.options().start_peers > 0 && world.is_idle(host))
+          world.begin(host, PollRequest{});
+      }
+      return false;
+    };
+    await("the run to start again", has_started, false);
     for (const std::size_t host : stopped) {
       world.restore(host);
       if (world.weights(host).get() != saved[host])

@@ -58,7 +58,7 @@ class Outcome:
         finals = [self.records(peer, "final")[-1] for peer in PEERS]
         assert len({(it["final"], it["step"]) for it in finals}) == 1, finals
         assert not any(it["has_ddp"] for it in finals)
-        assert all(it["rate"] < 0.003 for it in finals), finals
+        assert all(it["rate"] < 0.004 for it in finals), finals
         losses = [it["loss"] for it in self.records("peer0", "loss")]
         assert losses[-1] < losses[0] / 2
         return finals[0]

@@ -81,7 +81,7 @@ class Net(nn.Module):
 
 
 def make_model():
-    lora = peft.LoraConfig(r=4, lora_alpha=4, target_modules=["hidden", "out"])
+    lora = peft.LoraConfig(r=4, lora_alpha=16, target_modules=["hidden", "out"])
     return peft.get_peft_model(Net(), lora)
 
 

@@ -39,7 +39,10 @@ std::uint64_t train(const rumor::Options& options, const std::string& fixture = 
   return hash_of(models);
 }
 
-void expect_to_continue(const std::string& fixture, const rumor::Options& options) {
+// The release dropped what a codec lost. Its checkpoints must also open without that option.
+void expect_to_continue(const std::string& fixture, rumor::Options options) {
+  EXPECT_NO_THROW(train(options, fixture));
+  if (options.algorithm != "choco") options.remainder = "drop";
   EXPECT_EQ(train(options, fixture), train(options));
 }
 

@@ -82,7 +82,10 @@ void ReferenceRun::publish(std::size_t round) {
       std::vector<float> diff(std::min(setup_.block, x.size() - start));
       for (std::size_t i = 0; i < diff.size(); ++i) diff[i] = x[start + i] - p[start + i];
       diff = reference_round_trip(diff, setup_.top);
-      for (std::size_t i = 0; i < diff.size(); ++i) x[start + i] = p[start + i] += diff[i];
+      for (std::size_t i = 0; i < diff.size(); ++i) {
+        p[start + i] += diff[i];
+        if (!setup_.keeps_remainder) x[start + i] = p[start + i];
+      }
     }
   }
 }

@@ -26,6 +26,7 @@ class ReferenceRun {
     std::size_t block = 2048;
     std::size_t interval = 1;
     bool overlap = true;
+    bool keeps_remainder = true;
   };
 
   ReferenceRun(Graph graph, const std::vector<std::vector<float>>& weights, Setup setup);

@@ -136,7 +136,7 @@ class GossipMixin(_Base):
                 min(step, self.args.max_steps) if self.args.max_steps > 0 else step
             )
         if control.should_log:
-            # The Trainer divides the loss by the steps since then, and the run's step may have jumped.
+            # The Trainer divides the loss by the steps since then, which must be this peer's own.
             self._globalstep_last_logged = self.state.global_step - self._flow.take_unlogged_steps()
         try:
             super()._maybe_log_save_evaluate(*args, **kwargs)

@@ -20,7 +20,7 @@ from ._torch.tensors import is_dense, memory_of
 
 __all__ = ["Gossip", "Simulation", "dirichlet_split"]
 
-# A gradient is compared with the neighbours' only in these first steps, while the weights are alike.
+# Gradients are compared with the neighbours' only in these steps, while the weights are alike.
 _FIRST_STEPS = 4
 
 
@@ -176,7 +176,7 @@ class Gossip(Member):
         first_step: int = 0,
         notes: Mapping[str, Any] | None = None,
     ) -> Mapping[str, Any]:
-        """Joins the run, which begins at the first peer's `first_step`. Returns that peer's notes."""
+        """Joins the run. It begins at the first peer's `first_step`, whose notes this returns."""
         self._module = model
         self._optimizer = optimizers[0] if len(optimizers) == 1 else None
         optimizers = [unwrap(it) for it in optimizers]

@@ -266,7 +266,7 @@ def float64_and_complex_weights_keep_their_precision():
             }
         )
         optimizer = torch.optim.SGD(model.parameters(), 1)
-        with Gossip(model, optimizer, algorithm=algorithm) as gossip:
+        with Gossip(model, optimizer, algorithm=algorithm, codec="fp32") as gossip:
             for _ in range(10):
                 model["real"].grad = torch.full((5,), -1e-10 * RANK, dtype=torch.float64)
                 for name in ["complex", "both"]:
@@ -315,7 +315,7 @@ def buffers_may_be_sparse_change_their_shape_or_appear():
 @case
 def non_persistent_buffers_are_broadcast_at_the_start_only():
     model = nn.Linear(1, 1)
-    model.register_buffer("table", torch.full((4,), torch.nan if RANK else 2), persistent=False)
+    model.register_buffer("table", torch.full((4,), torch.nan if RANK else 2.0), persistent=False)
     model.register_buffer("cache", torch.full((RANK + 1,), RANK), persistent=False)
     with Gossip(model) as gossip:
         assert model.table.tolist() == [2] * 4

@@ -23,8 +23,11 @@ def test_peers_on_threads_give_the_bits_of_a_simulation(tmp_path, processes):
         [{"w": noise(rank).T, "h": noise(rank).astype("f2")} for rank in range(3)] for _ in range(2)
     )
 
+    # With no remainder, a peer's weights are exactly those that it has published.
+    options = {"init": "keep", "remainder": "drop"}
+
     def gossip(rank):
-        with rumor.Peer(real[rank], topology=topology, name=names[rank], init="keep") as peer:
+        with rumor.Peer(real[rank], topology=topology, name=names[rank], **options) as peer:
             for _ in range(4):
                 peer.step()
             assert (peer.rank, peer.size, peer.stats()["steps"]) == (rank, 3, 4)
@@ -32,7 +35,7 @@ def test_peers_on_threads_give_the_bits_of_a_simulation(tmp_path, processes):
             return [peer.replica(name) for name in peer.neighbours]
 
     replicas = list(ThreadPoolExecutor(3).map(gossip, range(3)))
-    simulation = rumor.Simulation(simulated, init="keep")
+    simulation = rumor.Simulation(simulated, **options)
     for _ in range(4):
         simulation.step()
     np.testing.assert_equal(real, simulated)
@@ -79,7 +82,7 @@ def test_averaged_gives_bfloat16_as_float32():
 @pytest.mark.parametrize(
     ("arrays", "cause"),
     [
-        ([np.zeros(3)], '"0" is float64'),
+        ([np.zeros(3, np.int32)], '"0" is int32'),
         ({"w": np.frombuffer(bytes(12), np.float32)}, '"w" is read-only'),
         ([[1.0, 2.0]], "not a NumPy or DLPack array"),
         ([np.zeros(3, ">f4")], "not a NumPy or DLPack array"),
@@ -114,9 +117,12 @@ def test_mistakes_in_a_call_are_named():
 
 def test_every_option_reaches_the_engine():
     native = {name for name in dir(rumor._core.Options) if not name.startswith("_")}
-    assert native - {"add_codecs", "keep_defaults", "reduces_gradients"} == set(
-        rumor.Options.__annotations__
-    )
+    assert native - {
+        "add_codecs",
+        "keep_defaults",
+        "reduces_gradients",
+        "use_binding_state",
+    } == set(rumor.Options.__annotations__)
 
 
 @pytest.mark.parametrize(("spec", "bits"), [("fp32", 32), ("minmax8", 8), ("minmax4", 4)])

@@ -201,17 +201,39 @@ TEST(Gossip, AStateRestoresTheModelAndTheOptimizer) {
               HasSubstr("has an optimizer"));
 }
 
-TEST(Gossip, NamesALayerThatIsUnfrozenOrRetyped) {
+TEST(Gossip, TakesALayerThatIsUnfrozenAndNamesOneThatIsRetyped) {
   Zoo model;
   Gossip gossip(model);
   // A weight may rest for a while, as in a GAN's turns.
   model.brain.requires_grad_(false);
   gossip.step();
   model.frozen.requires_grad_(true);
-  EXPECT_THAT(message_of([&] { gossip.step(); }), HasSubstr("is now weight \"frozen\""));
-  model.frozen.requires_grad_(false);
+  const std::uint64_t before = gossip.stats().parameters;
+  gossip.step();
+  EXPECT_EQ(gossip.stats().parameters, before + model.frozen.numel());
   model.scalar.set_data(model.scalar.to(at::kHalf));
   EXPECT_THAT(message_of([&] { gossip.step(); }), HasSubstr("is now weight \"scalar\" float16"));
+}
+
+TEST(Gossip, WarnsOfIdenticalGradientsAndOfUpdatesWithNoRound) {
+  const LocalRun run(2);
+  testing::internal::CaptureStderr();
+  const auto errors = run.run([&](Rank rank) {
+    nn::Linear model(2, 2);
+    torch::optim::SGD optimizer(model->parameters(), 0.1);
+    Gossip gossip(*model, optimizer, run.options(rank));
+    for (int step = 0; step < 20; ++step) {
+      optimizer.zero_grad();
+      model(torch::ones(2)).sum().backward();
+      optimizer.step();
+      if (step < 2) gossip.step();
+    }
+    gossip.average();
+  });
+  const std::string log = testing::internal::GetCapturedStderr();
+  EXPECT_THAT(errors, testing::Each(""));
+  EXPECT_THAT(log, HasSubstr("its first gradient is identical to that of peer"));
+  EXPECT_THAT(log, HasSubstr("moved far since the last round"));
 }
 
 TEST(Gossip, RefusesAnOptimizerThatTrainsSomethingElse) {

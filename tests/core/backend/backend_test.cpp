@@ -40,7 +40,8 @@ Options options_for(const ReferenceRun::Setup& setup) {
   return {.codec = cat(setup.top == 0 ? "fp32" : minmax, ":block=", setup.block),
           .interval = static_cast<int>(setup.interval),
           .overlap = setup.overlap,
-          .init = "keep"};
+          .init = "keep",
+          .remainder = setup.keeps_remainder ? "keep" : "drop"};
 }
 
 void expect_reference(const ReferenceRun::Setup& setup, std::size_t count, int threads = 1) {
@@ -68,6 +69,7 @@ TEST(Backend, MatchesTheScalarRoundInEverySetting) {
         for (const std::size_t interval : {1, 3}) {
           for (const bool overlap : {true, false}) {
             expect_reference({dtype, top, block, interval, overlap}, 777);
+            expect_reference({dtype, top, block, interval, overlap, false}, 777);
           }
         }
       }
@@ -80,6 +82,7 @@ TEST(Backend, MatchesTheScalarRoundOnEveryTarget) {
     const ForcedTarget forced(target);
     for (const DType dtype : {DType::kFloat32, DType::kFloat16, DType::kBFloat16}) {
       expect_reference({.dtype = dtype}, 4133);
+      expect_reference({.dtype = dtype, .keeps_remainder = false}, 4133);
       expect_reference({.dtype = dtype, .top = 15, .interval = 2}, 4133);
     }
   }
@@ -94,7 +97,7 @@ TEST(Backend, ReplicasEqualTheirOwnersWhenTargetsDiffer) {
   const auto targets = simd_targets();
   Fleet fleet(5, 4133);
   SimNetwork network(fleet.views(), make_topology("ring", 5, ""),
-                     ValidatedOptions({.init = "keep"}), 0);
+                     ValidatedOptions({.init = "keep", .remainder = "drop"}), 0);
   network.settle();
   for (std::uint64_t step = 0; step < 2 * targets.size(); ++step) {
     for (Rank rank = 0; rank < 5; ++rank) {

@@ -75,7 +75,7 @@ TEST_F(LayoutTest, CountsOnlyWeights) {
 }
 
 TEST_F(LayoutTest, RefusesWhatItCannotUpdateInPlace) {
-  EXPECT_THAT(refusal({{"a", data, {4}, {}, DType::kFloat64}}), HasSubstr("\"a\" is float64"));
+  EXPECT_THAT(refusal({{"a", data, {4}, {}, DType::kInt64}}), HasSubstr("\"a\" is int64"));
   EXPECT_THAT(refusal({{"a", data, {4, 2}, {0, 1}}}), HasSubstr("several values at one address"));
   EXPECT_THAT(refusal({{"a", data, {8}}, {"b", data + 7, {8}}}),
               HasSubstr("shares memory with \"a\""));

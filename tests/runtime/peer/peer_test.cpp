@@ -67,7 +67,7 @@ TEST(Peer, ReplicasEqualTheirOwners) {
   Fleet fleet(4, 5000);
   std::vector<std::vector<Values>> replicas(4);
   EXPECT_THAT(run.run([&](Rank rank) {
-    Peer peer(fleet.peers[rank].views(), run.options(rank, {.init = "keep"}));
+    Peer peer(fleet.peers[rank].views(), run.options(rank, {.init = "keep", .remainder = "drop"}));
     for (int step = 0; step < 5; ++step) peer.step();
     for (const std::string& name : peer.neighbours()) {
       replicas[rank].push_back(values_of(peer.replica(name)[0]));

@@ -33,6 +33,7 @@ class FrameworkGossip(Gossip):
         # Each tensor that holds the average for now, with its own values and those of the average.
         self._lent: list[tuple[torch.Tensor, torch.Tensor, torch.Tensor]] = []
         self._steps_at_average = 0
+        self.has_met = False
         self.notes = self._start(model, optimizers, options, first_step, notes)
         self.has_joined = self._binding.has_joined
         if first_step > (reached := self.stats()["progress"]) + _FEW_STEPS:
@@ -108,6 +109,7 @@ class FrameworkGossip(Gossip):
     def _meet(self) -> tuple[int, bool]:
         """Returns the furthest step, and whether all members are here with equal models."""
         self.take_back()
+        self.has_met = True
         tensors = self._model.by_role[_core.Role.WEIGHT] + self._model.by_role[_core.Role.BUFFER]
         total = sum(as_real(it.detach()).sum(dtype=torch.float64).item() for it in tensors)
         stats = self.stats()

@@ -141,7 +141,6 @@ class RunFlow(pl.Callback):
             self._set_step(trainer, self._run.started.lend_average())
 
     def on_train_epoch_end(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
-        # Lightning has counted this epoch already.
         self._set_epoch(trainer)
 
     def on_train_end(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
@@ -159,7 +158,7 @@ class RunFlow(pl.Callback):
         return bool(trainer.lightning_module.automatic_optimization and self._batches < math.inf)
 
     def _steps_per_epoch(self, trainer: pl.Trainer) -> int:
-        return int(math.ceil(self._batches / trainer.accumulate_grad_batches))
+        return math.ceil(float(self._batches / trainer.accumulate_grad_batches))
 
     def _epochs_of_data(self) -> float:
         return self._loaders[0].place.epochs if self._loaders else 0.0
@@ -198,7 +197,7 @@ class RunFlow(pl.Callback):
 
     @staticmethod
     def _step_to_show(trainer: pl.Trainer, span: Span) -> int:
-        """A checkpoint is due only at a multiple of its period, which a slow peer may have skipped."""
+        """A checkpoint is due only at a multiple of its period, which a slow peer may skip."""
         periods = (getattr(it, "_every_n_train_steps", 0) for it in trainer.checkpoint_callbacks)
         return int(
             max((span.last_multiple(it) for it in periods if span.crosses(it)), default=span.after)
@@ -228,8 +227,8 @@ class RunFlow(pl.Callback):
 
     def _set_epoch(self, trainer: pl.Trainer) -> None:
         """Skips the epochs that the run has finished without this peer."""
-        skipped = max(math.floor(self._epochs(trainer)) - trainer.current_epoch, 0)
         progress = trainer.fit_loop.epoch_progress
+        skipped = max(math.floor(self._epochs(trainer)) - progress.current.processed, 0)
         for counts in (progress.total, progress.current):
             for name in ("ready", "started", "processed", "completed"):
                 setattr(counts, name, getattr(counts, name) + skipped)

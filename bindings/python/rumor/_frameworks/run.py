@@ -52,7 +52,7 @@ class Run:
 
     @property
     def is_writer(self) -> bool:
-        """The first member writes the files. So a run that has lost a peer still saves its model."""
+        """The first member writes the files, so a run that has lost a peer still saves them."""
         if self.gossip is not None and not self.has_finished:
             self._is_writer = self.gossip.members[0] == self.gossip.name
         return self._is_writer

@@ -87,7 +87,7 @@ class SharedLoader:
 
 
 class _Strided(IterableDataset[Any]):
-    """A stream cannot be divided by position, so each peer reads it all and keeps every nth sample."""
+    """A stream has no positions, so each peer reads all of it and keeps every nth sample."""
 
     def __init__(self, stream: IterableDataset[Any]) -> None:
         self._stream = stream
@@ -133,11 +133,14 @@ class _SharedIndices:
                 f"an epoch of {self._size} is too short to give each of {run.size} peers a batch."
             )
         self._opened: tuple[object, Sampler] | None = None
+        # A loader draws ahead. So a peer that joins may find the samplers in the next epoch, while
+        # the others have yet to end the last one and evaluate. It must end that epoch with them.
+        self._owes_epoch_end = False
         # One for each batch that the loader has drawn, and not yet handed out.
         self.places: deque[Place] = deque()
 
     def __len__(self) -> int:
-        """The most batches that a peer gets in an epoch, if all peers are there and equally fast."""
+        """The most batches that a peer gets in an epoch, if all peers are there and as fast."""
         if self._drops_last and self._size // self._run.size < (self._batch_size or 1):
             return 0
         batches = math.ceil(self._size / self._run.size) / (self._batch_size or 1)
@@ -146,6 +149,17 @@ class _SharedIndices:
     def __iter__(self) -> Iterator[Any]:
         sampler = self._sampler()
         epoch = sampler.epoch
+        if self._owes_epoch_end:
+            self._owes_epoch_end = False
+            self.places.append(Place(epoch, ends_epoch=True))
+            # Any batch will do, because the run discards the first step of a peer that joins.
+            size = self._batch_size
+            yield (
+                next(iter(self._source))
+                if size is None
+                else list(itertools.islice(self._source, size))
+            )
+            return
         items = iter(sampler) if self._shuffles else self._take_turns(sampler)
         if self._batch_size is not None:
             items = iter(BatchSampler(items, self._batch_size, self._drops_last))
@@ -163,7 +177,7 @@ class _SharedIndices:
         """How many epochs lie behind the run. The other peers have had their turns too."""
         position, peers = self._position(self._sampler()), self._run.size
         if position % self._size == 0:
-            return position // self._size
+            return position // self._size - self._owes_epoch_end / (2 * self._size)
         end_of_epoch = (position // self._size + 1) * self._size
         return min(math.ceil(position / peers) * peers, end_of_epoch) / self._size
 
@@ -175,6 +189,8 @@ class _SharedIndices:
             if position > 0 and not gossip.has_joined:
                 sampler.load_state_dict({"size": self._size, "position": position})
             self._opened = gossip, sampler
+            is_between_epochs = sampler.epoch > 0 and self._position(sampler) % self._size == 0
+            self._owes_epoch_end = is_between_epochs and gossip.has_joined and not gossip.has_met
         return self._opened[1]
 
     @staticmethod

@@ -1,4 +1,4 @@
-"""What Rumor must know of an optimizer: what it wraps, and which of its tensors copy the weights."""
+"""Finds what an optimizer wraps, and which of its tensors are copies of the weights."""
 
 import contextlib
 from collections import defaultdict
@@ -114,7 +114,7 @@ class WeightCopies:
 
 
 def _kept_per_parameter(optimizer: Optimizer) -> Iterator[tuple[str, torch.Tensor, object]]:
-    """All that the optimizer keeps for a parameter: in its state, or in a list or dict of its own."""
+    """All that the optimizer keeps for a parameter, in its state or in a list or dict."""
     holders = [(it, it["params"]) for it in optimizer.param_groups]
     for holder, weights in [*holders, (vars(optimizer), parameters_of(optimizer))]:
         for key, values in holder.items():
