@@ -23,3 +23,7 @@ def test_optimizers_and_tensors_of_other_packages(tmp_path):
     assert [it["error"] for it in [*first.values(), *second.values()] if "error" in it] == []
     assert first == second
     assert len(first) == 4
+
+
+def test_a_place_of_format_1_resumes(tmp_path):
+    run(sys.executable, Path(__file__).with_name("resume_fixture.py"), tmp_path)

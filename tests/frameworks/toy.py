@@ -18,7 +18,8 @@ import torch
 from torch import nn
 
 OUT = Path(sys.argv[1])
-SETTINGS = {"epochs": 2, "gossip": {}, "victim": None, "slow": None, **json.loads(sys.argv[2])}
+SETTINGS = {"epochs": 2, "gossip": {}, "victim": None, "slow": None, "loader": {"shuffle": True}}
+SETTINGS |= json.loads(sys.argv[2])
 PEER = os.environ.get("RUMOR_PEER") or f"peer{os.environ['RANK']}"
 # No batch size or number of peers divides this.
 SAMPLES, BATCH, ACCUMULATION = 193, 4, 2
@@ -34,6 +35,18 @@ def make_samples(count):
 
 
 TRAIN, TEST = make_samples(SAMPLES), make_samples(16)
+
+
+class Stream(torch.utils.data.IterableDataset):
+    def __init__(self, samples):
+        self.samples = samples
+
+    def __iter__(self):
+        return iter(self.samples)
+
+
+if SETTINGS.get("is_stream"):
+    TRAIN = Stream(TRAIN)
 _TEST_BATCH = torch.utils.data.default_collate(TEST)
 
 

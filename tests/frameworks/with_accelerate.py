@@ -23,7 +23,7 @@ accelerator = Accelerator(
 )
 accelerator.init_trackers("toy")
 model = toy.make_model()
-train, test = DataLoader(toy.TRAIN, toy.BATCH, shuffle=True), DataLoader(toy.TEST, 16)
+train, test = DataLoader(toy.TRAIN, toy.BATCH, **toy.SETTINGS["loader"]), DataLoader(toy.TEST, 16)
 optimizer = torch.optim.AdamW(model.parameters(), 0.03)
 steps = toy.SETTINGS["epochs"] * math.ceil(len(train) / toy.ACCUMULATION)
 scheduler = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, steps)

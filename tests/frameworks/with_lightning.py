@@ -40,6 +40,6 @@ trainer = lightning.Trainer(
     **toy.SETTINGS.get("arguments", {}),
 )
 model, last = Module(), toy.OUT / "saved/last.ckpt"
-train, test = DataLoader(toy.TRAIN, toy.BATCH, shuffle=True), DataLoader(toy.TEST, 16)
+train, test = DataLoader(toy.TRAIN, toy.BATCH, **toy.SETTINGS["loader"]), DataLoader(toy.TEST, 16)
 trainer.fit(model, train, test, ckpt_path=last if last.exists() else None)
 toy.finish(model.net, trainer.global_step, trainer.optimizers[0].param_groups[0]["lr"])

@@ -3,24 +3,23 @@ from transformers import TrainingArguments
 
 from rumor.huggingface import Trainer
 
-arguments = TrainingArguments(
-    toy.OUT / "saved",
-    num_train_epochs=toy.SETTINGS["epochs"],
-    per_device_train_batch_size=toy.BATCH,
-    per_device_eval_batch_size=16,
-    gradient_accumulation_steps=toy.ACCUMULATION,
-    learning_rate=0.03,
-    bf16=True,
-    use_cpu=True,
-    eval_strategy="epoch",
-    save_strategy="epoch",
-    save_total_limit=3,
-    logging_steps=4,
-    label_names=["labels"],
-    remove_unused_columns=False,
-    disable_tqdm=True,
-    **toy.SETTINGS.get("arguments", {}),
-)
+settings = {
+    "num_train_epochs": toy.SETTINGS["epochs"],
+    "per_device_train_batch_size": toy.BATCH,
+    "per_device_eval_batch_size": 16,
+    "gradient_accumulation_steps": toy.ACCUMULATION,
+    "learning_rate": 0.03,
+    "bf16": True,
+    "use_cpu": True,
+    "eval_strategy": "epoch",
+    "save_strategy": "epoch",
+    "save_total_limit": 3,
+    "logging_steps": 4,
+    "label_names": ["labels"],
+    "remove_unused_columns": False,
+    "disable_tqdm": True,
+}
+arguments = TrainingArguments(toy.OUT / "saved", **settings | toy.SETTINGS.get("arguments", {}))
 trainer = Trainer(
     toy.make_model(),
     arguments,

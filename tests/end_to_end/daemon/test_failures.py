@@ -184,7 +184,8 @@ def test_newcomers_join_by_one_address_over_ipv6_and_tls(tmp_path, processes, da
     )
 
     assert "no peer has answered" in refusal("rumor", "stop", a)
-    assert states(a, *tls) == {"a": "training", "b": "training", "c": "training", "d": "present"}
+    # "d" only dials, so its own status is known only once it has sent it to a neighbour.
+    wait_for(lambda: states(a, *tls) == dict.fromkeys("abcd", "training"))
     run("rumor", "stop", "--topology", tmp_path / "t.yaml")
     assert [it.wait(60) for it in daemons] == [0] * 4
 
