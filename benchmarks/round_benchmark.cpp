@@ -7,7 +7,6 @@
 
 #include <array>
 
-#include "algorithms/gossip/dcd_psgd.h"
 #include "core/backend/cpu/backend.h"
 
 namespace {
@@ -36,7 +35,7 @@ void fused(benchmark::State& state, const char* codec, rumor::DType dtype) {
       {.name = "w", .data = weights.data_ptr(), .shape = {kParameters}, .dtype = dtype}};
   const rumor::Schedule schedule(rumor::Layout(views), {codec, rumor::CodecUse::kDropError}, 1);
   rumor::ThreadPool one_thread(1);
-  const auto backend = rumor::make_cpu_backend(schedule, rumor::dcd_psgd_rule(), 2, one_thread);
+  const auto backend = rumor::make_cpu_backend(schedule, rumor::UpdateRule(), 2, one_thread);
   backend->bind(views);
   backend->capture();
 

@@ -62,14 +62,13 @@ std::optional<SharePlan> rebalance(const SharePlan& plan, const Deal& deal,
   double from = 0;
   for (std::size_t i = 0; i < reports.size(); ++i)
     from = std::max(from, static_cast<double>(reports[i].position) + notice * speeds[i] / parts[i]);
-  if (from >= kMaxCount / 2) return std::nullopt;
-  std::vector<double> arrivals;  // In how many seconds each peer will reach the change.
+  if (from >= static_cast<double>(kMaxCount) / 2) return std::nullopt;
+  std::vector<double> arrivals(reports.size());  // The seconds until each peer reaches the change.
   for (std::size_t i = 0; i < reports.size(); ++i)
-    arrivals.push_back((from - static_cast<double>(reports[i].position)) * parts[i] / speeds[i]);
+    arrivals[i] = (from - static_cast<double>(reports[i].position)) * parts[i] / speeds[i];
   const double meeting = 2 * std::ranges::max(arrivals) + 4 * notice;
-  std::vector<double> work;  // The samples that each can take from its arrival until then.
-  for (std::size_t i = 0; i < reports.size(); ++i)
-    work.push_back(speeds[i] * (meeting - arrivals[i]));
+  std::vector<double> work(reports.size());  // The samples that each can take in between.
+  for (std::size_t i = 0; i < reports.size(); ++i) work[i] = speeds[i] * (meeting - arrivals[i]);
 
   const auto total_weight = static_cast<double>(kMeanWeight * reports.size());
   const double scale = total_weight / std::accumulate(work.begin(), work.end(), 0.0);

@@ -95,7 +95,11 @@ class Net(nn.Module):
 
 def make_model():
     lora = peft.LoraConfig(r=4, lora_alpha=16, target_modules=["hidden", "out"])
-    return peft.get_peft_model(Net(), lora)
+    # The Trainer's checkpoints hold only the adapter, so the base must be the same on each launch.
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        base = Net()
+    return peft.get_peft_model(base, lora)
 
 
 def finish(model, step, rate):

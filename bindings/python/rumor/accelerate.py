@@ -61,7 +61,7 @@ class Accelerator(accelerate.Accelerator):
                 "the batch size by the number of peers."
             )
         if self._run.rank != 0:
-            self.log_with = []
+            self.log_with: list[object] = []
         self._choose_writer()
 
     @property

@@ -30,7 +30,7 @@ from .torch import Gossip
 __all__ = ["GossipMixin", "Trainer"]
 
 if TYPE_CHECKING:
-    _Base = transformers.Trainer
+    from transformers import Trainer as _Base
 else:
     _Base = object
 
@@ -61,7 +61,7 @@ class GossipMixin(_Base):
             )
         if self.args.device.type == "cuda" and (gpu := own_gpu()):
             # The Trainer would spread each peer over all the GPUs of the machine.
-            vars(self.args).update(_setup_devices=gpu, _n_gpu=1)
+            self.args._setup_devices, self.args._n_gpu = gpu, 1
             torch.cuda.set_device(gpu)
         self.args.accelerator_config.dispatch_batches = False
         super().create_accelerator_and_postprocess()

@@ -81,6 +81,13 @@ def test_a_command_gets_its_name_token_and_share_of_cores(tmp_path):
     assert stat.S_IMODE((tmp_path / "token").stat().st_mode) == 0o600
 
 
+def test_a_command_gets_its_local_rank_and_log_folder_but_nothing_that_starts_ddp(tmp_path):
+    script = 'echo "$LOCAL_RANK $LOCAL_WORLD_SIZE $RUMOR_LOG_DIR ${RANK-none} ${WORLD_SIZE-none}"'
+    result = run("rumor", "launch", "-n", 2, "--out", tmp_path, "--", "sh", "-c", script)
+    lines = sorted(result.stdout.splitlines())
+    assert lines == [f"{rank} 2 {tmp_path} none none" for rank in range(2)]
+
+
 def test_ctrl_c_stops_a_job_within_two_seconds(tmp_path, job, processes):
     out = tmp_path / "out"
     launcher = processes.start("rumor", "launch", "-n", 4, "--out", out, "--set", "epochs=1e6", job)

@@ -102,22 +102,28 @@ class RunFlow(pl.Callback):
         self._follow_schedules(trainer)
         if self._follows_data(trainer):
             self._set_last_batch(trainer, batch_index, self._loaders[0].place.ends_epoch)
-        elif self._counts_steps(trainer):
-            ends_step = (batch_index + 1) % trainer.accumulate_grad_batches == 0
-            goal = (trainer.current_epoch + 1) * self._steps_per_epoch(trainer)
-            self._set_last_batch(trainer, batch_index, ends_step and self._run.step + 1 >= goal)
+        else:
+            self._end_epoch_at(trainer, batch_index, self._run.step + 1)
 
     def on_before_optimizer_step(self, *_: object) -> None:
         """Lightning clips next, and under "allreduce" it must clip the mean."""
         self._run.started.reduce_gradients()
 
     def on_train_batch_end(
-        self, trainer: pl.Trainer, module: pl.LightningModule, outputs: object, *_: object
+        self,
+        trainer: pl.Trainer,
+        module: pl.LightningModule,
+        outputs: object,
+        batch: object,
+        batch_index: int,
     ) -> None:
         gossip = self._run.started
         if isinstance(outputs, Mapping) and "loss" in outputs:
             gossip.report_loss(outputs["loss"] * trainer.accumulate_grad_batches)
         span = self._run.advance()
+        if not self._follows_data(trainer):
+            # Faster peers may have taken the run to the end of the epoch during this step.
+            self._end_epoch_at(trainer, batch_index, span.after)
         self._epochs_before = self._plan_validation(trainer, span)
         if span.crosses(trainer.log_every_n_steps):
             for logger in trainer.loggers:
@@ -209,6 +215,13 @@ class RunFlow(pl.Callback):
         period = trainer.log_every_n_steps
         step = span.last_multiple(period) if span.crosses(period) else span.after
         trainer.fit_loop.epoch_loop._batches_that_stepped = int(step) - 1
+
+    def _end_epoch_at(self, trainer: pl.Trainer, batch_index: int, step: float) -> None:
+        """Makes this batch the last one if it completes `step`, and that step ends the epoch."""
+        if self._counts_steps(trainer):
+            ends_step = (batch_index + 1) % trainer.accumulate_grad_batches == 0
+            goal = (trainer.current_epoch + 1) * self._steps_per_epoch(trainer)
+            self._set_last_batch(trainer, batch_index, ends_step and step >= goal)
 
     def _set_last_batch(self, trainer: pl.Trainer, batch_index: int, is_last: bool) -> None:
         loop = trainer.fit_loop

@@ -8,7 +8,7 @@ import random
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from torch.utils.data import (
@@ -81,7 +81,7 @@ class SharedLoader:
             self.place = Place(self.indices.epochs())
 
     def _stream(self) -> Iterator[Any]:
-        self.loader.dataset.begin_pass(self._passes, self._run.started)
+        cast(_Strided, self.loader.dataset).begin_pass(self._passes, self._run.started)
         self._passes += 1
         yield from self.loader
 
