@@ -202,7 +202,10 @@ class RelayClient::State {
         if (!logged_cause.empty()) log.info("reached " + title());
         logged_cause = last_cause = "";
         pause = kFirstRelayPause;
+        const auto presence = std::make_shared<RelaySocket>(context_);
+        spawn(context_.get_executor(), show_presence(presence, control, request));
         const std::string cause = co_await take_calls(control, name, local);
+        presence->reset();
         log.debug(cat("lost ", title(), ": ", cause));
       } else if (std::exchange(last_cause, failure->cause) == failure->cause &&
                  std::exchange(logged_cause, failure->cause) != failure->cause) {
@@ -232,10 +235,26 @@ class RelayClient::State {
     }
   }
 
-  asio::awaitable<void> send_heartbeats(Socket control) {
+  // The relay learns from this connection that the process has ended. If it ends otherwise, the
+  // control connection is made anew too, which shows that this peer lives.
+  asio::awaitable<void> show_presence(Socket presence, Socket control, Request request) {
+    request.set_kind(Request::PRESENCE);
+    const std::optional<StreamEnd> failure = co_await open(*presence, request);
+    if (failure || !control->is_open()) co_return presence->reset();
+    presence->expire_if_unacknowledged(patience_);
+    spawn(context_.get_executor(), send_heartbeats(presence));
+    try {
+      for (wire::RelaySignal nothing;;) co_await presence->receive(nothing);
+    } catch (const boost::system::system_error&) {
+      presence->reset();
+      control->reset();
+    }
+  }
+
+  asio::awaitable<void> send_heartbeats(Socket socket) {
     const wire::RelaySignal heartbeat;
-    while (control->is_open()) {
-      control->send(heartbeat);
+    while (socket->is_open()) {
+      socket->send(heartbeat);
       co_await delay(std::min(timeout_ * kHeartbeatShare, kLongestRelayBeat));
     }
   }

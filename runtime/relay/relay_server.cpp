@@ -99,6 +99,7 @@ class RelayServer::State {
     ++admitted_;
     try {
       if (request->kind() == Request::LISTEN) co_await keep_control(socket, *request);
+      if (request->kind() == Request::PRESENCE) co_await watch_presence(socket, *request);
       if (request->kind() == Request::CALL) co_await place_call(socket, key_of(*request));
       if (request->kind() == Request::ANSWER) co_await answer_call(socket, *request);
     } catch (const std::exception& error) {
@@ -166,14 +167,31 @@ class RelayServer::State {
       if (call.callee == key) ring(*socket, ticket);
     }
 
-    const Seconds patience(request.patience() > 1 ? std::min(request.patience(), kLongestPatience)
-                                                  : 1);
-    const bool has_closed = co_await hear_heartbeats(*socket, patience);
+    const bool has_closed = co_await hear_heartbeats(*socket, request);
     const auto current = controls_.find(key);
     if (current == controls_.end() || current->second.socket != socket) co_return;
     controls_.erase(current);
-    log_.info(has_closed ? peer + " has left" : "lost the connection of " + peer);
-    if (!has_closed) co_return;
+    if (has_closed) note_departure(key);
+    if (!departures_.contains(key)) log_.info("lost the connection of " + peer);
+  }
+
+  // A process that ends with a ticket unread resets its control connection. This connection brings
+  // it nothing to read, so it always closes in order.
+  asio::awaitable<void> watch_presence(Socket socket, Request request) {
+    const PeerKey key = key_of(request);
+    const auto is_listening = [&] {
+      return controls_.contains(key) && controls_.at(key).instance == request.instance();
+    };
+    if (!is_listening()) co_return send_verdict(*socket, Verdict::NOT_NOW, "it does not listen");
+    departures_.erase(key);
+    send_verdict(*socket, Verdict::ACCEPTED);
+    const bool has_closed = co_await hear_heartbeats(*socket, request);
+    if (has_closed && (is_listening() || !controls_.contains(key))) note_departure(key);
+  }
+
+  void note_departure(const PeerKey& key) {
+    if (departures_.contains(key)) return;
+    log_.info(cat("peer ", quote(key.second), " has left"));
     if (departures_.size() >= kMaxAdmitted) departures_.erase(departures_.begin());
     departures_[key] = Time::now();
   }
@@ -181,7 +199,9 @@ class RelayServer::State {
   // Returns whether the peer closed the connection in order. A reset or silence does not show that
   // the peer has gone, because a NAT that forgets the connection causes the same. Heartbeats get no
   // answer, because a process that ends with unread bytes resets its connection.
-  static asio::awaitable<bool> hear_heartbeats(RelaySocket& socket, Seconds patience) {
+  static asio::awaitable<bool> hear_heartbeats(RelaySocket& socket, Request request) {
+    const Seconds patience(request.patience() > 1 ? std::min(request.patience(), kLongestPatience)
+                                                  : 1);
     try {
       for (wire::RelaySignal heartbeat;;) {
         socket.expire_after(patience);

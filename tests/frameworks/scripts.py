@@ -109,10 +109,11 @@ class Outcome:
         reborn = [it for it in self.records(victim, "loss") if it["is_reborn"]]
         back = reborn[0]["time"]
         assert len(reborn) > 20
-        for peer in set(PEERS) - {victim}:
-            records = self.records(peer, "loss")
-            before = max([it["loss"] for it in records if it["time"] < back][-10:])
+        others = [self.records(peer, "loss") for peer in PEERS if peer != victim]
+        before = max(max([it["loss"] for it in one if it["time"] < back][-10:]) for one in others)
+        # The steps' noise reaches 2.5% of the first loss. Mixing in an untrained peer gives 11%.
+        limit = before + 0.04 * others[0][0]["loss"]
+        for records in (reborn, *others):
             after = [it["loss"] for it in records if it["time"] >= back][:20]
-            assert max(after) < 1.5 * before + 0.002 * records[0]["loss"], (before, after)
-            assert reborn[0]["loss"] < 1.5 * before + 0.002 * records[0]["loss"]
+            assert max(after) < limit, (before, after)
         self.assert_saved(self.assert_one_trained_model())

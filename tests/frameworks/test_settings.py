@@ -28,7 +28,8 @@ def test_the_trainer_counts_steps_at_its_own_pace_and_all_load_the_best_model(tm
 
 
 def test_the_trainer_shares_out_a_stream(tmp_path):
-    outcome = Outcome("trainer", tmp_path, is_stream=True, arguments={"max_steps": 8})
+    arguments = {"max_steps": 8, "learning_rate": 0.08}
+    outcome = Outcome("trainer", tmp_path, is_stream=True, arguments=arguments)
     assert outcome.counts() == [1] * (SAMPLES - 1) + [0]
     assert outcome.assert_one_trained_model()["step"] == 8
 

@@ -141,6 +141,9 @@ def test_status_waits_for_hidden_peers_sees_one_die_and_stop_ends_the_rest(file,
     # With this timeout, only the relay's word can end the links of the peer that dies.
     peers = {name: start_peer(processes, file, name, LOOP, 3600) for name in NAMES}
     first_status(watch, links_are(a="bc", b="ac", c="ab"))
+    # It dies with a call unread, so its system resets the connection that brings the calls.
+    peers["b"].send_signal(signal.SIGSTOP)
+    processes.start("rumor", "status", file).communicate(timeout=60)
     peers.pop("b").kill()
     status = first_status(watch, links_are(a="c", c="a"))
     assert "has left the relay" in status["b"]["error"]
