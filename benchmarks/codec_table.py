@@ -30,6 +30,7 @@ def accuracies(spec: str, algorithms: list[str]) -> list[str]:
             cells.append("")
             continue
         settings = [f"gossip.algorithm={algorithm}", f"gossip.codec={spec}"]
+        settings += [] if algorithm == "choco" else ["gossip.remainder=drop"]
         cells.append(f"{train(settings + OPTIMIZERS.get(spec, []))['test_accuracy']:.1f}")
     return cells
 
