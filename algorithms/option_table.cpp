@@ -37,6 +37,7 @@ std::span<const OptionInfo> option_table() {
       {"min_peers", &Options::min_peers, kJobKey, 1, kMaxPeers},
       {"start_peers", &Options::start_peers, kJobKey, 0, kMaxPeers},
       {"preset", &Options::preset, kJobKey},
+      {"state_memory", &Options::state_memory, kJobKey},
       {"metrics", &Options::metrics, kJobKey},
       {"seed", &Options::seed},
       {"topology", &Options::topology},

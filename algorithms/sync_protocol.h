@@ -27,6 +27,11 @@ class SyncProtocol {
     std::map<Rank, double> distances;
   };
 
+  struct ReplicaNeed {
+    std::size_t count = 0;
+    Rank last_user = 0;  ///< The neighbour whose link must go if there is no memory for that many.
+  };
+
   virtual ~SyncProtocol() = default;
 
   const Clock& clock() const { return clock_; }
@@ -47,6 +52,8 @@ class SyncProtocol {
   /// Whether a neighbour's messages show that it trains from another checkpoint.
   virtual bool sees_other_lineage() const { return false; }
 
+  /// How many replicas the back end must hold before the next task.
+  virtual ReplicaNeed replica_need() const { return {}; }
   /// The references that a checkpoint must keep, without their values.
   virtual std::vector<Reference> references() const { return {}; }
 

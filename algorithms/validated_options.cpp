@@ -74,6 +74,7 @@ ValidatedOptions::ValidatedOptions(const Options& options)
   pace = parse_keyword("pace", pace, {"lockstep", "own"});
   average_codec = parse_keyword("average_codec", average_codec, {"fp32", "bf16", "minmax8"});
   remainder = parse_keyword("remainder", remainder, {"keep", "drop"});
+  state_memory = parse_keyword("state_memory", state_memory, {"auto", "device", "host"});
   buffers = buffer_rules.spec();
   gamma += 0.0;  // Turns -0 into 0.
   for (const OptionInfo& option : option_table()) {

@@ -1,7 +1,7 @@
 # The files and flags of the CUDA back end. The library, its emulated build and gpu-check all use
 # them.
 set(RUMOR_CUDA_SOURCES backend.cpp channel.cpp device.cpp device_backend.cpp kernels.cu
-  slots.cpp staged.cpp)
+  pass_queue.cpp slots.cpp staged.cpp state_backend.cpp)
 list(TRANSFORM RUMOR_CUDA_SOURCES PREPEND ${CMAKE_CURRENT_LIST_DIR}/)
 
 # Debian 12's CMake does not know that nvcc has C++20, and would quietly ask for C++17.

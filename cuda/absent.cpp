@@ -16,15 +16,19 @@ namespace {
 }  // namespace
 
 std::unique_ptr<Backend> make_cuda_backend(const Schedule& /*schedule*/, const UpdateRule& /*rule*/,
-                                           std::size_t /*replicas*/, int device) {
-  refuse(device);
+                                           std::size_t /*replicas*/, const CudaSetup& setup) {
+  refuse(setup.device);
 }
 
-bool has_cuda_kernels(const Schedule& /*schedule*/, const UpdateRule& /*rule*/) { return true; }
+std::optional<std::string> find_missing_kernel(const Schedule& /*schedule*/,
+                                               const UpdateRule& /*rule*/) {
+  return std::nullopt;
+}
 
 std::unique_ptr<Backend> make_staged_backend(const Layout& /*layout*/,
-                                             std::unique_ptr<Backend> /*host*/, int device) {
-  refuse(device);
+                                             std::unique_ptr<Backend> /*host*/,
+                                             const CudaSetup& setup) {
+  refuse(setup.device);
 }
 
 }  // namespace rumor

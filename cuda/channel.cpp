@@ -45,8 +45,7 @@ void Channel::upload(void* device, const void* bytes, std::size_t count, cudaStr
   end_upload(stream);
 }
 
-void Channel::begin_download(const void* device, std::size_t count, cudaStream_t stream) {
-  follow(stream);
+void Channel::begin_download(const void* device, std::size_t count) {
   source_ = static_cast<const std::byte*>(device);
   unfetched_ = count;
   used_ = 0;
@@ -69,7 +68,8 @@ void Channel::take(void* bytes, std::size_t count) {
 }
 
 void Channel::download(void* bytes, const void* device, std::size_t count, cudaStream_t stream) {
-  begin_download(device, count, stream);
+  follow(stream);
+  begin_download(device, count);
   take(bytes, count);
 }
 
@@ -77,7 +77,7 @@ void Channel::download(void* bytes, const void* device, std::size_t count, cudaS
 std::byte* Channel::await_current() {
   const Buffer& buffer = buffers_[current_];
   if (used_ == 0) check(cudaEventSynchronize(buffer.copied.get()), "finish a kernel or a copy");
-  return static_cast<std::byte*>(buffer.memory.get()) + used_;
+  return buffer.memory.get() + used_;
 }
 
 void Channel::send_current() {

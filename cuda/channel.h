@@ -31,15 +31,16 @@ class Channel {
   void end_upload(cudaStream_t stream);
   void upload(void* device, const void* bytes, std::size_t count, cudaStream_t stream);
 
-  /// Starts a download after the work that is on `stream` now.
-  void begin_download(const void* device, std::size_t count, cudaStream_t stream);
+  /// It waits for no work of another stream, unless `follow` has said so.
+  void begin_download(const void* device, std::size_t count);
   /// Blocks until the next bytes have arrived, and copies them. With null, it skips them.
   void take(void* bytes, std::size_t count);
+  /// Downloads after the work that is on `stream` now.
   void download(void* bytes, const void* device, std::size_t count, cudaStream_t stream);
 
  private:
   struct Buffer {
-    Owned<void*> memory = make_pinned(kBufferBytes);
+    Memory memory = Memory::pinned(kBufferBytes);
     Owned<cudaEvent_t> copied = make_event();
   };
 

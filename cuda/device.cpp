@@ -10,7 +10,9 @@ void check(cudaError_t status, const char* action) {
   if (status == cudaSuccess) return;
   // Clear the error, or the next check of an unrelated call would report it again.
   cudaGetLastError();
-  throw Error(cat("CUDA could not ", action, ": ", cudaGetErrorString(status), "."));
+  const std::string text = cat("CUDA could not ", action, ": ", cudaGetErrorString(status), ".");
+  if (status == cudaErrorMemoryAllocation) throw OutOfMemory(text);
+  throw Error(text);
 }
 
 OnDevice::OnDevice(int device) {
@@ -26,16 +28,29 @@ std::string device_name(int device) {
   return cat("cuda:", device, " (", properties.name, ")");
 }
 
-Memory::Memory(std::size_t bytes) : memory_(nullptr, cudaFree), size_(bytes) {
+Memory::Memory(std::size_t bytes, const DeviceAllocator& allocator) : size_(bytes) {
+  if (bytes == 0) return;
+  const std::string action = cat("allocate ", bytes, " bytes on the GPU");
+  if (allocator) {
+    int device = 0;
+    check(cudaGetDevice(&device), "find a GPU");
+    memory_ = allocator(bytes, device);
+    if (!memory_) check(cudaErrorMemoryAllocation, action.c_str());
+    return;
+  }
   void* memory = nullptr;
-  if (bytes > 0) check(cudaMalloc(&memory, bytes), cat("allocate ", bytes, " bytes").c_str());
-  memory_.reset(memory);
+  check(cudaMalloc(&memory, bytes), action.c_str());
+  memory_.reset(memory, cudaFree);
 }
 
-Owned<void*> make_pinned(std::size_t bytes) {
+Memory Memory::pinned(std::size_t bytes) {
+  Memory pinned;
+  if (bytes == 0) return pinned;
   void* memory = nullptr;
-  check(cudaMallocHost(&memory, bytes), "allocate pinned memory");
-  return {memory, cudaFreeHost};
+  check(cudaMallocHost(&memory, bytes), cat("pin ", bytes, " bytes of host memory").c_str());
+  pinned.memory_.reset(memory, cudaFreeHost);
+  pinned.size_ = bytes;
+  return pinned;
 }
 
 Owned<cudaStream_t> make_stream() {
@@ -44,9 +59,9 @@ Owned<cudaStream_t> make_stream() {
   return {stream, cudaStreamDestroy};
 }
 
-Owned<cudaEvent_t> make_event() {
+Owned<cudaEvent_t> make_event(unsigned flags) {
   cudaEvent_t event = nullptr;
-  check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "make an event");
+  check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming | flags), "make an event");
   return {event, cudaEventDestroy};
 }
 

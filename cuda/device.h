@@ -7,10 +7,13 @@
 #include <string>
 #include <type_traits>
 
+#include "core/backend/backend.h"
+
 // Turns CUDA's errors into exceptions, and wraps its resources in objects.
 namespace rumor::cuda {
 
-/// Throws Error unless `status` is success. `action` completes "CUDA could not ...".
+/// Throws Error, or its subclass OutOfMemory, unless `status` is success. `action` completes "CUDA
+/// could not ...".
 void check(cudaError_t status, const char* action);
 
 /// Makes a device the current one while it lives.
@@ -30,10 +33,13 @@ std::string device_name(int device);
 template <typename Handle>
 using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, cudaError_t (*)(Handle)>;
 
-/// Uninitialized memory on the current device.
+/// Uninitialized memory that kernels can address.
 class Memory {
  public:
-  explicit Memory(std::size_t bytes = 0);
+  /// On the current device.
+  explicit Memory(std::size_t bytes = 0, const DeviceAllocator& allocator = {});
+  /// In pinned host memory, which has the same address on the host and on every device.
+  static Memory pinned(std::size_t bytes);
 
   template <typename T = std::byte>
   T* get() const {
@@ -42,12 +48,12 @@ class Memory {
   std::size_t size() const { return size_; }
 
  private:
-  Owned<void*> memory_;
+  std::shared_ptr<void> memory_;
   std::size_t size_;
 };
 
-Owned<void*> make_pinned(std::size_t bytes);
 Owned<cudaStream_t> make_stream();
-Owned<cudaEvent_t> make_event();
+/// With `cudaEventBlockingSync` among the flags, a thread that waits for the event sleeps.
+Owned<cudaEvent_t> make_event(unsigned flags = 0);
 
 }  // namespace rumor::cuda

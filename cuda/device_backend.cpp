@@ -4,9 +4,29 @@
 
 namespace rumor::cuda {
 
+DeviceBackend::DeviceBackend(const Layout& layout, const CudaSetup& setup)
+    : layout_(layout),
+      device_(setup.device),
+      allocator_(setup.allocator),
+      stream_(static_cast<cudaStream_t>(setup.stream)) {
+  constexpr std::size_t kTileBytes = kTileValues * sizeof(float);
+  scratch_ = allocate(std::clamp(layout.flat_size() / 8, kTileBytes, 2 * Channel::kBufferBytes));
+}
+
 std::string DeviceBackend::kernel() const { return device_name(device_); }
 
-void DeviceBackend::use_stream(void* stream) { stream_ = static_cast<cudaStream_t>(stream); }
+void DeviceBackend::use_stream(void* stream) {
+  settle();
+  stream_ = static_cast<cudaStream_t>(stream);
+}
+
+// A new thread starts on device 0, and going back to that one would make a context there.
+void DeviceBackend::prepare_thread() { check(cudaSetDevice(device_), "use the tensors' GPU"); }
+
+bool DeviceBackend::is_device_busy() {
+  const OnDevice on_device(device_);
+  return cudaStreamQuery(stream_) == cudaErrorNotReady;
+}
 
 void DeviceBackend::bind(std::span<const TensorView> views) {
   for (const TensorView& view : views) {
@@ -60,13 +80,21 @@ void DeviceBackend::finish() {
   channel_.wait();
 }
 
+// A caching allocator hands out memory that earlier work on the caller's stream may still be using.
+Memory DeviceBackend::allocate(std::size_t bytes) {
+  Memory memory(bytes, allocator_);
+  if (allocator_) finish();
+  return memory;
+}
+
 // The table on the device has one Tensor per tensor, and then the axes of those that are not
 // contiguous.
 void DeviceBackend::upload_tensors() {
+  settle();
   const OnDevice on_device(device_);
   std::size_t bytes = views_.size() * sizeof(Tensor);
   for (const Strided& view : views_) bytes += view.axes().size() * sizeof(Axis);
-  if (bytes > tensors_.size()) tensors_ = Memory(bytes);
+  if (bytes > tensors_.size()) tensors_ = allocate(bytes);
 
   channel_.begin_upload(tensors_.get());
   const auto* axes = reinterpret_cast<const Axis*>(tensors_.get<Tensor>() + views_.size());

@@ -5,6 +5,7 @@
 #include "core/backend/backend.h"
 #include "core/backend/cpu/strided.h"
 #include "core/tensor/layout.h"
+#include "cuda/backend.h"
 #include "cuda/channel.h"
 #include "cuda/kernels.h"
 
@@ -15,24 +16,29 @@ class DeviceBackend : public Backend {
  public:
   std::string kernel() const override;
   void use_stream(void* stream) final;
+  void prepare_thread() final;
+  bool is_device_busy() final;
   void bind(std::span<const TensorView> views) final;
   void read_tensor(std::size_t tensor, std::byte* out) final;
   void write_tensor(std::size_t tensor, const std::byte* values) final;
 
  protected:
   /// The device must be the current one, and `layout` must outlive this.
-  DeviceBackend(const Layout& layout, int device) : layout_(layout), device_(device) {}
+  DeviceBackend(const Layout& layout, const CudaSetup& setup);
 
   virtual float* master_of(std::size_t /*tensor*/) const { return nullptr; }
   /// Waits for our work on the caller's stream. The next call may come with another stream.
   void finish();
+  /// Returns device memory that no stream is using. The device must be the current one.
+  Memory allocate(std::size_t bytes);
 
   const Layout& layout_;
   const int device_;
-  cudaStream_t stream_ = nullptr;
+  const DeviceAllocator allocator_;
+  cudaStream_t stream_;
   Memory tensors_;
   /// Weights that are read or written whole pass through this.
-  Memory scratch_{2 * Channel::kBufferBytes};
+  Memory scratch_;
   Channel channel_;  // This comes last, so that its copies end before the memory is freed.
 
  private:

@@ -1,6 +1,7 @@
 // The tests also compile this file as plain C++, against an emulated CUDA runtime. So it launches
 // kernels by function call, and uses only barriers, shuffles and integer atomics to communicate.
 
+#include <algorithm>
 #include <cfloat>
 #include <cmath>
 
@@ -246,14 +247,20 @@ __global__ void __launch_bounds__(kThreads) gather_kernel(const Gather gather) {
   }
 }
 
+// Each window has the same number of thread blocks, which take its values in turn.
 __global__ void __launch_bounds__(kThreads) checksum_kernel(const ChecksumJob checksum) {
-  const bool own = blockIdx.x == 0;
-  const float* window = own ? checksum.published
-                            : checksum.neighbours[blockIdx.x - 1].replica + checksum.replica_offset;
-  const std::uint64_t count = own ? checksum.published_count : checksum.replica_count;
+  const std::uint32_t blocks = gridDim.x / (1 + checksum.degree);
+  const std::uint32_t number = blockIdx.x / blocks;
+  const float* window = number == 0
+                            ? checksum.published
+                            : checksum.neighbours[number - 1].replica + checksum.replica_offset;
+  const std::uint64_t count = number == 0 ? checksum.published_count : checksum.replica_count;
   unsigned long long sum = 0;
-  for (std::uint64_t i = threadIdx.x; i < count; i += kThreads) sum += checksum_term(i, window[i]);
-  atomicAdd(&checksum.sums[blockIdx.x], sum);
+  for (std::uint64_t i = std::uint64_t{blockIdx.x % blocks} * kThreads + threadIdx.x; i < count;
+       i += std::uint64_t{blocks} * kThreads) {
+    sum += checksum_term(i, window[i]);
+  }
+  atomicAdd(&checksum.sums[number], sum);
 }
 
 template <typename Arguments>
@@ -313,9 +320,11 @@ void launch_gather(const Gather& gather, cudaStream_t stream) {
 }
 
 void launch_checksums(const ChecksumJob& checksum, cudaStream_t stream) {
-  check(cudaMemsetAsync(checksum.sums, 0, sizeof(std::uint64_t) * (1 + checksum.degree), stream),
-        "clear the checksums");
-  launch(checksum_kernel, 1 + checksum.degree, checksum, stream);
+  constexpr std::uint64_t kValuesPerBlock = 16 * kThreads;
+  constexpr std::uint64_t kMostBlocks = 1024;
+  const std::uint64_t longest = std::max(checksum.published_count, checksum.replica_count);
+  const std::uint64_t blocks = std::clamp<std::uint64_t>(longest / kValuesPerBlock, 1, kMostBlocks);
+  launch(checksum_kernel, (1 + checksum.degree) * blocks, checksum, stream);
 }
 
 }  // namespace rumor::cuda

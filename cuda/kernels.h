@@ -10,7 +10,8 @@
 #include "core/backend/outer_step.h"
 #include "core/codec/builtin/formulas.h"
 
-// What the kernels take, and the calls that launch them. All pointers are to device memory.
+// What the kernels take, and the calls that launch them. All pointers are to device memory or
+// pinned memory.
 namespace rumor::cuda {
 
 inline constexpr std::uint32_t kThreads = 256;
@@ -160,7 +161,7 @@ struct Gather {
 void launch_gather(const Gather& gather, cudaStream_t stream);
 
 /// sums[0] is the checksum of a window of `published`, and sums[1 + j] that of neighbour j's
-/// replica.
+/// replica. The sums must start as zeros.
 struct ChecksumJob {
   const float* published;
   std::uint64_t published_count;

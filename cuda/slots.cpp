@@ -6,6 +6,35 @@
 #include "core/codec/builtin/sparse.h"
 
 namespace rumor::cuda {
+namespace {
+
+// Unpacks a block of topk into its slot, and returns the block's size on the wire.
+std::size_t put_kept(std::size_t count, const std::byte* wire, std::byte* slot) {
+  const IndexList list = IndexList::open(wire, count);
+  Room<std::uint32_t> indices(list.kept);
+  list.read(indices.data());
+  store(slot, Slot{static_cast<std::uint32_t>(list.kept), 0, Slot::kPresent});
+  for (std::size_t i = 0; i < list.kept; ++i) {
+    store(slot + sizeof(Slot) + i * sizeof(Kept),
+          Kept{indices[i], load<float>(wire + list.bytes + i * sizeof(float))});
+  }
+  return list.bytes + list.kept * sizeof(float);
+}
+
+// Packs the slot of a block of topk, and returns where the block ends on the wire.
+std::byte* take_kept(std::size_t count, const std::byte* slot, std::byte* wire) {
+  const std::size_t kept = load<Slot>(slot).first;
+  const auto entry = [=](std::size_t i) {
+    return load<Kept>(slot + sizeof(Slot) + i * sizeof(Kept));
+  };
+  Room<std::uint32_t> indices(kept);
+  for (std::size_t i = 0; i < kept; ++i) indices[i] = entry(i).index;
+  std::byte* values = IndexList::write(indices.all(), count, wire);
+  for (std::size_t i = 0; i < kept; ++i) store(values + i * sizeof(float), entry(i).value);
+  return values + kept * sizeof(float);
+}
+
+}  // namespace
 
 bool fits_tiles(const Segment& segment) {
   return std::ranges::all_of(segment.blocks,
@@ -17,68 +46,65 @@ std::optional<Kernel> kernel_of(const Segment& segment, std::uint64_t round) {
   return kernel && (takes_long_blocks(kernel->kind) || fits_tiles(segment)) ? kernel : std::nullopt;
 }
 
-Slots::Slots(const Kernel& kernel, std::span<const Segment> segments, std::size_t start,
-             Channel& channel, cudaStream_t stream)
+Slots::Slots(const Kernel& kernel, std::span<const Segment> segments, std::size_t start)
     : kernel_(kernel), segments_(segments), end_(start) {
   std::size_t number = 0;
   for (const Segment& segment : segments) {
+    starts_.push_back(end_);
     for (const Block& block : segment.blocks) {
       for (std::size_t done = 0; done < block.count; done += kTileValues) {
         const std::size_t count = std::min<std::size_t>(kTileValues, block.count - done);
-        host_tiles_.push_back({block.offset + done, block.flat + done, end_,
-                               end_ + sizeof(Slot) + (done == 0 ? 0 : code_bytes(done)), number,
-                               static_cast<std::uint32_t>(block.tensor),
-                               static_cast<std::uint32_t>(count)});
+        tiles_.push_back({block.offset + done, block.flat + done, end_,
+                          end_ + sizeof(Slot) + (done == 0 ? 0 : code_bytes(done)), number,
+                          static_cast<std::uint32_t>(block.tensor),
+                          static_cast<std::uint32_t>(count)});
       }
-      end_ += sizeof(Slot) + code_bytes(block.count) + padding(block.count);
+      end_ += slot_bytes(block.count);
       long_blocks_ = long_blocks_ || block.count > kTileValues;
       ++number;
     }
   }
-  tiles_ = Memory(host_tiles_.size() * sizeof(Tile));
-  channel.upload(tiles_.get(), host_tiles_.data(), tiles_.size(), stream);
 }
 
-void Slots::put(Channel& channel, const Segment& segment, Pieces wire) const {
+void Slots::put(std::size_t segment, Pieces wire, std::byte* diff) const {
+  const std::vector<Block>& blocks = segments_[segment].blocks;
   SegmentReader reader;
-  reader.open(*segment.codec, segment.blocks.size(), wire);
-  for (const Block& block : segment.blocks) {
-    const std::size_t count = block.count;
-    const std::byte* next = reader.next(count);
-    const bool present = next != nullptr;
-    if (present && kernel_.kind == Kernel::kTopK) {
-      reader.pass(put_kept(channel, count, next));
+  reader.open(*segments_[segment].codec, blocks.size(), wire);
+  std::byte* place = diff + starts_[segment];
+  for (const Block& block : blocks) {
+    const std::byte* next = reader.next(block.count);
+    if (next == nullptr) {
+      store(place, Slot{0, 0, Slot::kAbsent});
+    } else if (kernel_.kind == Kernel::kTopK) {
+      reader.pass(put_kept(block.count, next, place));
     } else {
-      Slot slot{0, 0, present ? Slot::kPresent : Slot::kAbsent};
-      if (present) std::memcpy(&slot, next, header_bytes());
-      channel.put(&slot, sizeof slot);
-      channel.put(present ? next + header_bytes() : nullptr, code_bytes(count));
-      if (present) reader.pass(header_bytes() + code_bytes(count));
+      store(place, Slot{0, 0, Slot::kPresent});
+      std::memcpy(place, next, header_bytes());
+      std::memcpy(place + sizeof(Slot), next + header_bytes(), code_bytes(block.count));
+      reader.pass(header_bytes() + code_bytes(block.count));
     }
-    channel.put(nullptr, padding(count));
+    place += slot_bytes(block.count);
   }
 }
 
-std::size_t Slots::take(Channel& channel, const Segment& segment, std::byte* wire,
+std::size_t Slots::take(std::size_t segment, const std::byte* diff, std::byte* wire,
                         RoundResult& result) const {
-  std::byte* next = std::fill_n(wire, presence_bytes(segment.blocks.size()), std::byte{0});
-  for (std::size_t index = 0; index < segment.blocks.size(); ++index) {
-    const Block& block = segment.blocks[index];
-    Slot slot{};
-    channel.take(&slot, sizeof slot);
-    if (slot.state != Slot::kPresent) {
-      channel.take(nullptr, code_bytes(block.count));
-    } else if (kernel_.kind == Kernel::kTopK) {
-      next = take_kept(channel, block.count, slot.first, next);
-    } else {
-      std::memcpy(next, &slot, header_bytes());
-      channel.take(next + header_bytes(), code_bytes(block.count));
-      next += header_bytes() + code_bytes(block.count);
+  const std::vector<Block>& blocks = segments_[segment].blocks;
+  std::byte* next = std::fill_n(wire, presence_bytes(blocks.size()), std::byte{0});
+  const std::byte* place = diff + starts_[segment];
+  for (std::size_t index = 0; index < blocks.size(); ++index) {
+    const Block& block = blocks[index];
+    const Slot::State state = load<Slot>(place).state;
+    if (state == Slot::kPresent && kernel_.kind == Kernel::kTopK) {
+      next = take_kept(block.count, place, next);
+    } else if (state == Slot::kPresent) {
+      next = std::copy_n(place, header_bytes(), next);
+      next = std::copy_n(place + sizeof(Slot), code_bytes(block.count), next);
     }
-    channel.take(nullptr, padding(block.count));
-    if (slot.state == Slot::kPresent) mark_present(wire, index);
-    if (slot.state == Slot::kWithheld) result.has_withheld = true;
-    if (slot.state == Slot::kNonFinite)
+    place += slot_bytes(block.count);
+    if (state == Slot::kPresent) mark_present(wire, index);
+    if (state == Slot::kWithheld) result.has_withheld = true;
+    if (state == Slot::kNonFinite)
       result.non_finite = std::min(block.tensor, result.non_finite.value_or(SIZE_MAX));
   }
   return next - wire;
@@ -108,30 +134,37 @@ std::size_t Slots::header_bytes() const {
   return takes_long_blocks(kernel_.kind) ? sizeof(Range) : sizeof(float);
 }
 
-std::size_t Slots::put_kept(Channel& channel, std::size_t count, const std::byte* wire) const {
-  const IndexList list = IndexList::open(wire, count);
-  Room<std::uint32_t> indices(list.kept);
-  list.read(indices.data());
-  const Slot slot{static_cast<std::uint32_t>(list.kept), 0, Slot::kPresent};
-  channel.put(&slot, sizeof slot);
-  Room<Kept> kept(list.kept);
-  for (std::size_t i = 0; i < list.kept; ++i) {
-    kept[i] = {indices[i], load<float>(wire + list.bytes + i * sizeof(float))};
+RoundSlots::RoundSlots(std::span<const Segment> segments, bool has_kernels) {
+  while (!segments.empty()) {
+    const auto alike =
+        segments.first(std::ranges::count(segments, segments[0].codec, &Segment::codec));
+    by_codec_.emplace_back(has_kernels ? kernel_of(alike[0], 0).value() : Kernel{}, alike,
+                           diff_bytes());
+    segments = segments.subspan(alike.size());
   }
-  channel.put(kept.data(), list.kept * sizeof(Kept));
-  channel.put(nullptr, code_bytes(count) - list.kept * sizeof(Kept));
-  return list.bytes + list.kept * sizeof(float);
 }
 
-std::byte* Slots::take_kept(Channel& channel, std::size_t count, std::size_t kept,
-                            std::byte* wire) const {
-  Room<Kept> entries(code_bytes(count) / sizeof(Kept));
-  channel.take(entries.data(), code_bytes(count));
-  Room<std::uint32_t> indices(kept);
-  for (std::size_t i = 0; i < kept; ++i) indices[i] = entries[i].index;
-  std::byte* values = IndexList::write(indices.all(), count, wire);
-  for (std::size_t i = 0; i < kept; ++i) store(values + i * sizeof(float), entries[i].value);
-  return values + kept * sizeof(float);
+std::size_t RoundSlots::tile_count() const {
+  std::size_t count = 0;
+  for (const Slots& slots : by_codec_) count += slots.tiles().size();
+  return count;
+}
+
+void RoundSlots::unpack(const MixInput& input, std::byte* diff) const {
+  std::size_t part = 0;
+  for (const Slots& slots : by_codec_) {
+    for (std::size_t i = 0; i < slots.segments().size(); ++i)
+      slots.put(i, input.segment(part++), diff);
+  }
+}
+
+void RoundSlots::pack(const std::byte* diff, BytesPool& pool, RoundResult& result) const {
+  for (const Slots& slots : by_codec_) {
+    for (std::size_t i = 0; i < slots.segments().size(); ++i) {
+      const Bytes part = pool.take(slots.segments()[i].max_bytes);
+      result.diff.push_back(part.slice(0, slots.take(i, diff, part.data(), result)));
+    }
+  }
 }
 
 }  // namespace rumor::cuda

@@ -10,8 +10,8 @@ namespace {
 
 class StagedBackend final : public DeviceBackend {
  public:
-  StagedBackend(const Layout& layout, std::unique_ptr<Backend> host, int device)
-      : DeviceBackend(layout, device), host_(std::move(host)) {
+  StagedBackend(const Layout& layout, std::unique_ptr<Backend> host, const CudaSetup& setup)
+      : DeviceBackend(layout, setup), host_(std::move(host)) {
     std::vector<TensorView> views;
     views.reserve(layout.tensors().size());
     for (const TensorInfo& info : layout.tensors()) {
@@ -86,9 +86,9 @@ class StagedBackend final : public DeviceBackend {
 }  // namespace cuda
 
 std::unique_ptr<Backend> make_staged_backend(const Layout& layout, std::unique_ptr<Backend> host,
-                                             int device) {
-  const cuda::OnDevice on_device(device);
-  return std::make_unique<cuda::StagedBackend>(layout, std::move(host), device);
+                                             const CudaSetup& setup) {
+  const cuda::OnDevice on_device(setup.device);
+  return std::make_unique<cuda::StagedBackend>(layout, std::move(host), setup);
 }
 
 }  // namespace rumor

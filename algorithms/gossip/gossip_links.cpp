@@ -45,7 +45,7 @@ std::size_t GossipLinks::replicas() const {
     for (const auto& used : {link.replica, link.offer_copy})
       count = std::max(count, used ? *used + 1 : 0);
   }
-  return context_.rule.keeps_replicas() ? count : 0;
+  return count;
 }
 
 std::size_t GossipLinks::unused_replica() const {

@@ -33,7 +33,7 @@ class GossipLinks {
 
   /// Fills in what a publication says about the sender's links.
   void describe_in(Publication& publication) const;
-  /// How many replicas the back end must hold.
+  /// One more than the highest replica that a link uses.
   std::size_t replicas() const;
   std::size_t unused_replica() const;
 

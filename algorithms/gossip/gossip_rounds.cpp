@@ -110,12 +110,11 @@ Task GossipRounds::read_replica(Rank neighbour) {
   if (const auto input = link != nullptr
                              ? links_.take_input(*link, last_round_to_apply(*link), average_)
                              : std::nullopt) {
-    return make_task(
-        [this, input, count = links_.replicas()] { return executor_.read_replica(count, *input); },
-        [this](RoundOutput output) {
-          report(output);
-          services_.outcome.payload = std::move(output.payload);
-        });
+    return make_task([this, input] { return executor_.read_replica(*input); },
+                     [this](RoundOutput output) {
+                       report(output);
+                       services_.outcome.payload = std::move(output.payload);
+                     });
   }
   if (link == nullptr || !link->is_active() || !link->awaits_snapshot) {
     services_.outcome.error =
@@ -240,7 +239,6 @@ RoundWork GossipRounds::collect_inputs() {
     if (!keeps_replicas_) input.weight = 1 / static_cast<float>(1 + work.inputs.size());
   }
   average_.reset();
-  work.replicas = links_.replicas();
   return work;
 }
 
@@ -258,6 +256,7 @@ Task GossipRounds::run_round() {
     work.is_idle = is_idle_round();
     if (work.is_idle) next->degree = 0;
   }
+  work.step_end = step_end(next);
   const auto finish = [this, next, is_idle = work.is_idle](RoundOutput output) {
     report(output);
     clock_.unmixed = false;

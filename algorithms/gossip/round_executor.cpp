@@ -10,7 +10,6 @@ constexpr std::uint64_t kMixesPerSample = 8;
 }  // namespace
 
 RoundOutput RoundExecutor::run(const RoundWork& work) {
-  backend_.keep_replicas(work.replicas);
   RoundOutput output;
   const std::vector<MixInput> inputs = prepare_inputs(work, output);
   run_stale_mixes(work, output);
@@ -24,7 +23,7 @@ RoundOutput RoundExecutor::run(const RoundWork& work) {
   const RoundPlan plan = make_plan(work, inputs);
   // Replicas are up to date only after the pass. Whole weights must be compared with p before it.
   if (!context_.rule.keeps_replicas()) measure_distances(work, plan, output);
-  RoundResult result = run_plan(plan);
+  RoundResult result = run_plan(plan, work.step_end);
   if (context_.rule.keeps_replicas()) measure_distances(work, plan, output);
   for (std::size_t i = 0; i < result.replica_checksums.size(); ++i) {
     const RoundInput& input = work.inputs[i];
@@ -65,8 +64,7 @@ Payload RoundExecutor::predict_diff(const RoundWork& work) {
   return backend_.predict_diff(make_plan(work, inputs), parts);
 }
 
-RoundOutput RoundExecutor::read_replica(std::size_t replicas, const RoundInput& input) {
-  backend_.keep_replicas(replicas);
+RoundOutput RoundExecutor::read_replica(const RoundInput& input) {
   if (!catch_up(input.replica, input.backlog)) return {.mismatched = {input.neighbour}};
   const Bytes flat(context_.layout().flat_size() * sizeof(float));
   backend_.read_replica(input.replica, flat.as<float>(), 0);
@@ -74,8 +72,8 @@ RoundOutput RoundExecutor::read_replica(std::size_t replicas, const RoundInput& 
 }
 
 void RoundExecutor::start_replicas(std::size_t count) {
-  backend_.keep_replicas(count);
-  for (std::size_t i = 0; i < count; ++i) backend_.copy_published_to(i);
+  for (std::size_t i = 0; i < std::min(count, executor_.replicas()); ++i)
+    backend_.copy_published_to(i);
 }
 
 std::vector<MixInput> RoundExecutor::prepare_inputs(const RoundWork& work, RoundOutput& output) {
@@ -135,22 +133,24 @@ void RoundExecutor::run_stale_mixes(const RoundWork& work, const RoundOutput& ou
     if (mix.ours) pass->second.push_back({*mix.ours, -mix.weight});
   }
   for (const auto& [slice, inputs] : passes)
-    backend_.run({.mix = slice, .inputs = inputs, .rule_states = executor_.rule_states()});
+    backend_.queue_run({.mix = slice, .inputs = inputs, .rule_states = executor_.rule_states()});
   for (const std::size_t replica : work.offer_copies) backend_.copy_published_to(replica);
 }
 
 // Takes two passes if the mixed and the published blocks overlap only in part.
-RoundResult RoundExecutor::run_plan(RoundPlan plan) {
-  if (!plan.mix || !plan.publish || context_.schedule.can_fuse(*plan.mix, *plan.publish))
-    return backend_.run(plan);
-  const std::optional<Slice> publish = std::exchange(plan.publish, std::nullopt);
-  RoundResult mixed = backend_.run(plan);
-  plan.mix.reset();
-  plan.inputs = {};
-  plan.publish = publish;
-  RoundResult result = backend_.run(plan);
-  result.replica_checksums = std::move(mixed.replica_checksums);
-  return result;
+RoundResult RoundExecutor::run_plan(RoundPlan plan, const std::optional<Clock>& step_end) {
+  QueuedResult mixed;
+  if (plan.mix && plan.publish && !context_.schedule.can_fuse(*plan.mix, *plan.publish)) {
+    RoundPlan mix_only = plan;
+    mix_only.publish.reset();
+    mixed = backend_.queue_run(mix_only);
+    plan.mix.reset();
+    plan.inputs = {};
+  }
+  const QueuedResult result = backend_.queue_run(plan);
+  executor_.settle(step_end);
+  if (mixed) result->replica_checksums = std::move(mixed->replica_checksums);
+  return std::move(*result);
 }
 
 // Returns whether the replica passed the checksum of each diff.

@@ -32,7 +32,6 @@ struct StaleMix {
 
 /// Mixes one round, publishes the next, or does both.
 struct RoundWork {
-  std::size_t replicas = 0;  ///< How many replicas are in use.
   Slice mix = 0;
   std::vector<RoundInput> inputs{};
   bool pulls = true;  ///< As in RoundPlan.
@@ -43,7 +42,8 @@ struct RoundWork {
   JumpReport jumps{};     ///< The greatest of the neighbours' reports.
   std::vector<StaleMix> stale_mixes{};
   std::vector<std::size_t>
-      offer_copies{};  ///< The replicas that take a copy of p before it changes.
+      offer_copies{};               ///< The replicas that take a copy of p before it changes.
+  std::optional<Clock> step_end{};  ///< As for `Executor::settle`.
 };
 
 struct RoundOutput {
@@ -72,8 +72,8 @@ class RoundExecutor {
   /// diffs. It changes nothing. It returns no parts if the back end cannot predict them.
   Payload predict_diff(const RoundWork& work);
   /// Applies the backlog to a replica, and gives a flat copy of it as the payload.
-  RoundOutput read_replica(std::size_t replicas, const RoundInput& input);
-  /// Makes that many replicas, all equal to this peer's published weights.
+  RoundOutput read_replica(const RoundInput& input);
+  /// Makes that many replicas equal to this peer's published weights.
   void start_replicas(std::size_t count);
 
  private:
@@ -81,7 +81,7 @@ class RoundExecutor {
   Payload make_payload(const RoundWork& work, Payload diff);
   RoundPlan make_plan(const RoundWork& work, std::span<const MixInput> inputs) const;
   void run_stale_mixes(const RoundWork& work, const RoundOutput& output);
-  RoundResult run_plan(RoundPlan plan);
+  RoundResult run_plan(RoundPlan plan, const std::optional<Clock>& step_end);
   bool catch_up(std::size_t replica, std::span<const Publication> backlog);
   Window checksum_window(std::optional<Slice> slice) const;
   void measure_distances(const RoundWork& work, const RoundPlan& plan, RoundOutput& output);

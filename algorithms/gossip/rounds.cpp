@@ -41,6 +41,16 @@ bool Rounds::sees_other_lineage() const {
   });
 }
 
+// Under staleness, a link that sends diffs may also hold a copy of this peer's offer.
+SyncProtocol::ReplicaNeed Rounds::replica_need() const {
+  const UpdateRule& rule = services_.context.rule;
+  if (!rule.keeps_replicas() || links_.begin() == links_.end()) return {};
+  const std::size_t per_link = staleness_ > 0 && rule.sends == UpdateRule::Sends::kDiffs ? 2 : 1;
+  const auto last = std::ranges::max_element(
+      links_, {}, [](const GossipLink& it) { return it.replica.value_or(SIZE_MAX); });
+  return {std::max(links_.replicas(), per_link * std::ranges::size(links_)), last->neighbour};
+}
+
 void Rounds::on_open(Rank neighbour) {
   GossipLink& link = links_.open(neighbour);
   link.opened_before_faults = services_.membership.is_unbroken();
@@ -80,6 +90,11 @@ bool Rounds::wants_round(bool paused) const {
 bool Rounds::is_current(const GossipLink& link) const {
   const auto& last = link.queue.last_received();
   return last && last->round + allowed_lag() >= clock_.round;
+}
+
+std::optional<Clock> Rounds::step_end(const std::optional<Publication>& next) const {
+  if (!next || !is_step_ || !options_.overlap || services_.last_round) return std::nullopt;
+  return Clock{next->round, next->progress, true};
 }
 
 bool Rounds::is_from_own_side(const GossipLink& link, const Publication& theirs) const {

@@ -27,6 +27,7 @@ class Rounds : public SyncProtocol {
   std::vector<Rank> awaited() const final;
   std::uint64_t max_lead() const final;
   bool sees_other_lineage() const final;
+  ReplicaNeed replica_need() const final;
 
   void on_open(Rank neighbour) override;
   void on_close(Rank neighbour, bool left) final { links_.close(neighbour, left); }
@@ -60,6 +61,9 @@ class Rounds : public SyncProtocol {
   /// of numbers, its model may hold other weights than those that it trains, such as their EMA.
   bool is_idle_round() const { return !is_step_ && services_.collectives.is_of_numbers(); }
   bool is_current(const GossipLink& link) const;
+  /// The clock after `next`, if the user's step ends with that publication and need not wait for
+  /// it.
+  std::optional<Clock> step_end(const std::optional<Publication>& next) const;
   /// False if the neighbour may have published that while it was on another side.
   bool is_from_own_side(const GossipLink& link, const Publication& theirs) const;
   /// The last publication that was taken from the link's queue, if it is from this peer's side.

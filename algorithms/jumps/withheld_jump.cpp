@@ -7,10 +7,12 @@ namespace rumor {
 
 void WithheldJump::before_pass(const JumpReport& neighbours, std::uint64_t round,
                                std::uint64_t lag) {
+  executor_.roll_back_if_due();
   if (!std::exchange(has_measured_, true)) guard_.follow_weights();
   guard_.allow(neighbours.limit);
   if (neighbours.withheld > 0 && !executor_.backend().find_non_finite())
     change_ = guard_.measure_live().size;
+  if (std::exchange(has_unmeasured_jump_, false)) return measure_jump(round);
   if (!pending_) return;
   pending_->answer = std::max({pending_->answer, neighbours.withheld, neighbours.change});
   if (settle(*pending_, round, lag)) pending_.reset();
@@ -23,11 +25,16 @@ float WithheldJump::usual_limit() const {
 
 JumpReport WithheldJump::after_pass(std::uint64_t round, bool has_withheld) {
   if (has_withheld && !pending_) {
-    executor_.roll_back_if_non_finite();
-    pending_ = {round, guard_.measure_live().size, executor_.rollbacks()};
+    has_unmeasured_jump_ = executor_.is_released();
+    if (!has_unmeasured_jump_) measure_jump(round);
   }
   guard_.follow_weights();
   return {guard_.limit(), pending_ ? pending_->size : 0, std::exchange(change_, 0)};
+}
+
+void WithheldJump::measure_jump(std::uint64_t round) {
+  executor_.roll_back_if_non_finite();
+  pending_ = {round, guard_.measure_live().size, executor_.rollbacks()};
 }
 
 void WithheldJump::allow_snapshot(const Bytes& flat) {

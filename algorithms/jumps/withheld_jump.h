@@ -39,6 +39,7 @@ class WithheldJump {
   };
 
   float usual_limit() const;
+  void measure_jump(std::uint64_t round);
   /// Returns false if it must wait for more answers.
   bool settle(const Pending& pending, std::uint64_t round, std::uint64_t lag);
 
@@ -48,6 +49,7 @@ class WithheldJump {
   float lowered_limit_ = 0;  // It holds for a while after a rollback.
   float change_ = 0;         // For the next report.
   bool has_measured_ = false;
+  bool has_unmeasured_jump_ = false;  // The last pass found it after the user's step had returned.
 };
 
 }  // namespace rumor

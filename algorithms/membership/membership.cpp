@@ -17,6 +17,7 @@ using State = Member::State;
 constexpr double kSettleShare = 0.2;
 constexpr double kLongestSettle = 2;
 constexpr double kBriefSettle = 0.3;
+constexpr double kTimeoutsBetweenAllocations = 3;
 
 std::string reason_of(const Member& record) { return printable(record.reason, kMaxReasonBytes); }
 
@@ -48,6 +49,8 @@ std::optional<std::string> Membership::objection(Rank id, const Hello& hello, bo
   }
   if (node_state_.halting) return "the run is stopping";
   if (is_aside_) return "the program at one end has stopped making calls";
+  if (now() < link_limit_ends_ && links_.size() >= link_limit_ && !links_.contains(id))
+    return "one end has no memory for another link";
   if (auto reason = hello.run == 0 ? objection_to_joiner(id) : std::nullopt) return reason;
   if (repair_.is_banned(id)) return "one end has broken the protocol too often";
   if (node_state_.run != 0 && hello.run != 0 && hello.run != node_state_.run) {
@@ -103,6 +106,11 @@ void Membership::step_aside(double seconds, Actions& actions, Outbox& outbox) {
 
 void Membership::come_back() {
   if (std::exchange(is_aside_, false)) member_list_.self().reason.clear();
+}
+
+void Membership::limit_links() {
+  link_limit_ = links_.size();
+  link_limit_ends_ = now() + kTimeoutsBetweenAllocations * timeout_;
 }
 
 void Membership::on_open(Rank id, const Hello& hello) {

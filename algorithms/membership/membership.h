@@ -72,6 +72,8 @@ class Membership {
   /// no links. The caller must close those that it has.
   void step_aside(double seconds, Actions& actions, Outbox& outbox);
   void come_back();
+  /// This peer has no memory for more links than it has now, so it declines them for a while.
+  void limit_links();
   void on_open(Rank id, const Hello& hello);
   void on_unopened(Rank id, const LinkEnd& end, Actions& actions);
   /// Without `end`, one side has closed the link on purpose.
@@ -114,6 +116,8 @@ class Membership {
   double changed_at_ = 0;
   bool awake_ = true;
   bool is_aside_ = false;
+  std::size_t link_limit_ = 0;
+  double link_limit_ends_ = 0;
   // When each peer finished, until this one has clearly gone on without it.
   std::map<Rank, double> finish_times_;
   std::set<Rank> admitted_;  // The peers without weights that have linked during this collective.

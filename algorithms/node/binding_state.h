@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "core/buffer/bytes.h"
+#include "core/backend/backend.h"
 
 namespace rumor {
 
@@ -22,6 +22,8 @@ struct BindingState {
   Bytes start_attachment;
   /// The first peer's travels with an average. A checkpoint holds the peer's own.
   Bytes attachment;
+  /// If this is set, device memory comes from it, so that the program and Rumor share one pool.
+  DeviceAllocator allocator;
   /// The step at which the run begins, if this is its first peer.
   std::uint64_t first_step = 0;
   /// The sum of the magnitudes of this peer's first gradient, and the sum of its values.

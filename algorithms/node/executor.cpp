@@ -23,15 +23,31 @@ void Executor::bind(std::vector<TensorView> views) {
   views_ = std::move(views);
 }
 
+std::optional<std::string> Executor::keep_replicas(std::size_t count) try {
+  backend_->keep_replicas(std::max(count, least_replicas_));
+  replicas_ = std::max(count, least_replicas_);
+  return std::nullopt;
+} catch (const OutOfMemory& error) {
+  return error.what();
+}
+
+void Executor::settle(const std::optional<Clock>& step_end) {
+  if (step_end && release_) {
+    is_released_ = true;
+    release_(*step_end);
+  }
+  backend_->settle();
+}
+
 std::span<const float> Executor::read_memory() {
-  backend_->download_states(rule_states());
+  backend_->download_states({codec_states(), rule_states()});
   return memory();
 }
 
 void Executor::write_memory(const std::function<void(std::span<float>)>& fill) {
   std::ranges::fill(memory(), 0.0F);
   fill(memory());
-  backend_->upload_states(rule_states());
+  backend_->upload_states({codec_states(), rule_states()});
 }
 
 Bytes Executor::read_tensor(std::size_t tensor) {
@@ -57,6 +73,7 @@ Bytes Executor::read_published() {
 }
 
 void Executor::set_weights(std::span<const float> flat) {
+  due_rollback_.reset();
   backend_->write_published(flat);
   backend_->roll_back();
 }
@@ -66,14 +83,19 @@ void Executor::capture_or_refuse() {
     throw InvalidArgument(cat("tensor ", quote(layout()[*tensor].name),
                               " holds NaN or Inf. Gossip needs finite weights to start from."));
   }
+  due_rollback_.reset();
   backend_->capture();
 }
 
 void Executor::roll_back_if(std::optional<std::size_t> non_finite) {
   if (!non_finite) return;
+  has_rolled_back_ = true;
+  if (is_released_) {
+    due_rollback_ = non_finite;
+    return;
+  }
   backend_->roll_back();
   last_non_finite_ = *non_finite;
-  has_rolled_back_ = true;
   ++rollbacks_;
   if (++recent_rollbacks_ >= kMaxRollbacks) {
     throw Error(cat("tensor ", quote(last_non_finite()), " has held NaN or Inf ", kMaxRollbacks,

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -9,6 +10,7 @@
 
 #include "algorithms/node/binding_state.h"
 #include "algorithms/node/engine_context.h"
+#include "algorithms/node/requests.h"
 #include "core/backend/backend.h"
 
 namespace rumor {
@@ -26,10 +28,12 @@ class Executor {
   /// The peer fails after this many rollbacks, unless all its weights were sent cleanly in between.
   static constexpr std::size_t kMaxRollbacks = 10;
 
-  /// `context` must outlive this.
-  Executor(const EngineContext& context, std::unique_ptr<Backend> backend)
+  /// `context` must outlive this. The back end starts with that many replicas.
+  Executor(const EngineContext& context, std::unique_ptr<Backend> backend, std::size_t replicas)
       : context_(context),
         backend_(std::move(backend)),
+        least_replicas_(replicas),
+        replicas_(replicas),
         binding_(context.options.binding ? context.options.binding
                                          : std::make_shared<BindingState>()),
         memory_(zeroed_floats(context.memory_size())) {}
@@ -41,6 +45,27 @@ class Executor {
   /// Like `Backend::bind`, and remembers the views.
   void bind(std::vector<TensorView> views);
   const std::vector<TensorView>& views() const { return views_; }
+
+  std::size_t replicas() const { return replicas_; }
+  /// Whether `keep_replicas` would change nothing.
+  bool has_replicas(std::size_t count) const {
+    return std::max(count, least_replicas_) == replicas_;
+  }
+  /// Sets the number of replicas, but never below the first number. Returns why that failed, if
+  /// there is not enough memory.
+  std::optional<std::string> keep_replicas(std::size_t count);
+
+  /// A runtime sets this while it runs a step's task on a thread of its own. It is given the clock
+  /// that the step will end with.
+  void allow_release(std::function<void(const Clock&)> release) {
+    release_ = std::move(release);
+    is_released_ = false;
+  }
+  /// Waits for the queued passes. With a `step_end`, the user's `step()` may return meanwhile, and
+  /// the rest of the task must then leave the user's tensors alone.
+  void settle(const std::optional<Clock>& step_end);
+  /// Whether the user's call has returned while this task runs.
+  bool is_released() const { return is_released_; }
 
   /// The state of the codecs, followed by that of the update rule.
   std::span<const float> read_memory();
@@ -64,8 +89,10 @@ class Executor {
   void capture_or_refuse();
 
   /// If `non_finite` names a tensor, sets the live weights back to the published ones. Throws Error
-  /// at the last rollback that is allowed.
+  /// at the last rollback that is allowed. After the user's call has returned, it only notes the
+  /// tensor for `roll_back_if_due`.
   void roll_back_if(std::optional<std::size_t> non_finite);
+  void roll_back_if_due() { roll_back_if(std::exchange(due_rollback_, std::nullopt)); }
   void roll_back_if_non_finite() { roll_back_if(backend_->find_non_finite()); }
   /// Sets the live weights back to the published ones. Throws Error at the last jump that is
   /// allowed.
@@ -90,7 +117,12 @@ class Executor {
 
   const EngineContext& context_;
   std::unique_ptr<Backend> backend_;
+  const std::size_t least_replicas_;
+  std::size_t replicas_;
   std::shared_ptr<BindingState> binding_;
+  std::function<void(const Clock&)> release_;
+  bool is_released_ = false;
+  std::optional<std::size_t> due_rollback_;
   std::vector<TensorView> views_;
   std::vector<std::uint64_t> frozen_at_start_;
   Bytes memory_;

@@ -104,6 +104,8 @@ void Node::finish(const Completion& completion) {
     const bool banned = services_.membership.record_violation(violation, services_.actions);
     if (banned) hang_up(violation.neighbour);
   }
+  if (const auto link = std::exchange(services_.link_without_memory, std::nullopt))
+    decline_for_memory(link->first, link->second);
   advance();
 }
 
@@ -161,6 +163,16 @@ void Node::close(Rank id, const std::optional<LinkEnd>& end) {
 void Node::hang_up(Rank id) {
   close(id, LinkEnd{LinkEnd::Kind::kDeclined, "it broke the protocol"});
   services_.actions.hangups.push_back(id);
+}
+
+// A neighbour that has left may still hold a replica, although its link is closed.
+void Node::decline_for_memory(Rank id, const std::string& error) {
+  if (!membership().links().contains(id)) return protocol_->on_close(id, false);
+  services_.actions.warn(cat("declined the link to ", member_list().describe(id),
+                             ", and will try again later: ", error));
+  close(id, LinkEnd{LinkEnd::Kind::kDeclined, "there is no memory for it"});
+  services_.actions.hangups.push_back(id);
+  services_.membership.limit_links();
 }
 
 void Node::step_aside(double seconds) {

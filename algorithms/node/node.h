@@ -77,6 +77,7 @@ class Node {
   void stop_after(std::uint64_t round);
   void close(Rank id, const std::optional<LinkEnd>& end);
   void hang_up(Rank id);
+  void decline_for_memory(Rank id, const std::string& error);
   void advance();
   void update_membership();
   void update_links();

@@ -178,6 +178,7 @@ Task RequestRunner::next_task() {
     task = std::move(own_tasks_.front());
     own_tasks_.pop_front();
   }
+  if (!task) task = fit_replicas();
   if (!task && is_waiting_for_replica())
     task = protocol_.read_replica(std::get<ReplicaRequest>(*request_).neighbour);
   if (!task) {
@@ -190,6 +191,16 @@ Task RequestRunner::next_task() {
         [this](const Tensors& tensors, std::optional<Rank> donor) { on_adopted(tensors, *donor); });
   }
   return task ? task : services_.collectives.next_task();
+}
+
+// No task is out, so the executor's count may be read.
+Task RequestRunner::fit_replicas() {
+  const SyncProtocol::ReplicaNeed need = protocol_.replica_need();
+  if (services_.executor.has_replicas(need.count)) return {};
+  return make_task([this, need] { return services_.executor.keep_replicas(need.count); },
+                   [this, need](const std::optional<std::string>& failure) {
+                     if (failure) services_.link_without_memory = {need.last_user, *failure};
+                   });
 }
 
 void RequestRunner::on_started(const Tensors& tensors, std::optional<Rank> donor) {

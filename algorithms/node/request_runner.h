@@ -38,6 +38,7 @@ class RequestRunner {
   void advance_collective();
   void take_collective_result();
   Task next_task();
+  Task fit_replicas();
   void report_left_out();
   void on_started(const Tensors& tensors, std::optional<Rank> donor);
   void on_adopted(const Tensors& tensors, Rank donor);

@@ -38,6 +38,8 @@ struct Services {
   Outcome outcome;  ///< The outcome of the request under way.
   /// Violations that a task has found. The node records them after the task's completion.
   std::vector<Violation> violations;
+  /// A neighbour for whose link a task found no memory, and the error. The node declines the link.
+  std::optional<std::pair<Rank, std::string>> link_without_memory;
   /// The round after which the run stops, if someone has asked it to.
   std::optional<std::uint64_t> last_round;
   std::exception_ptr failure;

@@ -62,6 +62,15 @@ bool OwnPace::sees_other_lineage() const {
          });
 }
 
+SyncProtocol::ReplicaNeed OwnPace::replica_need() const {
+  ReplicaNeed need;
+  for (const auto& [id, link] : links_) {
+    if (link.reference >= need.count) need = {link.reference + 1, id};
+  }
+  for (const OfferPair& pair : last_answers_) need.count = std::max(need.count, pair.reference + 1);
+  return need;
+}
+
 void OwnPace::on_open(Rank neighbour) {
   std::size_t replica = 0;
   while (
@@ -211,8 +220,9 @@ Task OwnPace::next_task(bool paused) {
   if (const std::size_t count = std::exchange(founders_references_, 0); count > 0) {
     return make_task(
         [this, count] {
-          services_.executor.backend().keep_replicas(count);
-          for (std::size_t i = 0; i < count; ++i) services_.executor.backend().copy_published_to(i);
+          Executor& executor = services_.executor;
+          for (std::size_t i = 0; i < std::min(count, executor.replicas()); ++i)
+            executor.backend().copy_published_to(i);
         },
         [] {});
   }
@@ -301,13 +311,11 @@ Task OwnPace::run(std::optional<Clock> step_to) {
   if (step_to) planner.serve_rounds(clock_, *step_to);
   planner.answer_offers(step_to.value_or(clock_).round);
   StepWork work = planner.take_work();
-  for (OfferPair& pair : std::exchange(last_answers_, {})) {
-    work.replicas = std::max(work.replicas, pair.reference + 1);
-    work.answered.push_back(std::move(pair));
-  }
+  std::ranges::move(std::exchange(last_answers_, {}), std::back_inserter(work.answered));
   if (step_to) {
     work.jumps = std::exchange(jumps_, {});
     work.lag = lag();
+    if (!services_.last_round) work.step_end = step_to;
     if (auto_interval_) measures_.interval = interval();
   }
   if (!step_to) ++measures_.unclocked_rounds;

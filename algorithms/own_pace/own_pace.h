@@ -29,6 +29,7 @@ class OwnPace final : public SyncProtocol {
   Clock clock_of_weights() const override;
   std::uint64_t max_lead() const override;
   bool sees_other_lineage() const override;
+  ReplicaNeed replica_need() const override;
 
   void on_open(Rank neighbour) override;
   void on_close(Rank neighbour, bool left) override;

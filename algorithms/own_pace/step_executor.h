@@ -26,18 +26,17 @@ struct SlicePass {
 
 struct Reply {
   Outgoing answer;  ///< If it is no offer, it is a refusal, and needs no work.
-  Publication offer;
-  float weight = 0;  ///< As in ExchangePlan.
+  OfferPair pair;   ///< It has the leader's offer, and not yet this peer's.
 };
 
 /// The tensor work of one step at a peer's own pace, in the order of the fields.
 struct StepWork {
-  std::size_t replicas = 0;  ///< How many replicas are in use.
   std::vector<OfferPair> answered{};
   JumpReport jumps{};     ///< The greatest of the neighbours' reports.
   std::uint64_t lag = 0;  ///< How many rounds a neighbour may be behind.
   std::vector<SlicePass> passes{};
   std::vector<Reply> replies{};
+  std::optional<Clock> step_end{};  ///< As for `Executor::settle`.
 };
 
 struct StepOutput {
@@ -59,9 +58,11 @@ class StepExecutor {
   StepOutput run(const StepWork& work);
 
  private:
-  void run_passes(const StepWork& work, StepOutput& output);
-  RoundResult run_pass(SlicePass& pass);
-  void reply(const Reply& reply, StepOutput& output);
+  bool has_same_reference(const Reply& reply);
+  QueuedResult queue_pass(Slice slice, const std::optional<OuterStep>& step,
+                          std::optional<std::size_t> reference);
+  QueuedResult queue_reply(const Reply& reply);
+  void end_passes(const StepWork& work, std::span<const QueuedResult> results, StepOutput& output);
 
   const EngineContext& context_;
   Executor& executor_;

@@ -55,12 +55,6 @@ void StepPlanner::answer_offers(std::uint64_t round) {
   }
 }
 
-StepWork StepPlanner::take_work() {
-  for (const auto& [id, link] : links_)
-    work_.replicas = std::max(work_.replicas, link.reference + 1);
-  return std::move(work_);
-}
-
 Slice StepPlanner::slice_of(std::uint64_t round) const {
   return {round, services_.context.schedule.is_adaptive() ? interval_ : 0};
 }
@@ -105,9 +99,8 @@ Reply StepPlanner::plan_reply(Rank neighbour, PacedLink& link, std::uint64_t rou
   if (!is_late && offer.is_behind == answer.is_behind)
     answer.momentum_share = std::min(offer.momentum_share, pairing_.momentum_share(interval_));
   const float weight = note_exchange(neighbour, answer, answer.is_behind, offer.is_behind);
-  return {{neighbour, link.reference, reference == Follower::Reference::kNew, std::move(answer)},
-          std::move(offer),
-          weight};
+  return {{neighbour, link.reference, reference == Follower::Reference::kNew, answer},
+          {neighbour, link.reference, {}, std::move(offer), weight, answer.momentum_share}};
 }
 
 // Returns the weight of this peer's pull.

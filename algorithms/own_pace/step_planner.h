@@ -31,7 +31,7 @@ class StepPlanner {
   /// Plans an answer to each offer that has arrived. This peer is in that round.
   void answer_offers(std::uint64_t round);
 
-  StepWork take_work();
+  StepWork take_work() { return std::move(work_); }
 
  private:
   Slice slice_of(std::uint64_t round) const;

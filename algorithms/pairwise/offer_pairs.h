@@ -24,13 +24,19 @@ class OfferPairs {
   OfferPairs(const EngineContext& context, Executor& executor)
       : context_(context), executor_(executor) {}
 
-  /// Some calls also measure the distance from that neighbour, as in `SyncProtocol::Measures`.
-  void exchange(const OfferPair& pair, std::map<Rank, double>& distances);
+  /// Queues the exchange. The pair must live until `measure_distances`.
+  void exchange(const OfferPair& pair) { exchange(pair, pair.ours); }
+  /// The same with another offer of this peer's, which may be that of a queued pass.
+  void exchange(const OfferPair& pair, const Payload& ours);
+  /// Measures the distances, as in `SyncProtocol::Measures`, for some of the exchanges since the
+  /// last call. The back end must have settled.
+  std::map<Rank, double> measure_distances();
 
  private:
   const EngineContext& context_;
   Executor& executor_;
   std::map<Rank, std::uint64_t> pulls_;  // How many each neighbour has taken part in.
+  std::map<Rank, ExchangePlan> samples_;
 };
 
 }  // namespace rumor

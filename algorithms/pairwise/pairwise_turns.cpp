@@ -88,8 +88,7 @@ Task PairwiseTurns::read_replica(Rank /*neighbour*/) {
 
 Task PairwiseTurns::next_task(bool paused) {
   if (!references_to_load_.empty()) {
-    return make_task([this, count = links_.replicas(),
-                      all = std::exchange(references_to_load_, {})] { executor_.load(count, all); },
+    return make_task([this, all = std::exchange(references_to_load_, {})] { executor_.load(all); },
                      [] {});
   }
   if (std::exchange(forgets_momentum_, false))
@@ -142,7 +141,6 @@ Task PairwiseTurns::open_links() {
     }
   }
   if (partner) work.slice = opening.slice();
-  work.replicas = links_.replicas();
   const auto send_all = [this, opening, opened, partner](const TurnOutput& output) {
     for (GossipLink& link : links_) {
       if (link.is_in_rounds() && std::ranges::count(opened, link.neighbour) > 0)
@@ -169,7 +167,7 @@ Task PairwiseTurns::run_round() {
     work.jumps = std::exchange(jumps_, {});
     partner = plan_offer(*next, work);
   }
-  work.replicas = links_.replicas();
+  work.step_end = step_end(next);
   const auto finish = [this, next, partner, is_idle = is_idle_round()](const TurnOutput& output) {
     for (const auto& [id, distance] : output.distances) measures_.distances[id] = distance;
     clock_.unmixed = false;

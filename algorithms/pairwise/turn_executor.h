@@ -13,13 +13,13 @@ namespace rumor {
 
 /// The tensor work of one round of pairwise gossip, in the order of the fields.
 struct TurnWork {
-  std::size_t replicas = 0;  ///< How many replicas are in use.
   std::vector<OfferPair> pairs{};
   std::vector<std::size_t> cleared{};  ///< The references that start again from zero.
   JumpReport jumps{};                  ///< The greatest of the neighbours' reports.
   std::optional<Slice> slice{};        ///< The slice that takes its turn, if any.
   std::optional<OuterStep> step{};
   std::optional<std::size_t> reference{};  ///< The partner's reference, if there is a partner.
+  std::optional<Clock> step_end{};         ///< As for `Executor::settle`.
 };
 
 struct TurnOutput {
@@ -39,9 +39,11 @@ class TurnExecutor {
 
   TurnOutput run(const TurnWork& work);
   /// Sets each reference to its values, or to the published weights if it has none.
-  void load(std::size_t replicas, const std::vector<Reference>& references);
+  void load(const std::vector<Reference>& references);
 
  private:
+  QueuedResult queue_offer(const TurnWork& work);
+
   const EngineContext& context_;
   Executor& executor_;
   const Rank self_;

@@ -76,6 +76,7 @@ Gossip::Gossip(std::unique_ptr<TrackedModel> model, torch::optim::Optimizer* opt
   model_->follow([&](const std::vector<TensorView>& views, void* stream, bool /*reopens*/) {
     options.stream = stream;
     options.binding = model_->binding();
+    options.binding->allocator = allocate_in_torch;
     peer_ = std::make_unique<Peer>(views, options);
   });
   model_->take_loose();

@@ -79,6 +79,15 @@ at::Tensor as_real(const at::Tensor& tensor) {
   return tensor.is_complex() ? at::view_as_real(tensor) : tensor;
 }
 
+std::shared_ptr<void> allocate_in_torch(std::size_t bytes, int device) try {
+  const at::Device gpu(at::kCUDA, static_cast<at::DeviceIndex>(device));
+  const auto tensor = std::make_shared<at::Tensor>(
+      at::empty({static_cast<std::int64_t>(bytes)}, at::TensorOptions(gpu).dtype(at::kByte)));
+  return {tensor, tensor->data_ptr()};
+} catch (const c10::OutOfMemoryError&) {
+  return nullptr;
+}
+
 TensorView view_of(const std::string& name, const at::Tensor& tensor, Role role) {
   if (role == Role::kWeight && tensor.is_complex())
     return view_of(name, as_real(tensor.detach()), role);

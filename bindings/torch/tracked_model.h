@@ -19,6 +19,9 @@ at::Tensor as_real(const at::Tensor& tensor);
 /// Describes a dense CPU or CUDA tensor for the engine. Throws InvalidArgument for any other.
 TensorView view_of(const std::string& name, const at::Tensor& tensor, Role role);
 
+/// A DeviceAllocator that takes its memory from libtorch's pool.
+std::shared_ptr<void> allocate_in_torch(std::size_t bytes, int device);
+
 /// The parameters and buffers of a libtorch model, followed through changes.
 class TrackedModel {
  public:

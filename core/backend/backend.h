@@ -1,9 +1,12 @@
 #pragma once
 
+#include <rumor/error.h>
 #include <rumor/tensor.h>
 
 #include <cmath>
 #include <cstdint>
+#include <functional>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -44,9 +47,30 @@ struct RoundResult {
   bool has_withheld = false;
 };
 
+/// The result of a pass that may still be running. Read it only after `Backend::settle`.
+using QueuedResult = std::shared_ptr<RoundResult>;
+
+/// The state that the codecs and the update rule keep between rounds, in host memory.
+struct States {
+  std::span<float> of_codecs{};
+  std::span<float> of_rule{};
+};
+
+/// Returns that many bytes of a CUDA device's memory, or null if there are not that many. Earlier
+/// work on the caller's stream may still be using them.
+using DeviceAllocator = std::function<std::shared_ptr<void>(std::size_t bytes, int device)>;
+
+class OutOfMemory : public Error {
+ public:
+  using Error::Error;
+};
+
 /// Holds a peer's published weights `p` and its replicas `r`, and does all arithmetic on them and
 /// on the caller's live weights `x`. For a 16-bit tensor, `x` means its float32 master.
 /// Spans of floats are in host memory, and laid out as flat copies. One thread calls at a time.
+///
+/// A back end may only queue a pass, so that the caller need not wait for a device. Later calls
+/// see the effects of all earlier ones.
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -56,6 +80,12 @@ class Backend {
 
   /// Orders later work on this stream of the device.
   virtual void use_stream(void* /*stream*/) {}
+  /// Whether passes are only queued. Another thread than the caller's may then queue them.
+  virtual bool queues_passes() const { return false; }
+  /// A thread that Rumor has started must call this before its first other call.
+  virtual void prepare_thread() {}
+  /// Whether the device has yet to finish what is on the caller's stream.
+  virtual bool is_device_busy() { return false; }
 
   /// Points the back end at these views, which must have the same layout. Throws InvalidArgument,
   /// and changes nothing, if one is on the wrong device.
@@ -71,12 +101,24 @@ class Backend {
 
   /// The two passes of a rule that sends to pairs. The result's checksum is that of the reference.
   virtual RoundResult offer(const OfferPlan& plan) = 0;
+  /// This may only queue the pass. The plan's own offer may be the diff of a queued result.
   virtual void exchange(const ExchangePlan& plan) = 0;
 
-  /// A back end may work on a copy of the rule's state buffers in device memory. These bring the
-  /// host's buffers, or that copy, up to date.
-  virtual void download_states(std::span<float> /*states*/) {}
-  virtual void upload_states(std::span<const float> /*states*/) {}
+  /// Like `run` and `offer`, but they may return before the pass has run.
+  virtual QueuedResult queue_run(const RoundPlan& plan) {
+    return std::make_shared<RoundResult>(run(plan));
+  }
+  virtual QueuedResult queue_offer(const OfferPlan& plan) {
+    return std::make_shared<RoundResult>(offer(plan));
+  }
+  /// Waits for the queued passes, and fills in their results. It waits for no later work of the
+  /// caller's, and neither do `read_published` and `read_replica`.
+  virtual void settle() {}
+
+  /// A back end may work on its own copy of the states. These bring the caller's buffers, or that
+  /// copy, up to date.
+  virtual void download_states(States /*states*/) {}
+  virtual void upload_states(States /*states*/) {}
 
   /// Returns the index of the first weight tensor that holds NaN or Inf.
   virtual std::optional<std::size_t> find_non_finite() = 0;
@@ -84,7 +126,8 @@ class Backend {
   virtual void capture() = 0;
   /// Sets x = p.
   virtual void roll_back() = 0;
-  /// Sets the number of replicas. New ones have undefined values.
+  /// Sets the number of replicas. New ones have undefined values. After OutOfMemory, the back end
+  /// still works with the replicas that it had.
   virtual void keep_replicas(std::size_t count) = 0;
 
   /// Reads `x`, and leaves the padding of `out` alone.

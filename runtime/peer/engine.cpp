@@ -3,25 +3,20 @@
 #include <algorithm>
 #include <chrono>
 
-#include "core/backend/cpu/backend.h"
 #include "core/util/float_mode.h"
 #include "core/util/text.h"
-#include "cuda/backend.h"
+#include "runtime/peer/backends.h"
 
 namespace rumor {
 namespace {
 
-std::unique_ptr<Backend> make_backend(const EngineContext& context, const Member& self,
-                                      int device) {
-  const Schedule& schedule = context.schedule;
-  const UpdateRule& rule = context.rule;
+Executor make_executor(const EngineContext& context, const Member& self, int device,
+                       const Log& log) {
   std::size_t replicas = self.contact ? 1 : context.topology.graph.degree(self.id);
-  if (!rule.keeps_replicas()) replicas = 0;
-  if (device != kHost && has_cuda_kernels(schedule, rule))
-    return make_cuda_backend(schedule, rule, replicas, device);
-  std::unique_ptr<Backend> cpu = make_cpu_backend(schedule, rule, replicas, context.threads);
-  return device == kHost ? std::move(cpu)
-                         : make_staged_backend(schedule.layout(), std::move(cpu), device);
+  if (!context.rule.keeps_replicas()) replicas = 0;
+  const BackendNeeds needs = {context.options, context.schedule, context.rule, context.threads,
+                              replicas};
+  return {context, make_backend(needs, device, log), replicas};
 }
 
 }  // namespace
@@ -35,11 +30,10 @@ std::size_t kernel_threads(const ValidatedOptions& options) {
 
 Engine::Engine(const EngineContext& context, const Member& self,
                const std::vector<TensorView>& tensors, Transport& transport, const Log& log)
-    : executor_(context, make_backend(context, self, device_of(tensors))),
+    : executor_(make_executor(context, self, device_of(tensors), log)),
       node_(context, self, executor_),
       connections_(node_, transport, log),
       log_(log) {
-  executor_.backend().use_stream(context.options.stream);
   executor_.bind(tensors);
   stats_.kernel = executor_.backend().kernel();
   stats_.interval = context.schedule.interval();
@@ -49,8 +43,9 @@ Engine::Engine(const EngineContext& context, const Member& self,
 Stats Engine::stats() const {
   Stats stats = stats_;
   const auto& [interval, alignments, unclocked_rounds, distances] = node_.protocol().measures();
-  stats.rounds = node_.protocol().clock().round + unclocked_rounds;
-  stats.progress = node_.protocol().clock().progress;
+  const Clock clock = step_end_.value_or(node_.protocol().clock());
+  stats.rounds = clock.round + unclocked_rounds;
+  stats.progress = clock.progress;
   stats.interval = std::max<std::uint64_t>(stats.interval, interval);
   stats.alignments = alignments;
   stats.adoptions = node_.adoptions();
@@ -96,7 +91,20 @@ Engine::TaskDone Engine::run(const Task& task) {
   return {std::move(completion), elapsed.count()};
 }
 
+void Engine::on_release(const Clock& step_end) {
+  step_end_ = step_end;
+  count_rollbacks();
+}
+
 void Engine::finish(const TaskDone& done) {
+  step_end_.reset();
+  count_rollbacks();
+  stats_.seconds_computing += done.seconds;
+  node_.finish(done.completion);
+  connections_.flush();
+}
+
+void Engine::count_rollbacks() {
   const std::uint64_t non_finite_before = stats_.rollbacks - stats_.jumps;
   stats_.rollbacks = executor_.rollbacks();
   stats_.jumps = executor_.jumps();
@@ -104,9 +112,6 @@ void Engine::finish(const TaskDone& done) {
     log_.warn(cat("tensor ", quote(executor_.last_non_finite()), " held NaN or Inf after step ",
                   stats_.steps, ". All weights are back at their last published values."));
   }
-  stats_.seconds_computing += done.seconds;
-  node_.finish(done.completion);
-  connections_.flush();
 }
 
 }  // namespace rumor

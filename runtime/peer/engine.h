@@ -43,14 +43,19 @@ class Engine {
     double seconds = 0;
   };
   static TaskDone run(const Task& task);
+  /// The user's step returns while its task still runs. The stats must already show that step.
+  void on_release(const Clock& step_end);
   void finish(const TaskDone& done);
 
  private:
+  void count_rollbacks();
+
   Executor executor_;
   Node node_;
   ConnectionTable connections_;
   Log log_;
   Stats stats_;
+  std::optional<Clock> step_end_;
 };
 
 }  // namespace rumor

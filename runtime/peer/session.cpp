@@ -19,6 +19,7 @@ namespace {
 
 constexpr Seconds kLongestWaitForReports{2};
 constexpr Seconds kTimeBetweenTransferReports{5};
+constexpr Seconds kDevicePollInterval{0.001};
 
 auto now() { return std::chrono::steady_clock::now(); }
 
@@ -143,6 +144,7 @@ std::vector<std::string> Peer::Session::members() const {
 Outcome Peer::Session::call(Request call) {
   Lock lock = enter();
   const CallGuard guard(*this);
+  end_last_step(lock);
   if (auto* step = std::get_if<StepRequest>(&call)) {
     step->seconds = transport_->reporter().timings().begin_step();
     advise_on_slow_links();
@@ -168,6 +170,7 @@ void Peer::Session::report_loss(double loss) {
 std::vector<std::byte> Peer::Session::save() {
   Lock lock = enter();
   const CallGuard guard(*this);
+  end_last_step(lock);
   RestoreRequest node_state = engine_.node().state_to_save();
   const Unlocked unlocked(lock);
   return PeerState::read(engine_.executor(), std::move(node_state)).pack(context_);
@@ -177,6 +180,7 @@ void Peer::Session::restore(std::span<const std::byte> bytes) {
   const PeerState state = PeerState::unpack(context_, bytes);
   Lock lock = enter();
   const CallGuard guard(*this);
+  end_last_step(lock);
   throw_if_ended();
   if (engine_.node().ignores_checkpoints()) {
     refuse_if_ahead_of_quorum(state.node_state.clock.progress);
@@ -209,8 +213,9 @@ void Peer::Session::refuse_if_ahead_of_quorum(std::uint64_t saved) const {
 }
 
 void Peer::Session::use_executor(const std::function<void(Executor&)>& use) {
-  const Lock lock = enter();
+  Lock lock = enter();
   const CallGuard guard(*this);
+  end_last_step(lock);
   use(engine_.executor());
 }
 
@@ -240,6 +245,7 @@ void Peer::Session::end(const std::optional<std::string>& reason) {
   if (caller_ == std::this_thread::get_id()) return;
   changed_.wait(lock, [this] { return !caller_; });
   const CallGuard guard(*this);
+  end_last_step(lock);
   try {
     drive(lock, FinishRequest{});
   } catch (const std::exception& error) {
@@ -265,15 +271,15 @@ Peer::Session::Lock Peer::Session::enter() const {
 void Peer::Session::drive(Lock& lock, std::optional<Request> call) {
   const Node& node = engine_.node();
   Seconds patience = started_ ? kLinger : kLingerAtStart;
+  const bool is_step = call && std::holds_alternative<StepRequest>(*call);
   try {
     if (call && !node.membership().has_left()) engine_.begin(std::move(*call));
-    run_to_idle(lock);
+    run_to_idle(lock, is_step);
   } catch (const Interrupted&) {
     engine_.fail(std::current_exception(), cat("peer ", quote(cluster_.name), " was interrupted."));
     patience = kLinger;
   } catch (const std::exception& error) {
-    engine_.fail(std::current_exception(),
-                 cat("peer ", quote(cluster_.name), " failed: ", error.what()));
+    fail(error);
   }
   stats_after_call_ = transport_->reporter().stats(engine_);
   if (!node.membership().has_left()) return;
@@ -284,13 +290,30 @@ void Peer::Session::drive(Lock& lock, std::optional<Request> call) {
   if (node.failure()) std::rethrow_exception(node.failure());
 }
 
+// Once its task has finished, the step may still have other tasks, such as serving a joiner. An
+// error waits for the next request, so that the state of a peer that has ended can still be saved.
+void Peer::Session::end_last_step(Lock& lock) {
+  if (!std::exchange(has_unfinished_step_, false)) return;
+  tasks_.join(lock);
+  try {
+    run_to_idle(lock, false);
+  } catch (const std::exception& error) {
+    fail(error);
+  }
+}
+
+void Peer::Session::fail(const std::exception& error) {
+  engine_.fail(std::current_exception(),
+               cat("peer ", quote(cluster_.name), " failed: ", error.what()));
+}
+
 void Peer::Session::throw_if_ended() const {
   const Node& node = engine_.node();
   if (node.membership().has_left())
     std::rethrow_exception(node.failure() ? node.failure() : closed());
 }
 
-void Peer::Session::run_to_idle(Lock& lock) {
+void Peer::Session::run_to_idle(Lock& lock, bool is_step) {
   auto last_work = now();
   Seconds next_report(options_.failure_timeout);
   auto last_transfer_report = last_work;
@@ -306,23 +329,21 @@ void Peer::Session::run_to_idle(Lock& lock) {
         report_wait(std::exchange(next_report, 2 * next_report));
       continue;
     }
-    Engine::TaskDone done;
-    {
-      const Unlocked unlocked(lock);
-      done = Engine::run(task);
-      task = nullptr;
-    }
-    if (engine_.node().busy()) engine_.finish(done);
+    has_unfinished_step_ = !tasks_.run(lock, std::move(task), is_step);
+    if (has_unfinished_step_) return;
     last_work = now();
   }
 }
 
+// The user's thread runs ahead of a GPU. While the GPU is still in the step, the peer is working,
+// and no neighbour holds it up.
 void Peer::Session::wait(Lock& lock) {
+  const bool is_working = engine_.executor().backend().is_device_busy();
   const auto start = now();
   const std::vector<Rank> awaited = engine_.node().awaited();
-  changed_.wait_for(lock, kPollInterval);
+  changed_.wait_for(lock, is_working ? kDevicePollInterval : Seconds(kPollInterval));
   const auto end = now();
-  if (started_) transport_->reporter().timings().add_wait(end - start, awaited);
+  if (started_ && !is_working) transport_->reporter().timings().add_wait(end - start, awaited);
   if (!options_.interrupted || end - last_poll_ < kPollInterval) return;
   last_poll_ = end;
   const Unlocked unlocked(lock);

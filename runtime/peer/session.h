@@ -12,7 +12,7 @@
 
 #include "runtime/discovery/discovery.h"
 #include "runtime/grpc/event_loop.h"
-#include "runtime/peer/engine.h"
+#include "runtime/peer/task_runner.h"
 
 namespace rumor {
 
@@ -23,8 +23,8 @@ class MetricsEndpoint;
 /// thread.
 ///
 /// One mutex guards the protocol's state. The event loop takes it to deliver a message, and the
-/// user's thread takes it to begin a request or to finish a task. Tasks run on the user's thread
-/// without the mutex, so heartbeats and frames never wait for arithmetic.
+/// user's thread takes it to begin a request or to finish a task. Tasks run without the mutex,
+/// so heartbeats and frames never wait for arithmetic.
 class Peer::Session {
  public:
   using FindCluster = std::function<ClusterSpec(const ValidatedOptions&)>;
@@ -72,7 +72,9 @@ class Peer::Session {
   Lock enter() const;
   void drive(Lock& lock, std::optional<Request> call);
   void throw_if_ended() const;
-  void run_to_idle(Lock& lock);
+  void end_last_step(Lock& lock);
+  void fail(const std::exception& error);
+  void run_to_idle(Lock& lock, bool is_step);
   void wait(Lock& lock);
   void refuse_if_ahead_of_quorum(std::uint64_t saved) const;
   void advise_on_slow_links();
@@ -91,6 +93,8 @@ class Peer::Session {
   std::condition_variable changed_;
   std::unique_ptr<GrpcTransport> transport_;
   Engine engine_;
+  TaskRunner tasks_{engine_, mutex_, changed_, std::bind_front(&Session::fail, this)};
+  bool has_unfinished_step_ = false;  // The last step returned while its task was still running.
   bool started_ = false;
   bool has_advised_ = false;
   Stats stats_after_call_;  // For a forked process, which cannot take the mutex.

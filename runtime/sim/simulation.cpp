@@ -71,6 +71,12 @@ Stats Simulation::stats(int rank) const {
 }
 
 void Simulation::step() { call_all(*network_, StepRequest{}); }
+
+void Simulation::use_stream(void* stream) {
+  for (int rank = 0; rank < size(); ++rank)
+    network_->engine(rank).executor().backend().use_stream(stream);
+}
+
 void Simulation::reduce_gradients(const std::vector<std::vector<TensorView>>& gradients) {
   if (std::ssize(gradients) != size()) {
     throw InvalidArgument(

@@ -209,7 +209,10 @@ void changing_neighbours(Target& target) {
 void a_large_model(Target& target) {
   const std::vector<Spec> specs = {{kF32, {600'011}},
                                    {DType::kInt64, {520, 521}, {1, 520}, 0, 0, Role::kBuffer}};
-  compare(target, specs, "fp32", 1, 1, average);
+  compare(target, specs, "fp32", 1, 1, [](Run& run) {
+    average(run);
+    run.note_checksum_of_all();
+  });
 }
 
 void offsets_past_32_bits(Target& target) {
@@ -290,6 +293,14 @@ void pairwise_turns(Target& target) {
   }
 }
 
+// There are more of them than a back end has room to queue.
+void queued_turns(Target& target) {
+  compare(target, kZoo, pairwise("minmax4; fp32 for t1"), 3, 2, [](Run& run) {
+    run.fill(1);
+    run.queue_turns(14);
+  });
+}
+
 void pairwise_blocks_that_take_no_step(Target& target) {
   for (const float value : {NAN, -INFINITY, FLT_MAX, 50.0F}) {
     compare(target, kZoo, pairwise("minmax4"), 1, 1, [=](Run& run) {
@@ -316,6 +327,7 @@ const std::vector<Case>& cases() {
       {"NonFiniteValuesStayHome", non_finite_values_stay_home},
       {"JumpsAreWithheld", jumps_are_withheld},
       {"PairwiseTurns", pairwise_turns},
+      {"QueuedTurns", queued_turns},
       {"PairwiseBlocksThatTakeNoStep", pairwise_blocks_that_take_no_step},
       {"AveragingAndCopies", averaging_and_copies},
       {"MovedTensors", moved_tensors},

@@ -3,6 +3,7 @@
 #include <rumor/error.h>
 
 #include "core/util/text.h"
+#include "cuda/channel.h"
 #include "cuda/slots.h"
 
 namespace rumor::cuda {
@@ -18,9 +19,14 @@ struct Whole {
   Whole(const Codec& codec, std::size_t count, void* handle)
       : stream(static_cast<cudaStream_t>(handle)),
         segment{.codec = &codec.blocks(), .blocks = cut_blocks(codec, 0, count, 0)},
-        slots(require_kernel(codec, segment, 0), {&segment, 1}, 0, channel, stream),
-        diff(slots.end()),
-        padded_bytes((count / kTileValues + 1) * kTileValues * sizeof(float)) {}
+        slots(require_kernel(codec, segment, 0), {&segment, 1}, 0),
+        diff(Memory::pinned(slots.end())),
+        tile_table(Memory::pinned(slots.tiles().size() * sizeof(Tile))),
+        padded_bytes((count / kTileValues + 1) * kTileValues * sizeof(float)) {
+    std::ranges::copy(slots.tiles(), tile_table.get<Tile>());
+  }
+
+  Tiles tiles() const { return {tile_table.get<Tile>(), slots.tiles().size()}; }
 
   Memory zeros() const {
     Memory memory(padded_bytes);
@@ -33,6 +39,7 @@ struct Whole {
   Channel channel;
   Slots slots;
   Memory diff;
+  Memory tile_table;
   std::size_t padded_bytes;
 };
 
@@ -55,7 +62,7 @@ std::vector<std::byte> encode(const Codec& codec, std::span<const float> values,
   whole.channel.upload(tensors.get(), &tensor, sizeof tensor, whole.stream);
   launch_round({.kernel = require_kernel(codec, whole.segment, context.round),
                 .tensors = tensors.get<Tensor>(),
-                .tiles = whole.slots.tiles(),
+                .tiles = whole.tiles(),
                 .key = context.key,
                 .published = published.get<float>(),
                 .diff = whole.diff.get(),
@@ -64,9 +71,8 @@ std::vector<std::byte> encode(const Codec& codec, std::span<const float> values,
 
   std::vector<std::byte> payload(max_segment_bytes(codec.blocks(), whole.segment.blocks));
   RoundResult result;
-  whole.channel.begin_download(whole.diff.get(), whole.diff.size(), whole.stream);
-  payload.resize(whole.slots.take(whole.channel, whole.segment, payload.data(), result));
-  whole.channel.wait();
+  check(cudaStreamSynchronize(whole.stream), "encode");
+  payload.resize(whole.slots.take(0, whole.diff.get(), payload.data(), result));
   if (result.non_finite) throw InvalidArgument("only finite values can be encoded.");
   return payload;
 }
@@ -76,9 +82,7 @@ void decode(const Codec& codec, std::span<const std::byte> payload, std::span<fl
   codec.check(payload, values.size());
   const OnDevice on_device(device);
   Whole whole(codec, values.size(), stream);
-  whole.channel.begin_upload(whole.diff.get());
-  whole.slots.put(whole.channel, whole.segment, Payload{borrow(payload)});
-  whole.channel.end_upload(whole.stream);
+  whole.slots.put(0, Payload{borrow(payload)}, whole.diff.get());
   // A round that only mixes adds the diff to a replica of zeros. With weight 0, that is all it
   // does.
   const Memory replica = whole.zeros();
@@ -91,7 +95,7 @@ void decode(const Codec& codec, std::span<const std::byte> payload, std::span<fl
   whole.channel.upload(neighbours.get(), &neighbour, sizeof neighbour, whole.stream);
   launch_round({.kernel = require_kernel(codec, whole.segment, 0),
                 .tensors = tensors.get<Tensor>(),
-                .tiles = whole.slots.tiles(),
+                .tiles = whole.tiles(),
                 .sends = false,
                 .neighbours = neighbours.get<Neighbour>(),
                 .degree = 1,

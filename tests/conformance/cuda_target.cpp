@@ -10,7 +10,10 @@ namespace {
 
 class CudaTarget final : public Target {
  public:
-  explicit CudaTarget(int device) : device_(device), stream_(nullptr, cudaStreamDestroy) {
+  CudaTarget(int device, bool keeps_state_on_host)
+      : device_(device),
+        keeps_state_on_host_(keeps_state_on_host),
+        stream_(nullptr, cudaStreamDestroy) {
     const cuda::OnDevice on_device(device);
     stream_ = cuda::make_stream();
   }
@@ -20,13 +23,11 @@ class CudaTarget final : public Target {
 
   std::unique_ptr<Backend> make_backend(const Schedule& schedule, const UpdateRule& rule,
                                         std::size_t replicas) override {
-    auto backend = has_cuda_kernels(schedule, rule)
-                       ? make_cuda_backend(schedule, rule, replicas, device_)
-                       : make_staged_backend(
-                             schedule.layout(),
-                             make_scalar_target()->make_backend(schedule, rule, replicas), device_);
-    backend->use_stream(stream_.get());
-    return backend;
+    const CudaSetup setup = {device_, stream_.get(), keeps_state_on_host_};
+    if (!find_missing_kernel(schedule, rule))
+      return make_cuda_backend(schedule, rule, replicas, setup);
+    return make_staged_backend(schedule.layout(),
+                               make_scalar_target()->make_backend(schedule, rule, replicas), setup);
   }
 
   std::vector<std::byte> encode(const Codec& codec, std::span<const float> values,
@@ -61,7 +62,7 @@ class CudaTarget final : public Target {
  private:
   // Kept to the end, since freeing it would wait for the device and so hide a missing wait.
   std::byte* stage(std::size_t bytes) {
-    return static_cast<std::byte*>(staging_.emplace_back(cuda::make_pinned(bytes)).get());
+    return staging_.emplace_back(cuda::Memory::pinned(bytes)).get();
   }
 
   void copy(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind) {
@@ -70,15 +71,16 @@ class CudaTarget final : public Target {
   }
 
   int device_;
+  bool keeps_state_on_host_;
   cuda::Owned<cudaStream_t> stream_;
   std::vector<cuda::Memory> memories_;
-  std::vector<cuda::Owned<void*>> staging_;
+  std::vector<cuda::Memory> staging_;
 };
 
 }  // namespace
 
-std::unique_ptr<Target> make_cuda_target(int device) {
-  return std::make_unique<CudaTarget>(device);
+std::unique_ptr<Target> make_cuda_target(int device, bool keeps_state_on_host) {
+  return std::make_unique<CudaTarget>(device, keeps_state_on_host);
 }
 
 }  // namespace rumor::conformance

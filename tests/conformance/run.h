@@ -145,9 +145,31 @@ class Run {
         {round, *reference, &result.diff, {0, 0, &theirs, &ends}, weight, 0.75F, rule_states_});
   }
 
+  // As a step at a peer's own pace: several offers, each exchanged before its result is there.
+  void queue_turns(std::uint64_t rounds) {
+    std::vector<QueuedResult> results;
+    for (std::uint64_t round = 0; round < rounds; ++round) {
+      const std::size_t reference = round % degree_;
+      results.push_back(backend_->queue_offer({.slice = round,
+                                               .step = OuterStep{-0.1F, 0.4F, 0.9F},
+                                               .reference = reference,
+                                               .window = {0, 16},
+                                               .rule_states = rule_states_}));
+      const Payload theirs = make_diff(round);
+      backend_->exchange(
+          {round, reference, &results.back()->diff, {0, 0, &theirs}, 0.5F, 0.75F, rule_states_});
+    }
+    backend_->settle();
+    for (const QueuedResult& result : results) note_result(*result);
+  }
+
+  void note_checksum_of_all() {
+    note_result(backend_->run({.published_window = {0, schedule_.layout().flat_size()}}));
+  }
+
   void set_rule_state() {
     rule_states_ = flat_noise();
-    backend_->upload_states(rule_states_);
+    backend_->upload_states({states_, rule_states_});
   }
 
   template <typename Values>
@@ -166,7 +188,7 @@ class Run {
         backend_->read_master(tensor, std::span(flat).subspan(info.flat, info.count));
     }
     note("the masters", flat);
-    backend_->download_states(rule_states_);
+    backend_->download_states({states_, rule_states_});
     note("the rule's state", rule_states_);
     backend_->read_published(flat, 0);
     note("the published weights", flat);

@@ -74,7 +74,7 @@ class HostTarget : public Target {
 /// The plain scalar code that the others are held against.
 std::unique_ptr<Target> make_scalar_target();
 /// Works on that device, and on a stream that is not the default one.
-std::unique_ptr<Target> make_cuda_target(int device);
+std::unique_ptr<Target> make_cuda_target(int device, bool keeps_state_on_host = false);
 
 class Mismatch : public std::runtime_error {
  public:

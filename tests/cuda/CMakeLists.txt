@@ -21,7 +21,7 @@ if(NOT RUMOR_SANITIZE STREQUAL thread)
     emulation/threads.cpp)
   target_include_directories(emulated_cuda BEFORE PUBLIC emulation)
   target_link_libraries(emulated_cuda PUBLIC rumor::core Boost::context)
-  rumor_tests(emulated_cuda_tests emulated_test.cpp)
+  rumor_tests(emulated_cuda_tests emulated_test.cpp emulated_peer_test.cpp)
   target_link_libraries(emulated_cuda_tests PRIVATE emulated_cuda)
 endif()
 

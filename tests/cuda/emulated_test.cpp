@@ -22,18 +22,26 @@ RUMOR_CONFORMANCE_SUITE(EmulatedCuda) {
   EXPECT_EQ(current, 0);
 }
 
+RUMOR_CONFORMANCE_SUITE(EmulatedCudaWithStateOnHost) { GetParam().run(*make_cuda_target(0, true)); }
+
 // Without a wait, a kernel may also read a table that has not arrived, and crash. So each attempt
 // gets a process of its own.
 TEST(Emulation, CatchesEveryBarrierAndWaitThatIsRemoved) {
-  const auto run_a_case = [] { conformance::cases().front().run(*make_cuda_target(0)); };
-  run_a_case();
+  const auto run_cases = [] {
+    for (const conformance::Case& it : conformance::cases()) {
+      const std::string_view name = it.name;
+      if (name == "CodecsByTensor" || name == "AveragingAndCopies") it.run(*make_cuda_target(0));
+    }
+  };
+  run_cases();
   const std::set<std::string> places = probe().sync_points;
   EXPECT_THAT(places, ::testing::Contains(HasSubstr(".cuh")).Times(7));
   EXPECT_THAT(places, ::testing::Contains(HasSubstr("channel.cpp")).Times(3));
+  EXPECT_THAT(places, ::testing::Contains(HasSubstr("pass_queue.cpp")).Times(3));
   const auto passes_without = [&](const std::string& place) {
     probe().removed = place;
     try {
-      run_a_case();
+      run_cases();
     } catch (const conformance::Mismatch&) {
       std::_Exit(1);
     }
@@ -90,7 +98,8 @@ TEST_F(SteadyRound, Moves35BytesAParameterAndOnlyCodesCrossToTheHost) {
   probe().counts_accesses = true;
   run();
   EXPECT_EQ(probe().vector_bytes, 35 * kCount);
-  EXPECT_NEAR(static_cast<double>(probe().bytes_to_device) / kCount, 2, 0.04);
+  // Each block of 2,048 values also has a tile of 48 bytes, and in each diff a header of 32.
+  EXPECT_NEAR(static_cast<double>(probe().bytes_to_device) / kCount, 2 + 112.0 / 2048, 0.005);
   EXPECT_NEAR(static_cast<double>(probe().bytes_to_host) / kCount, 1, 0.02);
 }
 
@@ -98,7 +107,7 @@ TEST_F(SteadyRound, ACudaErrorBecomesAnException) {
   probe().fail_launches = true;
   EXPECT_EQ(message_of<Error>([&] { run(); }),
             "CUDA could not launch a kernel: unspecified launch failure.");
-  EXPECT_THAT(message_of<Error>([&] { make_cuda_backend(schedule, method.rule, 2, 5); }),
+  EXPECT_THAT(message_of<Error>([&] { make_cuda_backend(schedule, method.rule, 2, {5}); }),
               HasSubstr("invalid device"));
 }
 

@@ -11,6 +11,7 @@
 #include "core/util/random.h"
 #include "core/util/text.h"
 #include "cuda/backend.h"
+#include "cuda/channel.h"
 #include "cuda/slots.h"
 #include "tests/conformance/target.h"
 
@@ -25,7 +26,7 @@ int run_cases() {
   int failed = 0;
   for (const conformance::Case& it : conformance::cases()) {
     try {
-      it.run(*conformance::make_cuda_target(0));
+      for (const bool on_host : {false, true}) it.run(*conformance::make_cuda_target(0, on_host));
       std::cout << "ok      " << it.name << "\n";
     } catch (const std::exception& error) {
       std::cout << "FAILED  " << it.name << ": " << error.what() << "\n";
@@ -76,20 +77,22 @@ int run_timing(std::int64_t blocks) {
       {.name = "w", .data = x.get(), .shape = {count}, .device = 0}};
   const conformance::Method method("minmax8");
   const Schedule schedule(Layout(views), method.codecs, 1);
-  const auto backend = make_cuda_backend(schedule, method.rule, 2, 0);
+  const auto backend = make_cuda_backend(schedule, method.rule, 2, {});
   backend->bind(views);
   step();
   const Payload diff = backend->run({.publish = 0}).diff;
   const std::vector<MixInput> inputs = {{0, 1.0F / 3, &diff}, {1, 1.0F / 3, &diff}};
   const double whole = time_of(step, [&] { backend->run({0, inputs, 1}); });
 
-  const cuda::Slots slots({Kernel::kMinMax8}, schedule.segments(0), 0, channel, nullptr);
+  const cuda::Slots slots({Kernel::kMinMax8}, schedule.segments(0), 0);
   const cuda::Memory diffs(3 * slots.end());
-  channel.begin_upload(diffs.get());
-  for (std::size_t part = 0; part < 2 * diff.size(); ++part) {
-    slots.put(channel, schedule.segments(0)[part % diff.size()], {&diff[part % diff.size()], 1});
-  }
-  channel.end_upload(nullptr);
+  std::vector<std::byte> unpacked(slots.end());
+  for (std::size_t part = 0; part < diff.size(); ++part)
+    slots.put(part, {&diff[part], 1}, unpacked.data());
+  for (const std::size_t offset : {std::size_t{0}, slots.end()})
+    channel.upload(diffs.get() + offset, unpacked.data(), unpacked.size(), nullptr);
+  const cuda::Memory tiles(slots.tiles().size() * sizeof(cuda::Tile));
+  channel.upload(tiles.get(), slots.tiles().data(), tiles.size(), nullptr);
   const struct Tables {
     cuda::Tensor tensor;
     cuda::Neighbour neighbours[2];
@@ -101,7 +104,7 @@ int run_timing(std::int64_t blocks) {
   cuda::check(cudaMemsetAsync(copies.get(), 0, copies.size(), nullptr), "clear");
   const cuda::Round round = {.kernel = {Kernel::kMinMax8},
                              .tensors = on_device.get<cuda::Tensor>(),
-                             .tiles = slots.tiles(),
+                             .tiles = {tiles.get<cuda::Tile>(), slots.tiles().size()},
                              .neighbours = reinterpret_cast<cuda::Neighbour*>(
                                  on_device.get() + offsetof(Tables, neighbours)),
                              .degree = 2,

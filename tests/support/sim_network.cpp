@@ -101,7 +101,9 @@ bool SimNetwork::advance() {
              !links_.host(event.host).frozen) {
     const Task task = std::exchange(processes_[event.host]->task, {});
     feed(event.host, [&](Engine& engine) {
+      if (releases_steps_) engine.executor().allow_release([](const Clock& /*step_end*/) {});
       if (engine.node().busy()) engine.finish(Engine::run(task));
+      engine.executor().allow_release(nullptr);
     });
   }
   return true;

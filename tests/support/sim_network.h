@@ -56,6 +56,9 @@ class SimNetwork {
   /// From now on a delivery or a task takes up to this long, and now and then ten times that.
   void set_delay(double seconds) { delay_ = seconds; }
 
+  /// From now on, a step's task finds that the user's call has returned, as it does on a GPU.
+  void release_steps_early() { releases_steps_ = true; }
+
   /// Starts a process. For a newcomer, `self` has a name and a contact.
   void start(std::size_t host, const std::vector<TensorView>& tensors, Member self);
   /// If `quietly`, as when a machine loses power, its neighbours hear nothing.
@@ -93,6 +96,7 @@ class SimNetwork {
   std::priority_queue<Event, std::vector<Event>, std::greater<>> events_;
   double now_ = 0;
   double delay_ = 0;
+  bool releases_steps_ = false;
   std::exception_ptr failure_;
 };
 

@@ -147,6 +147,11 @@ struct Options {
   std::string log_dir{};
   /// Set by `Gossip`, for what it knows of the model and the loop beyond the tensors.
   std::shared_ptr<BindingState> binding{};
+
+  /// For CUDA tensors: where Rumor's copies of the weights are, `device` or `host`. In host memory
+  /// they take none of the GPU's, but each round's slice crosses the bus. `auto` chooses the host
+  /// if a round covers at most an eighth of the weights.
+  std::string state_memory = "auto";
 };
 
 }  // namespace rumor

@@ -88,6 +88,8 @@ class Options(TypedDict, total=False):
     """Exceptions to how `average()` treats buffers, as in "first for *.queue; mean for *.count"."""
     log_dir: str | os.PathLike[str]
     """The folder for the run log that `rumor report` reads. By default RUMOR_LOG_DIR."""
+    state_memory: str
+    """For CUDA tensors: where Rumor's copies of the weights are, "device", "host" or "auto"."""
 
 
 class Stats(TypedDict):

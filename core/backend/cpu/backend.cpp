@@ -122,7 +122,11 @@ class CpuBackend final : public Backend {
 
   void keep_replicas(std::size_t count) override {
     std::vector<Bytes>& replicas = copies_.replicas;
-    while (replicas.size() < count) replicas.push_back(make_copy(1 + replicas.size()));
+    try {
+      while (replicas.size() < count) replicas.push_back(make_copy(1 + replicas.size()));
+    } catch (const std::bad_alloc&) {
+      throw OutOfMemory("there is no memory for another copy of the weights.");
+    }
     replicas.resize(count);
   }
 
@@ -183,10 +187,7 @@ class CpuBackend final : public Backend {
   }
 
   static std::uint64_t checksum(const Bytes& flat, Window window) {
-    const auto values = flat.as<float>().subspan(window.offset, window.count);
-    std::uint64_t sum = 0;
-    for (std::size_t i = 0; i < values.size(); ++i) sum += checksum_term(i, values[i]);
-    return sum;
+    return window_checksum(flat.as<float>().subspan(window.offset, window.count));
   }
 
   template <typename Body>

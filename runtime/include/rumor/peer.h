@@ -17,8 +17,9 @@ namespace rumor {
 
 /// One member of a run. It keeps tensors that you own close to those of its neighbours.
 ///
-/// It reads and writes the tensors only inside its calls, on the caller's thread. Make one call at
-/// a time. The const methods, `stop()`, `close()` and `abort()` may be called from any thread.
+/// It reads and writes the tensors only inside its calls. On a GPU, `step()` only queues that work
+/// on the stream. Make one call at a time. The const methods, `stop()`, `close()` and `abort()` may
+/// be called from any thread.
 ///
 /// The loss of other peers is not an error: the graph is repaired, and calls go on. A call that
 /// throws PeerFailure, Stopped or Interrupted has ended this peer, but `state_dict()` still works.

@@ -33,6 +33,8 @@ class Simulation {
   Stats stats(int rank) const;
 
   void step();
+  /// As `Peer::use_stream`, for every peer.
+  void use_stream(void* stream);
   /// Takes each peer's gradients.
   void reduce_gradients(const std::vector<std::vector<TensorView>>& gradients);
   void average();

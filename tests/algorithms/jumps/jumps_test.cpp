@@ -18,10 +18,15 @@ struct JumpCase {
   const char* name;
   Options options;
   const char* graph = "ring";
+  bool is_as_on_gpu = false;
 };
 
 class Jumps : public ::testing::TestWithParam<JumpCase> {
  protected:
+  Jumps() {
+    if (GetParam().is_as_on_gpu) rig.network.release_steps_early();
+  }
+
   std::uint64_t all_jumps() {
     std::uint64_t jumps = 0;
     for (Rank rank = 0; rank < 4; ++rank) jumps += rig.stats(rank).jumps;
@@ -84,6 +89,9 @@ INSTANTIATE_TEST_SUITE_P(
         JumpCase{
             "pairwise_late",
             {.algorithm = "pairwise", .codec = "minmax4:block=8", .interval = 3, .staleness = 2}},
+        JumpCase{"defaults_on_gpu", {}, "ring", true},
+        JumpCase{"pairwise_on_gpu", {.algorithm = "pairwise"}, "ring", true},
+        JumpCase{"own_pace_on_gpu", {.algorithm = "pairwise", .pace = "own"}, "ring", true},
         JumpCase{"allreduce", {.algorithm = "allreduce"}},
         JumpCase{"whole_weights", {}, "one_peer_exponential"}),
     [](const auto& info) { return info.param.name; });

@@ -3,8 +3,9 @@
 // A stand-in for the part of the CUDA runtime that Rumor uses, so that the real kernels and host
 // code run on the CPU. Each thread of a block is a fiber. Work on a stream is put off until
 // something waits for it, so a missing wait gives a wrong result here every time, and not once in a
-// while. It has no call that synchronizes the whole device.
+// while. It has no call that synchronizes the whole device. Any thread may call it.
 
+#include <atomic>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -26,6 +27,7 @@ namespace emulation {
 struct Probe {
   std::size_t allocations = 0;
   std::size_t launches = 0;
+  std::size_t host_functions = 0;  ///< Those that have run.
   std::size_t bytes_to_device = 0;
   std::size_t bytes_to_host = 0;
   std::size_t vector_bytes = 0;  ///< Moved by kernels, in 8-byte and 16-byte accesses.
@@ -34,10 +36,15 @@ struct Probe {
 
   std::string removed;  ///< A barrier or wait that is to do nothing.
   bool fail_launches = false;
+  bool fail_allocations = false;
   bool counts_accesses = false;
 };
 
 Probe& probe();
+/// The most device memory that has been allocated at once, since the last call.
+std::size_t take_peak_device_bytes();
+/// While this is set, the device is in a long kernel: nothing runs, and whoever waits is blocked.
+inline std::atomic<bool> is_stalled = false;
 void count_access(const void* address, std::size_t bytes);
 
 using Site = std::source_location;
@@ -48,13 +55,17 @@ enum cudaError_t {
   cudaErrorInvalidDevice,
   cudaErrorInvalidResourceHandle,
   cudaErrorLaunchFailure,
+  cudaErrorMemoryAllocation,
+  cudaErrorNotReady,
 };
 enum cudaMemcpyKind { cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost, cudaMemcpyDeviceToDevice };
 inline constexpr unsigned cudaStreamNonBlocking = 1;
+inline constexpr unsigned cudaEventBlockingSync = 1;
 inline constexpr unsigned cudaEventDisableTiming = 2;
 
 using cudaStream_t = struct Stream*;
 using cudaEvent_t = struct Event*;
+extern Stream* const cudaStreamPerThread;
 
 struct cudaDeviceProp {
   const char* name;
@@ -91,6 +102,7 @@ inline uint2 make_uint2(unsigned x, unsigned y) { return {x, y}; }
 
 inline dim3 threadIdx;
 inline dim3 blockIdx;
+inline dim3 gridDim;
 
 void __syncthreads(Site site = Site::current());
 float __shfl_xor_sync(unsigned mask, float value, unsigned distance);
@@ -127,6 +139,8 @@ cudaError_t cudaFreeHost(void* memory);
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned flags);
 cudaError_t cudaStreamDestroy(cudaStream_t stream);
 cudaError_t cudaStreamSynchronize(cudaStream_t stream);
+cudaError_t cudaStreamQuery(cudaStream_t stream);
+cudaError_t cudaLaunchHostFunc(cudaStream_t stream, void (*function)(void*), void* argument);
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned flags,
                                 Site site = Site::current());
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags);

@@ -8,7 +8,9 @@
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <new>
+#include <utility>
 
 #include "tests/cuda/emulation/cuda_runtime.h"
 
@@ -56,8 +58,13 @@ constexpr std::align_val_t kAlignment{256};
 
 using Allocations = std::map<const std::byte*, std::size_t>;
 
+thread_local int current_device = 0;
+std::recursive_mutex mutex;
+
 struct Runtime {
-  int device = 0;
+  std::size_t device_bytes = 0;
+  std::size_t peak_device_bytes = 0;
+  Stream per_thread_stream{std::make_shared<Queue>()};
   std::array<Stream, 2> default_streams = {
       {{std::make_shared<Queue>(Queue{0})}, {std::make_shared<Queue>(Queue{1})}}};
   std::set<Stream*> streams;
@@ -74,6 +81,8 @@ bool holds(const Allocations& allocations, const void* memory, std::size_t bytes
 }
 
 cudaError_t allocate(Allocations& allocations, void** memory, std::size_t bytes) {
+  const std::scoped_lock lock(mutex);
+  if (probe().fail_allocations) return cudaErrorMemoryAllocation;
   ++probe().allocations;
   if (bytes >= kSparseBytes) {
     *memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
@@ -83,15 +92,19 @@ cudaError_t allocate(Allocations& allocations, void** memory, std::size_t bytes)
     *memory = std::memset(::operator new(bytes, kAlignment), 0xcd, bytes);
   }
   allocations[static_cast<std::byte*>(*memory)] = bytes;
+  if (&allocations == &runtime.on_device) runtime.device_bytes += bytes;
+  runtime.peak_device_bytes = std::max(runtime.peak_device_bytes, runtime.device_bytes);
   return cudaSuccess;
 }
 
 // As on a GPU, freeing memory waits for all work.
 cudaError_t release(Allocations& allocations, void* memory) {
+  const std::scoped_lock lock(mutex);
   for (Stream& stream : runtime.default_streams) cudaStreamSynchronize(&stream);
   for (Stream* stream : runtime.streams) cudaStreamSynchronize(stream);
   const auto found = allocations.extract(static_cast<std::byte*>(memory));
   if (!found) return cudaErrorInvalidValue;
+  if (&allocations == &runtime.on_device) runtime.device_bytes -= found.mapped();
   if (found.mapped() >= kSparseBytes) {
     munmap(memory, found.mapped());
   } else {
@@ -101,16 +114,24 @@ cudaError_t release(Allocations& allocations, void* memory) {
 }
 
 const std::shared_ptr<Queue>& queue_of(cudaStream_t stream) {
-  return (stream != nullptr ? *stream : runtime.default_streams[runtime.device]).queue;
+  return (stream != nullptr ? *stream : runtime.default_streams[current_device]).queue;
 }
 
 cudaError_t enqueue(cudaStream_t stream, std::function<void()> work) {
-  if (queue_of(stream)->device != runtime.device) return cudaErrorInvalidResourceHandle;
+  const std::scoped_lock lock(mutex);
+  if (queue_of(stream)->device != current_device) return cudaErrorInvalidResourceHandle;
   queue_of(stream)->pending.push_back(std::move(work));
   return cudaSuccess;
 }
 
 }  // namespace
+
+Stream* const cudaStreamPerThread = &runtime.per_thread_stream;
+
+std::size_t take_peak_device_bytes() {
+  const std::scoped_lock lock(mutex);
+  return std::exchange(runtime.peak_device_bytes, runtime.device_bytes);
+}
 
 Probe& probe() {
   static Probe instance;
@@ -134,19 +155,24 @@ bool is_removed(const Site& site) {
 }
 
 const char* cudaGetErrorString(cudaError_t error) {
-  constexpr std::array kTexts = {"no error", "invalid argument", "invalid device ordinal",
-                                 "invalid resource handle", "unspecified launch failure"};
+  constexpr std::array kTexts = {"no error",
+                                 "invalid argument",
+                                 "invalid device ordinal",
+                                 "invalid resource handle",
+                                 "unspecified launch failure",
+                                 "out of memory",
+                                 "device not ready"};
   return kTexts[error];
 }
 
 cudaError_t cudaGetDevice(int* device) {
-  *device = runtime.device;
+  *device = current_device;
   return cudaSuccess;
 }
 
 cudaError_t cudaSetDevice(int device) {
   if (device < 0 || device > 1) return cudaErrorInvalidDevice;
-  runtime.device = device;
+  current_device = device;
   return cudaSuccess;
 }
 
@@ -165,25 +191,42 @@ cudaError_t cudaFree(void* memory) { return release(runtime.on_device, memory); 
 cudaError_t cudaFreeHost(void* memory) { return release(runtime.pinned, memory); }
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned /*flags*/) {
-  *stream = new Stream{std::make_shared<Queue>(Queue{runtime.device})};
+  const std::scoped_lock lock(mutex);
+  *stream = new Stream{std::make_shared<Queue>(Queue{current_device})};
   runtime.streams.insert(*stream);
   return cudaSuccess;
 }
 
 cudaError_t cudaStreamDestroy(cudaStream_t stream) {
   cudaStreamSynchronize(stream);
+  const std::scoped_lock lock(mutex);
   runtime.streams.erase(stream);
   delete stream;
   return cudaSuccess;
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+  is_stalled.wait(true);
+  const std::scoped_lock lock(mutex);
   queue_of(stream)->run_to(queue_of(stream)->end());
   return cudaSuccess;
 }
 
+// Work runs only when something waits for it, so a device that is not stalled counts as done.
+cudaError_t cudaStreamQuery(cudaStream_t /*stream*/) {
+  return is_stalled ? cudaErrorNotReady : cudaSuccess;
+}
+
+cudaError_t cudaLaunchHostFunc(cudaStream_t stream, void (*function)(void*), void* argument) {
+  return enqueue(stream, [=] {
+    ++probe().host_functions;
+    function(argument);
+  });
+}
+
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/,
                                 Site site) {
+  const std::scoped_lock lock(mutex);
   if (is_removed(site)) return cudaSuccess;
   queue_of(stream)->waits[queue_of(stream)->end()] = [mark = *event] { mark.await(); };
   return enqueue(stream, [] {});
@@ -200,17 +243,21 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 }
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+  const std::scoped_lock lock(mutex);
   *event = {queue_of(stream), queue_of(stream)->end()};
   return cudaSuccess;
 }
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event, Site site) {
+  is_stalled.wait(true);
+  const std::scoped_lock lock(mutex);
   if (!is_removed(site)) event->await();
   return cudaSuccess;
 }
 
 cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind,
                             cudaStream_t stream) {
+  const std::scoped_lock lock(mutex);
   if (bytes == 0) return cudaSuccess;
   if (!holds(kind == cudaMemcpyDeviceToHost ? runtime.pinned : runtime.on_device, to, bytes) ||
       !holds(kind == cudaMemcpyHostToDevice ? runtime.pinned : runtime.on_device, from, bytes)) {
@@ -222,12 +269,14 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaM
 }
 
 cudaError_t cudaMemsetAsync(void* to, int value, std::size_t bytes, cudaStream_t stream) {
+  const std::scoped_lock lock(mutex);
   if (!holds(runtime.on_device, to, bytes)) return cudaErrorInvalidValue;
   return enqueue(stream, [=] { std::memset(to, value, bytes); });
 }
 
 cudaError_t enqueue_kernel(dim3 grid, dim3 block, cudaStream_t stream,
                            std::function<void()> kernel) {
+  const std::scoped_lock lock(mutex);
   if (probe().fail_launches) return cudaErrorLaunchFailure;
   if (grid.x == 0) return cudaErrorInvalidValue;
   ++probe().launches;

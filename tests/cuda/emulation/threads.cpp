@@ -3,8 +3,10 @@
 
 #include <array>
 #include <boost/context/fiber.hpp>
+#include <map>
+#include <memory>
 #include <stdexcept>
-#include <vector>
+#include <thread>
 
 #include "tests/cuda/emulation/cuda_runtime.h"
 
@@ -45,7 +47,7 @@ class Thread {
   enum class State { kReady, kAtShuffle, kAtBarrier, kDone };
 
   Thread()
-      : fiber_(std::allocator_arg, OwnStack{memory_.data()}, [this](context::fiber&& scheduler) {
+      : fiber_(std::allocator_arg, OwnStack{memory_.get()}, [this](context::fiber&& scheduler) {
 #ifdef __SANITIZE_ADDRESS__
           __sanitizer_finish_switch_fiber(nullptr, &scheduler_stack_.bottom,
                                           &scheduler_stack_.size);
@@ -59,7 +61,7 @@ class Thread {
         }) {
   }
 
-  void resume() { switch_to(fiber_, {memory_.data(), kStackBytes}, nullptr); }
+  void resume() { switch_to(fiber_, {memory_.get(), kStackBytes}, nullptr); }
 
   void pause(State reason) {
     state = reason;
@@ -79,7 +81,7 @@ class Thread {
     static void deallocate(context::stack_context& /*stack*/) {}
   };
 
-  std::vector<std::byte> memory_ = std::vector<std::byte>(kStackBytes);
+  std::unique_ptr<std::byte[]> memory_ = std::make_unique_for_overwrite<std::byte[]>(kStackBytes);
   Stack scheduler_stack_;
   context::fiber scheduler_;
   context::fiber fiber_;
@@ -88,10 +90,15 @@ class Thread {
 using State = Thread::State;
 using Block = std::array<Thread, 256>;
 
-// Never destroyed: that would unwind each fiber behind ASan's back.
-Block& threads() {
-  static auto* block = new Block();
-  return *block;
+Block* current_block = nullptr;
+
+Block& threads() { return *current_block; }
+
+// A fiber must stay on one system thread, because it remembers where that thread's exception state
+// is. The fibers are never destroyed: that would unwind each behind ASan's back.
+void use_fibers_of_this_thread() {
+  static auto* blocks = new std::map<std::thread::id, Block>();
+  current_block = &(*blocks)[std::this_thread::get_id()];
 }
 
 unsigned count_in(State state, unsigned first, unsigned count) {
@@ -133,8 +140,10 @@ float __shfl_xor_sync(unsigned /*mask*/, float value, unsigned distance) {
 // NOLINTEND(bugprone-reserved-identifier)
 
 void run_grid(unsigned blocks, unsigned count, const std::function<void()>& kernel) {
+  use_fibers_of_this_thread();
   if (count != threads().size()) throw std::logic_error("a block must have 256 threads");
   for (Thread& thread : threads()) thread.kernel = &kernel;
+  gridDim.x = blocks;
   // Backwards, since a GPU promises no order.
   for (blockIdx.x = blocks; blockIdx.x-- > 0;) {
     for (unsigned waiting = count; waiting > 0;) {
