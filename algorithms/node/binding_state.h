@@ -8,6 +8,8 @@
 
 namespace rumor {
 
+class Group;
+
 /// What passes between a `Gossip` and its engine besides the tensors. The binding may touch it only
 /// between calls, and the engine only during them.
 ///
@@ -24,6 +26,10 @@ struct BindingState {
   Bytes attachment;
   /// If this is set, device memory comes from it, so that the program and Rumor share one pool.
   DeviceAllocator allocator;
+  /// How many of a launcher's ranks, one after the other, make up each peer.
+  std::size_t ranks_per_peer = 1;
+  /// If this is set, its ranks hold the tensors, and the peer has only their descriptions.
+  std::shared_ptr<Group> group;
   /// The step at which the run begins, if this is its first peer.
   std::uint64_t first_step = 0;
   /// The sum of the magnitudes of this peer's first gradient, and the sum of its values.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <set>
+#include <span>
 #include <utility>
 
 #include "core/util/text.h"
@@ -82,8 +83,8 @@ void ModelTracker::check_optimized(const std::vector<Tensor>& model,
   for (const Tensor& tensor : model) memories.insert(tensor.memory);
   for (const Tensor& tensor : optimized) {
     if (memories.contains(tensor.memory)) continue;
-    const Listing before = accepted_.value_or(Listing());
-    for (const Tensor& old : before.tensors) {
+    for (const Tensor& old :
+         accepted_ ? std::span(accepted_->tensors) : std::span<const Tensor>()) {
       if (old.object != tensor.object) continue;
       throw InvalidArgument(cat("parameter ", quote(old.name),
                                 " was replaced, but the optimizer still trains the old tensor. "

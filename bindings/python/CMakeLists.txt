@@ -14,7 +14,7 @@ foreach(source ${sources})
 endforeach()
 
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS NB_DOMAIN rumor arrays.cpp custom_codec.cpp
-  gossip_support.cpp process_exit.cpp standalone_codec.cpp module.cpp ../common/model_tracker.cpp)
+  gossip_support.cpp group.cpp process_exit.cpp standalone_codec.cpp module.cpp ../common/model_tracker.cpp)
 rumor_unite(_core)
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
 target_compile_definitions(_core PRIVATE RUMOR_VERSION="${PROJECT_VERSION}")

@@ -20,6 +20,11 @@ struct Borrowed {
   /// Never copies. Throws InvalidArgument, naming the array, if it cannot be updated in place.
   explicit Borrowed(const Entries& entries);
 
+  /// Also keeps the other's arrays alive.
+  void keep(const Borrowed& other) {
+    arrays.insert(arrays.end(), other.arrays.begin(), other.arrays.end());
+  }
+
   std::vector<TensorView> views;
   std::vector<nb::ndarray<nb::ro>> arrays;
 };

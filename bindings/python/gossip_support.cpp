@@ -6,6 +6,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <bit>
+
 #include "bindings/common/model_tracker.h"
 #include "runtime/discovery/discovery.h"
 #include "runtime/util/log.h"
@@ -18,6 +20,29 @@ using namespace nb::literals;
 
 nb::bytes to_python(const Bytes& bytes) { return nb::bytes(bytes.data(), bytes.size()); }
 Bytes from_python(const nb::bytes& bytes) { return to_bytes({bytes.c_str(), bytes.size()}); }
+
+// Any thread may drop the result, with or without the GIL.
+std::shared_ptr<nb::object> share_between_threads(nb::object object) {
+  return {new nb::object(std::move(object)), [](nb::object* it) {
+            if (!nb::is_alive()) return;
+            const nb::gil_scoped_acquire acquire;
+            delete it;
+          }};
+}
+
+DeviceAllocator wrap_allocator(nb::callable function) {
+  return [allocate = share_between_threads(std::move(function))](std::size_t bytes, int device) {
+    const nb::gil_scoped_acquire acquire;
+    try {
+      const nb::object memory = (*allocate)(bytes, device);
+      if (memory.is_none()) return std::shared_ptr<void>();
+      return std::shared_ptr<void>(share_between_threads(memory),
+                                   std::bit_cast<void*>(nb::cast<std::uintptr_t>(memory[1])));
+    } catch (const nb::python_error& error) {
+      throw Error(error.what());
+    }
+  };
+}
 
 void bind_model_tracker(nb::module_& module) {
   using Tensor = ModelTracker::Tensor;
@@ -59,6 +84,7 @@ void bind_binding_state(nb::module_& module) {
         [field](Shared& self, Value value) { (*self.it).*field = std::move(value); });
   };
   bind_field("first_step", &BindingState::first_step);
+  bind_field("ranks_per_peer", &BindingState::ranks_per_peer);
   bind_field("first_gradient", &BindingState::first_gradient);
   bind_field("resync_is_repair", &BindingState::resync_is_repair);
   bind_field("has_joined", &BindingState::has_joined);
@@ -72,6 +98,14 @@ void bind_binding_state(nb::module_& module) {
     return received ? std::optional(to_python(*received)) : std::nullopt;
   };
   state.def(nb::init())
+      .def(
+          "use_allocator",
+          [](Shared& self, nb::callable allocate) {
+            self.it->allocator = wrap_allocator(std::move(allocate));
+          },
+          "allocate"_a,
+          "`allocate(bytes, device)` returns an object that owns that much GPU memory, and the "
+          "address. Without memory, it returns None.")
       .def(
           "attach_to_start",
           [](Shared& self, const nb::bytes& it) { self.it->start_attachment = from_python(it); },

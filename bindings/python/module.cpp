@@ -21,9 +21,11 @@
 #include "bindings/python/codecs.h"
 #include "bindings/python/gil.h"
 #include "bindings/python/gossip_support.h"
+#include "bindings/python/group.h"
 #include "bindings/python/process_exit.h"
 #include "core/util/overloaded.h"
 #include "core/util/text.h"
+#include "runtime/group/group.h"
 
 namespace rumor::python {
 namespace {
@@ -45,11 +47,18 @@ Options answering_signals(Options options) {
 void* stream_at(std::uintptr_t address) { return std::bit_cast<void*>(address); }
 
 struct BoundPeer {
-  BoundPeer(const Entries& entries, const Options& options) : tensors(entries) {
-    unlocked([this, polled = answering_signals(options)] { peer.emplace(tensors.views, polled); });
+  BoundPeer(const Entries& entries, const Options& options)
+      : tensors(entries), group(options.binding ? options.binding->group : nullptr) {
+    unlocked([this, polled = answering_signals(options)] { peer.emplace(views(tensors), polled); });
+  }
+
+  // The peer of a group is given no entries, because its ranks hold the tensors.
+  std::vector<TensorView> views(const Borrowed& given) const {
+    return group ? group->read_tensors() : given.views;
   }
 
   Borrowed tensors;
+  std::shared_ptr<Group> group;
   std::optional<Peer> peer;
 };
 
@@ -173,21 +182,22 @@ void bind_records(nb::module_& module) {
           [](Options& self, std::uintptr_t address) { self.stream = stream_at(address); });
 
   nb::class_<Stats>(module, "Stats", "See rumor.Stats.")
-      .def_ro("kernel", &Stats::kernel)
-      .def_ro("parameters", &Stats::parameters)
-      .def_ro("steps", &Stats::steps)
-      .def_ro("rounds", &Stats::rounds)
-      .def_ro("rollbacks", &Stats::rollbacks)
-      .def_ro("bytes_sent", &Stats::bytes_sent)
-      .def_ro("bytes_received", &Stats::bytes_received)
-      .def_ro("seconds_computing", &Stats::seconds_computing)
-      .def_ro("seconds_waiting", &Stats::seconds_waiting)
-      .def_ro("progress", &Stats::progress)
-      .def_ro("interval", &Stats::interval)
-      .def_ro("disagreement", &Stats::disagreement)
-      .def_ro("alignments", &Stats::alignments)
-      .def_ro("jumps", &Stats::jumps)
-      .def_ro("adoptions", &Stats::adoptions);
+      .def(nb::init())
+      .def_rw("kernel", &Stats::kernel)
+      .def_rw("parameters", &Stats::parameters)
+      .def_rw("steps", &Stats::steps)
+      .def_rw("rounds", &Stats::rounds)
+      .def_rw("rollbacks", &Stats::rollbacks)
+      .def_rw("bytes_sent", &Stats::bytes_sent)
+      .def_rw("bytes_received", &Stats::bytes_received)
+      .def_rw("seconds_computing", &Stats::seconds_computing)
+      .def_rw("seconds_waiting", &Stats::seconds_waiting)
+      .def_rw("progress", &Stats::progress)
+      .def_rw("interval", &Stats::interval)
+      .def_rw("disagreement", &Stats::disagreement)
+      .def_rw("alignments", &Stats::alignments)
+      .def_rw("jumps", &Stats::jumps)
+      .def_rw("adoptions", &Stats::adoptions);
 }
 
 void bind_sampler(nb::module_& module) {
@@ -203,15 +213,14 @@ void bind_sampler(nb::module_& module) {
 void bind_peer(nb::module_& module) {
   const auto rebind = [](BoundPeer& self, const Entries& entries) {
     Borrowed tensors(entries);
-    self.peer->rebind(tensors.views);
+    unlocked([&] { self.peer->rebind(tensors.views); });
     self.tensors = std::move(tensors);
   };
   const auto reopen = [](BoundPeer& self, const Entries& entries) {
     Borrowed tensors(entries);
     // Until the peer has reopened, it may use the memory of both lists.
-    self.tensors.arrays.insert(self.tensors.arrays.end(), tensors.arrays.begin(),
-                               tensors.arrays.end());
-    unlocked([&] { self.peer->reopen(tensors.views); });
+    self.tensors.keep(tensors);
+    unlocked([&] { self.peer->reopen(self.views(tensors)); });
     self.tensors = std::move(tensors);
   };
   const auto reduce = [](BoundPeer& self, const Entries& entries) {
@@ -265,7 +274,7 @@ void bind_peer(nb::module_& module) {
       .def(
           "use_stream",
           [](BoundPeer& self, std::uintptr_t address) {
-            self.peer->use_stream(stream_at(address));
+            unlocked([&] { self.peer->use_stream(stream_at(address)); });
           },
           "address"_a, "Orders later work on this CUDA stream.")
       .def("replica", forward(&Peer::replica), "neighbour"_a, "A neighbour's published weights.")
@@ -293,6 +302,12 @@ void bind_simulation(nb::module_& module) {
       .def("neighbours", neighbours, "rank"_a, "The ranks of a peer's neighbours.")
       .def("stats", stats, "rank"_a, "A peer's totals so far.")
       .def("step", forward(&Simulation::step), "Runs one round on every peer.")
+      .def(
+          "use_stream",
+          [](BoundSimulation& self, std::uintptr_t address) {
+            forward (&Simulation::use_stream)(self, stream_at(address));
+          },
+          "address"_a, "Orders later work on this CUDA stream.")
       .def("reduce_gradients", reduce, "peers"_a, "Makes each peer's gradients the mean of all.")
       .def("average", forward(&Simulation::average), "Gives every peer the mean.")
       .def("resync", forward(nb::overload_cast<>(&Simulation::resync)),
@@ -313,6 +328,7 @@ NB_MODULE(_core, module) {
   rumor::python::bind_errors(module);
   rumor::python::bind_records(module);
   rumor::python::bind_gossip_support(module);
+  rumor::python::bind_group(module);
   rumor::python::bind_sampler(module);
   rumor::python::bind_peer(module);
   rumor::python::bind_simulation(module);

@@ -24,24 +24,50 @@ void append(std::vector<Segment>& phase, const BlockCodec& codec, std::size_t co
 
 }  // namespace
 
-Schedule::Schedule(Layout layout, Compression compression, std::size_t interval)
+Schedule::Schedule(Layout layout, Compression compression, std::size_t interval,
+                   std::vector<Layout> shares)
     : layout_(std::move(layout)),
+      shares_(std::move(shares)),
       compression_(std::move(compression)),
       adaptive_(interval == 0),
       interval_(adaptive_ ? 1 : interval),
       phases_(cut(interval_, state_size_)) {}
 
 std::vector<Schedule::Phase> Schedule::cut(std::size_t interval, std::size_t& state_size) const {
+  if (shares_.empty()) return cut(layout_, interval, state_size);
+  std::vector<Phase> phases;
+  std::size_t first_tensor = 0;
+  std::size_t first_value = 0;
+  for (const Layout& share : shares_) {
+    std::vector<Phase> own = cut(share, interval, state_size);
+    phases.resize(own.size());
+    for (std::size_t phase = 0; phase < own.size(); ++phase) {
+      for (Segment& segment : own[phase]) {
+        for (Block& block : segment.blocks) {
+          block.tensor += first_tensor;
+          block.flat += first_value;
+        }
+        phases[phase].push_back(std::move(segment));
+      }
+    }
+    first_tensor += share.tensors().size();
+    first_value += share.flat_size();
+  }
+  return phases;
+}
+
+std::vector<Schedule::Phase> Schedule::cut(const Layout& layout, std::size_t interval,
+                                           std::size_t& state_size) const {
   const bool has_float_steps = is_float_step(0);
   std::vector<Phase> phases(has_float_steps ? 2 * interval : interval);
-  const std::vector<std::size_t> chosen = compression_.assign(layout_);
+  const std::vector<std::size_t> chosen = compression_.assign(layout);
   std::size_t index = 0;
   for (std::size_t number = 0; number < compression_.codecs().size(); ++number) {
     const Codec& codec = compression_.codecs()[number];
     for (std::size_t weight = 0; weight < chosen.size(); ++weight) {
       if (chosen[weight] != number) continue;
-      const std::size_t tensor = layout_.weights()[weight];
-      const TensorInfo& info = layout_[tensor];
+      const std::size_t tensor = layout.weights()[weight];
+      const TensorInfo& info = layout[tensor];
       std::vector<Block> blocks = cut_blocks(codec, tensor, info.count, info.flat,
                                              info.shape.size() > 1 ? info.shape[0] : 1);
       state_size = place_states(codec.blocks(), blocks, state_size);

@@ -44,7 +44,11 @@ class Schedule {
   using Phase = std::vector<Segment>;
 
   /// An `interval` of 0 lets each round name its own. The schedule's own interval is then 1.
-  Schedule(Layout layout, Compression compression, std::size_t interval);
+  ///
+  /// If several processes hold the tensors, `shares` has the layout of each one's, and `layout` is
+  /// all of them in a row. Each phase is then the phases of the shares' own schedules in a row.
+  Schedule(Layout layout, Compression compression, std::size_t interval,
+           std::vector<Layout> shares = {});
 
   const Layout& layout() const { return layout_; }
   const Compression& compression() const { return compression_; }
@@ -81,8 +85,10 @@ class Schedule {
  private:
   bool is_float_step(std::uint64_t round) const;
   std::vector<Phase> cut(std::size_t interval, std::size_t& state_size) const;
+  std::vector<Phase> cut(const Layout& layout, std::size_t interval, std::size_t& state_size) const;
 
   Layout layout_;
+  std::vector<Layout> shares_;
   Compression compression_;
   Codec exact_{"fp32"};
   bool adaptive_;

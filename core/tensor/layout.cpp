@@ -3,6 +3,7 @@
 #include <rumor/error.h>
 
 #include <algorithm>
+#include <map>
 #include <set>
 #include <utility>
 
@@ -54,7 +55,7 @@ void check_memory(const TensorView& view, std::size_t count) {
     refuse(view,
            cat("has ", view.shape.size(), " dimensions but ", view.strides.size(), " strides."));
   }
-  if (count == 0) return;
+  if (count == 0 || view.device == kElsewhere) return;
   if (view.data == nullptr) refuse(view, "has no memory.");
   if (view.role != Role::kWeight) return;
   const bool aligned = reinterpret_cast<std::uintptr_t>(view.data) % size_of(view.dtype) == 0;
@@ -77,7 +78,7 @@ void check_apart(std::span<const TensorView> views, const std::vector<TensorInfo
   std::vector<Extent> extents;
   for (std::size_t i = 0; i < views.size(); ++i) {
     const TensorView& view = views[i];
-    if (view.role != Role::kWeight || tensors[i].count == 0) continue;
+    if (view.role != Role::kWeight || tensors[i].count == 0 || view.device == kElsewhere) continue;
     std::int64_t reach = 1;
     for (std::size_t axis = 0; axis < view.strides.size(); ++axis) {
       reach += std::max<std::int64_t>(view.strides[axis], 0) * (view.shape[axis] - 1);
@@ -108,6 +109,22 @@ void check_device(const TensorView& view, int device) {
   const auto name = [](int it) { return it == kHost ? "the CPU" : cat("cuda:", it); };
   refuse(view, cat("is on ", name(view.device), ", but this peer works on ", name(device),
                    ". Put the whole model on one device before the gossip starts."));
+}
+
+std::vector<TensorView> follow_memory(std::vector<TensorView> old,
+                                      const std::vector<TensorView>& now) {
+  std::map<std::string_view, const TensorView*> by_name;
+  for (const TensorView& view : now) by_name[view.name] = &view;
+  for (TensorView& view : old) {
+    const auto found = by_name.find(view.name);
+    if (view.name.empty() || found == by_name.end()) continue;
+    const TensorView& moved = *found->second;
+    if (moved.shape != view.shape || moved.dtype != view.dtype) continue;
+    view.data = moved.data;
+    view.strides = moved.strides;
+    view.device = moved.device;
+  }
+  return old;
 }
 
 std::string TensorInfo::describe() const {

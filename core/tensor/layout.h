@@ -11,6 +11,9 @@
 
 namespace rumor {
 
+/// The device of a view that only describes a tensor, whose memory is in another process.
+inline constexpr int kElsewhere = -2;
+
 struct TensorInfo {
   std::string name;
   std::vector<std::int64_t> shape;
@@ -32,6 +35,10 @@ struct TensorInfo {
 int device_of(std::span<const TensorView> views);
 /// Throws InvalidArgument, naming the tensor, if it has values and they are not on `device`.
 void check_device(const TensorView& view, int device);
+
+/// Returns the old views, with the new memory of each tensor that has only moved.
+std::vector<TensorView> follow_memory(std::vector<TensorView> old,
+                                      const std::vector<TensorView>& now);
 
 /// Describes a model's tensors, without their memory.
 ///

@@ -2,6 +2,7 @@
 
 #include <rumor/error.h>
 
+#include "algorithms/node/binding_state.h"
 #include "core/util/text.h"
 #include "runtime/admin/metrics.h"
 #include "runtime/discovery/launchers.h"
@@ -22,6 +23,20 @@ Address read_option(const char* option, const std::string& text) {
   } catch (const InvalidArgument& error) {
     throw InvalidArgument(cat("option ", option, " is ", error.what()));
   }
+}
+
+// The launcher counts ranks, and several of those may be one peer.
+std::optional<Launch> find_launch_of_peers(const Options& options) {
+  std::optional<Launch> launch = find_launch(environment_variable);
+  const std::size_t ranks = options.binding ? options.binding->ranks_per_peer : 1;
+  if (!launch) return std::nullopt;
+  if (launch->size % ranks != 0) {
+    throw InvalidArgument(cat("the launcher has started ", launch->size,
+                              " ranks, which do not divide into groups of ", ranks, "."));
+  }
+  launch->size /= ranks;
+  launch->rank /= ranks;
+  return launch;
 }
 
 ClusterSpec place_by_file(const std::string& file, const std::string& name,
@@ -178,7 +193,7 @@ ClusterSpec discover(const Options& options) {
         cat("peer ", quote(name), " has no topology file. Give one, or set RUMOR_TOPOLOGY."));
   }
   const auto launch =
-      name.empty() && contact.empty() ? find_launch(environment_variable) : std::nullopt;
+      name.empty() && contact.empty() ? find_launch_of_peers(options) : std::nullopt;
 
   ClusterSpec cluster = !contact.empty() ? place_by_contact(contact, name, options)
                         : !file.empty()  ? place_by_file(file, name, launch)

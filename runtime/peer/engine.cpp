@@ -5,6 +5,7 @@
 
 #include "core/util/float_mode.h"
 #include "core/util/text.h"
+#include "runtime/group/group_backend.h"
 #include "runtime/peer/backends.h"
 
 namespace rumor {
@@ -16,6 +17,8 @@ Executor make_executor(const EngineContext& context, const Member& self, int dev
   if (!context.rule.keeps_replicas()) replicas = 0;
   const BackendNeeds needs = {context.options, context.schedule, context.rule, context.threads,
                               replicas};
+  if (const auto& binding = context.options.binding; binding && binding->group)
+    return {context, make_group_backend(*binding->group, needs, self.name), replicas};
   return {context, make_backend(needs, device, log), replicas};
 }
 

@@ -21,23 +21,6 @@ std::string describe_change(const Layout& old, const Layout& now) {
   return "its tensors are fewer, or in another order";
 }
 
-// Returns the old views, with the new memory of each tensor that has only moved.
-std::vector<TensorView> follow_memory(std::vector<TensorView> old,
-                                      const std::vector<TensorView>& now) {
-  std::map<std::string_view, const TensorView*> by_name;
-  for (const TensorView& view : now) by_name[view.name] = &view;
-  for (TensorView& view : old) {
-    const auto found = by_name.find(view.name);
-    if (view.name.empty() || found == by_name.end()) continue;
-    const TensorView& moved = *found->second;
-    if (moved.shape != view.shape || moved.dtype != view.dtype) continue;
-    view.data = moved.data;
-    view.strides = moved.strides;
-    view.device = moved.device;
-  }
-  return old;
-}
-
 }  // namespace
 
 Peer::Peer(const std::vector<TensorView>& tensors, const Options& options)
@@ -143,7 +126,7 @@ void Peer::rebind(const std::vector<TensorView>& tensors) {
   session()->use_executor([&](Executor& it) { it.bind(tensors); });
 }
 
-// The first number tells this call from a program's own gather().
+// The gathered values start with kMark, which tells this call from a program's own gather().
 void Peer::reopen(const std::vector<TensorView>& tensors) {
   constexpr double kMark = -0x1.5a5a5p-700;
   const std::string change = describe_change(session()->layout(), Layout(tensors));

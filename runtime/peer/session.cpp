@@ -10,6 +10,7 @@
 #include "core/util/text.h"
 #include "runtime/admin/metrics.h"
 #include "runtime/checkpoint/peer_state.h"
+#include "runtime/group/group.h"
 #include "runtime/grpc/grpc_transport.h"
 #include "runtime/security/token.h"
 #include "runtime/util/unlocked.h"
@@ -47,6 +48,10 @@ Member record_of(const ClusterSpec& cluster) {
   return self;
 }
 
+std::vector<Layout> shares_of(const Options& options) {
+  return options.binding->group ? options.binding->group->shares() : std::vector<Layout>();
+}
+
 std::exception_ptr closed() {
   return std::make_exception_ptr(InvalidArgument("this peer is closed."));
 }
@@ -76,7 +81,8 @@ class Peer::Session::CallGuard {
 Peer::Session::Session(const std::vector<TensorView>& tensors, const Options& options,
                        const FindCluster& find_cluster)
     : options_(options),
-      schedule_(Layout(tensors), options_.compression, options_.fixed_interval),
+      schedule_(Layout(tensors), options_.compression, options_.fixed_interval,
+                shares_of(options_)),
       cluster_(find_cluster(options_)),
       log_(cluster_.name),
       process_(getpid()),

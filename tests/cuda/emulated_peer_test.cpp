@@ -10,6 +10,7 @@
 #include "algorithms/node/binding_state.h"
 #include "cuda/device.h"
 #include "tests/support/fleet.h"
+#include "tests/support/local_group.h"
 #include "tests/support/local_run.h"
 #include "tests/support/sim_network.h"
 
@@ -110,6 +111,28 @@ TEST_F(GpuPeers, GiveTheBitsOfCpuPeersOverGrpc) {
     };
     EXPECT_TRUE(train(0) == train(kHost)) << options.algorithm << options.interval.text();
   }
+}
+
+TEST_F(GpuPeers, AGroupOfGpusMixesWithAGroupOfCpusAtItsOwnPace) {
+  const LocalRun run(2);
+  const std::array weights = {DeviceWeights(kCount), DeviceWeights(kCount),
+                              DeviceWeights(kCount, kHost), DeviceWeights(kCount, kHost)};
+  const Options options = {
+      .interval = 2, .outer_momentum = 0, .preset = "wan", .state_memory = "host"};
+  const auto errors = run.run([&](Rank rank) {
+    LocalGroup group({weights[2 * rank].views()[0], weights[2 * rank + 1].views()[0]},
+                     run.options(rank, options));
+    if (rank == 0) weights[1].nudge(1);
+    for (int step = 0; step < 30; ++step) {
+      group.peer->step();
+      group.peer->mean(0);
+    }
+  });
+  EXPECT_THAT(errors, Each(IsEmpty()));
+  Values halfway = random_values(kCount, 0);
+  std::ranges::transform(halfway, random_values(kCount, 1, 0.005F), halfway.begin(), std::plus());
+  for (const DeviceWeights* it : {&weights[1], &weights[3]})
+    EXPECT_THAT(it->get(), ::testing::Pointwise(::testing::FloatNear(1e-4F), halfway));
 }
 
 // The device is stalled, so a step that waited for a kernel or a copy would never return.

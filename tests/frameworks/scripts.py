@@ -16,6 +16,11 @@ PEERS = ["peer0", "peer1", "peer2"]
 SAMPLES, STEPS_PER_EPOCH = 193, 9
 
 
+def records_of(out, peer, key):
+    lines = (out / f"{peer}.records").read_text().splitlines()
+    return [it for it in map(json.loads, lines) if key in it]
+
+
 class Outcome:
     def __init__(self, framework, out, launcher="launch", **settings):
         self.framework, self.out = framework, out
@@ -46,8 +51,7 @@ class Outcome:
         return output
 
     def records(self, peer, key):
-        lines = (self.out / f"{peer}.records").read_text().splitlines()
-        return [it for it in map(json.loads, lines) if key in it]
+        return records_of(self.out, peer, key)
 
     def counts(self):
         """How often each sample was trained on."""
@@ -111,7 +115,8 @@ class Outcome:
         assert len(reborn) > 20
         others = [self.records(peer, "loss") for peer in PEERS if peer != victim]
         before = max(max([it["loss"] for it in one if it["time"] < back][-10:]) for one in others)
-        # The steps' noise reaches 2.5% of the first loss. Mixing in an untrained peer gives 11%.
+        # The steps' noise reaches 2.5% of the first loss. An untrained peer that was mixed in
+        # would move the others a third of the way back, and so add about a ninth.
         limit = before + 0.04 * others[0][0]["loss"]
         for records in (reborn, *others):
             after = [it["loss"] for it in records if it["time"] >= back][:20]

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import peft
 
+import rumor.torch
 import torch
 from torch import nn
 
@@ -21,6 +22,9 @@ OUT = Path(sys.argv[1])
 SETTINGS = {"epochs": 2, "gossip": {}, "victim": None, "slow": None, "loader": {"shuffle": True}}
 SETTINGS |= json.loads(sys.argv[2])
 PEER = os.environ.get("RUMOR_PEER") or f"peer{os.environ['RANK']}"
+if SETTINGS.get("has_groups"):
+    SETTINGS["gossip"]["group"] = rumor.torch.machine_group()
+    PEER += f"-{os.environ['LOCAL_RANK']}"
 # No batch size or number of peers divides this.
 SAMPLES, BATCH, ACCUMULATION = 193, 4, 2
 STEP_OF_DEATH = 30

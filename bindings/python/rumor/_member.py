@@ -7,12 +7,14 @@ import traceback
 import weakref
 from collections.abc import Iterator, Mapping, Sequence, Sized
 from types import TracebackType
-from typing import Any, Self, SupportsFloat, overload
+from typing import TYPE_CHECKING, Any, Self, SupportsFloat, overload
 
 from . import _core
-from ._arrays import Entry
 from ._options import Stats, stats_of
 from ._sampler import Sampler
+
+if TYPE_CHECKING:
+    from ._group.peer import GroupPeer
 
 
 def _describe(error: BaseException) -> str:
@@ -27,7 +29,7 @@ def _is_exiting() -> bool:
     return is_main and files <= {__file__, weakref.finalize.__call__.__code__.co_filename}
 
 
-def _end_unclosed(native: _core.Peer) -> None:
+def _end_unclosed(native: "_core.Peer | GroupPeer") -> None:
     # Python sets last_value when an exception ends a script, but also after any typo at a prompt.
     error = getattr(sys, "last_value", None)
     if hasattr(sys, "ps1"):
@@ -49,8 +51,8 @@ def part_of(state: Mapping[str, Any], key: str) -> object:
 class Member:
     """One peer of a run. It closes itself when it is collected, or when Python exits."""
 
-    def __init__(self, entries: list[Entry], options: _core.Options) -> None:
-        self._native = _core.Peer(entries, options)
+    def __init__(self, native: "_core.Peer | GroupPeer") -> None:
+        self._native = native
         self._finalizer = weakref.finalize(self, _end_unclosed, self._native)
 
     @property
@@ -92,11 +94,11 @@ class Member:
         Every peer must make one, with the same length and seed. A second call with them gives the
         same sampler, at the same position.
         """
-        return Sampler(self._native, dataset, seed)
+        return Sampler(self._native.sampler, dataset, seed)
 
     def step(self) -> None:
         """Runs one round: mixes in the neighbours' last diffs, and sends this peer's."""
-        self._native.step()
+        self._on_stream().step()
 
     def average(self) -> list[str]:
         """Gives all members the same mean of the weights.
@@ -104,7 +106,7 @@ class Member:
         Every peer must call it, each after any number of steps. It returns the names of the peers
         that it leaves out, because they have left or are cut off. Those end with another model.
         """
-        return self._native.average()
+        return self._on_stream().average()
 
     @overload
     def mean(self, value: Sequence[float]) -> list[float]: ...
@@ -124,12 +126,12 @@ class Member:
     def gather(self, values: Sequence[float]) -> dict[str, list[float]]:
         """Up to 14 numbers from each peer that calls this, by its name. It waits as `mean` does."""
         with self._following(publishes=False):
-            return self._native.gather([float(value) for value in values])
+            return self._on_stream().gather([float(value) for value in values])
 
     def check(self) -> None:
         """Serves peers that join, and raises if this one has ended. Call it during long work."""
         with self._following(publishes=False):
-            self._native.check()
+            self._on_stream().check()
 
     def stop(self) -> None:
         """Asks the whole run to stop. Every peer raises `Stopped` after the same round."""
@@ -138,7 +140,7 @@ class Member:
     def resync(self) -> None:
         """Call it after writing new weights. The next round publishes them exactly."""
         with self._following():
-            self._native.resync()
+            self._on_stream().resync()
 
     def close(self) -> None:
         """Delivers what is still to be sent, and leaves. The others may go on stepping."""
@@ -163,12 +165,16 @@ class Member:
 
     def _mean(self, values: list[float]) -> list[float]:
         with self._following(publishes=False):
-            return self._native.mean(values)
+            return self._on_stream().mean(values)
 
     @contextlib.contextmanager
     def _following(self, *, publishes: bool = True) -> Iterator[None]:
         """Wraps a call that may touch the tensors, and says whether it may send them to others."""
         yield
+
+    def _on_stream(self) -> "_core.Peer | GroupPeer":
+        """The engine's peer, once it knows the CUDA stream for the next call."""
+        return self._native
 
     def _release(self) -> None:
         self._finalizer.detach()

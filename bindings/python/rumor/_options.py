@@ -49,7 +49,7 @@ class Options(TypedDict, total=False):
     token: str
     """The secret that all peers share. By default RUMOR_TOKEN."""
     stream: int
-    """For CUDA arrays: the address of your stream. `Gossip` follows PyTorch's current one."""
+    """For CUDA arrays: the address of your stream. PyTorch's tensors follow its current one."""
     staleness: int
     """How many rounds a peer may run ahead of a neighbour (0). Above 0, timing affects results."""
     min_peers: int

@@ -7,6 +7,7 @@ from . import _core
 from ._arrays import ArrayDict, ArrayList, Arrays, Copies, entries_of, gradients_for, unpack
 from ._member import Member, part_of
 from ._options import Options, native_options
+from ._stream import follow_torch
 
 
 class Peer(Member, Generic[Copies]):
@@ -29,7 +30,10 @@ class Peer(Member, Generic[Copies]):
         self._as_dict = isinstance(arrays, Mapping)
         entries = entries_of(arrays)
         self._names = [name for name, _, _ in entries]
-        super().__init__(entries, native_options(options))
+        native = native_options(options)
+        self._stream = follow_torch(entries, native)
+        self._engine = _core.Peer(entries, native)
+        super().__init__(self._engine)
 
     def reduce_gradients(self, gradients: Arrays) -> None:
         """Under "allreduce", makes each gradient its mean over the peers, in place.
@@ -37,18 +41,20 @@ class Peer(Member, Generic[Copies]):
         Give one for each array, then update the arrays and call `step()`. A step without this call
         averages how the arrays have changed instead. Under the other algorithms it does nothing.
         """
-        self._native.reduce_gradients(gradients_for(self._names, gradients))
+        self._on_stream().reduce_gradients(gradients_for(self._names, gradients))
 
     def averaged(self) -> Copies:
         """Returns the mean of all peers as NumPy arrays, and does not write it to this peer's.
 
         Every peer must call it. bfloat16 comes as float32.
         """
-        return cast(Copies, unpack(self._native.averaged(), as_dict=self._as_dict, writable=True))
+        return cast(
+            Copies, unpack(self._on_stream().averaged(), as_dict=self._as_dict, writable=True)
+        )
 
     def state_dict(self) -> dict[str, bytes]:
         """The arrays, the codec's state and the round. It also works once the peer has ended."""
-        return {"peer": bytes(self._native.state_dict())}
+        return {"peer": bytes(self._on_stream().state_dict())}
 
     def load_state_dict(self, state: Mapping[str, bytes]) -> None:
         """Restores a checkpoint. If all peers do so, the run continues bit for bit.
@@ -58,7 +64,7 @@ class Peer(Member, Generic[Copies]):
         saved = part_of(state, "peer")
         if not isinstance(saved, bytes):
             raise _core.InvalidArgument("this is not the state of a rumor.Peer.")
-        self._native.load_state_dict(np.frombuffer(saved, np.uint8))
+        self._on_stream().load_state_dict(np.frombuffer(saved, np.uint8))
 
     def replica(self, name: str) -> Copies:
         """The weights that a neighbour published in this peer's last round.
@@ -66,5 +72,9 @@ class Peer(Member, Generic[Copies]):
         They are read-only float32 copies. The call waits until they have arrived.
         """
         return cast(
-            Copies, unpack(self._native.replica(name), as_dict=self._as_dict, writable=False)
+            Copies, unpack(self._on_stream().replica(name), as_dict=self._as_dict, writable=False)
         )
+
+    def _on_stream(self) -> _core.Peer:
+        self._engine.use_stream(self._stream())
+        return self._engine

@@ -1,7 +1,29 @@
 import operator
-from collections.abc import Iterator, Mapping, Sized
+from collections.abc import Callable, Iterator, Mapping, Sized
+from typing import Protocol
 
 from . import _core
+
+
+class NativeSampler(Protocol):
+    """The engine's sampler, or what stands in for it on the ranks of a group."""
+
+    def next(self, count: int) -> list[int]: ...
+    def epoch(self) -> int: ...
+    def share(self) -> int: ...
+    def position(self) -> int: ...
+    def seek(self, position: int) -> None: ...
+
+
+def next_position(native: NativeSampler) -> int:
+    """Draws a sample of this peer's own share, and returns the position after it."""
+    if hasattr(native, "next_position"):
+        return int(native.next_position())
+    before = native.position()
+    # The position stands still while this peer makes up for the turns of a lost one.
+    while native.position() == before:
+        native.next(1)
+    return native.position()
 
 
 class Sampler:
@@ -12,7 +34,9 @@ class Sampler:
     the members, and with `pace="own"` also their speeds.
     """
 
-    def __init__(self, peer: _core.Peer, dataset: Sized | int, seed: int) -> None:
+    def __init__(
+        self, open_native: Callable[[int, int], NativeSampler], dataset: Sized | int, seed: int
+    ) -> None:
         if not isinstance(dataset, Sized) and not hasattr(dataset, "__index__"):
             kind = type(dataset).__name__
             raise TypeError(f"a sampler needs a data set with a length, or a number, not {kind}.")
@@ -20,7 +44,7 @@ class Sampler:
         for name, value in (("the length", self._size), ("seed", operator.index(seed))):
             if not 0 <= value < 2**64:
                 raise _core.InvalidArgument(f"{name} is {value}, but must be from 0 to 2**64 - 1.")
-        self._native = peer.sampler(self._size, seed)
+        self._native = open_native(self._size, seed)
 
     @property
     def epoch(self) -> int:
@@ -55,3 +79,9 @@ class Sampler:
                 f"the state is for {state.get('size')} samples, but this data set has {self._size}."
             )
         self._native.seek(position)
+
+    def _positions(self) -> Iterator[int]:
+        """Like a pass, but it gives each sample's place in an order of the caller's own."""
+        epoch = self.epoch
+        while self.epoch == epoch:
+            yield (next_position(self._native) - 1) % self._size

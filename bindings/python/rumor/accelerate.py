@@ -24,9 +24,9 @@ import torch
 
 from . import _core
 from ._frameworks.framework_gossip import FrameworkGossip
-from ._frameworks.run import Run
+from ._frameworks.run import PLACE_FORMAT, Run, check_place_format
 from ._frameworks.shared_loader import SharedLoader
-from ._frameworks.single_process import set_rank
+from ._frameworks.single_process import choose_writer
 from ._options import Options
 from ._torch.scheduler import SchedulerFollower, counts_steps
 from .torch import Gossip
@@ -34,7 +34,6 @@ from .torch import Gossip
 __all__ = ["Accelerator"]
 
 _STATE_FILE = "rumor.json"
-_STATE_FORMAT = 1
 
 
 class Accelerator(accelerate.Accelerator):
@@ -162,7 +161,7 @@ class Accelerator(accelerate.Accelerator):
         if self._run.gossip:
             epochs = loader.epochs if (loader := self._training_loader()) else 0.0
             place = {"step": self._run.step, "epochs": epochs}
-        Path(folder, _STATE_FILE).write_text(json.dumps({"format": _STATE_FORMAT, **place}))
+        Path(folder, _STATE_FILE).write_text(json.dumps({"format": PLACE_FORMAT, **place}))
         return folder
 
     def load_state(self, *args: Any, **kwargs: Any) -> None:
@@ -174,13 +173,13 @@ class Accelerator(accelerate.Accelerator):
         file = Path(folder, _STATE_FILE)
         try:
             saved = json.loads(file.read_text())
-            if saved["format"] != _STATE_FORMAT:
-                raise ValueError(f"it is of format {saved['format']}, of a later Rumor")
+            check_place_format(saved)
             self._resumed = {"step": int(saved["step"]), "epochs": float(saved["epochs"])}
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise _core.InvalidArgument(
-                f"cannot read {file}: {error}. The checkpoint is not whole, or was not saved by "
-                "rumor.accelerate. To take only its weights, load them into the model yourself."
+                f"cannot read {file}: {str(error).rstrip('.')}. The checkpoint is not whole, or "
+                "was not saved by rumor.accelerate. To take only its weights, load them into the "
+                "model yourself."
             ) from error
 
     def _join(self) -> FrameworkGossip:
@@ -194,8 +193,7 @@ class Accelerator(accelerate.Accelerator):
         return self._run.started
 
     def _choose_writer(self) -> None:
-        rank = 0 if self._run.is_writer else max(self._run.rank, 1)
-        set_rank(rank, saves_on_each_node=self.project_configuration.save_on_each_node)
+        choose_writer(self._run, saves_on_each_node=self.project_configuration.save_on_each_node)
 
     def _training_loader(self) -> "_Loader | None":
         """The first that shuffles, or else the first of all."""

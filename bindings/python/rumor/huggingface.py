@@ -4,7 +4,9 @@
 
     trainer = Trainer(model, args, train_dataset=dataset, gossip={"preset": "wan"})
 
-Import this before you make the `TrainingArguments`, which would otherwise start DDP.
+Import this before you make the `TrainingArguments`, which would otherwise start DDP. To make each
+machine one peer with DDP or FSDP inside, call `rumor.torch.machine_group()` before them too, and
+add its result to the options as "group".
 """
 
 import itertools
@@ -20,11 +22,11 @@ import torch
 
 from . import _core
 from ._frameworks.devices import own_gpu
-from ._frameworks.run import Run
+from ._frameworks.run import GroupOptions, Run, split_group
 from ._frameworks.shared_loader import SharedLoader
-from ._frameworks.single_process import set_rank
+from ._frameworks.single_process import choose_writer
 from ._frameworks.trainer_flow import RunFlow
-from ._options import Options
+from ._group.ranks import gather
 from .torch import Gossip
 
 __all__ = ["GossipMixin", "Trainer"]
@@ -41,8 +43,8 @@ class GossipMixin(_Base):
     It takes the Trainer's arguments, and Rumor's options as `gossip`.
     """
 
-    def __init__(self, *args: Any, gossip: Options | None = None, **kwargs: Any) -> None:
-        self._run = Run(gossip or {})
+    def __init__(self, *args: Any, gossip: GroupOptions | None = None, **kwargs: Any) -> None:
+        self._run = Run(*split_group(gossip or {}))
         self._flow = RunFlow(self._run)
         super().__init__(*args, **kwargs)
         self.remove_callback(transformers.DefaultFlowCallback)
@@ -54,12 +56,19 @@ class GossipMixin(_Base):
         return self._run.gossip
 
     def create_accelerator_and_postprocess(self) -> None:
-        if self.args.world_size > 1:
+        if self._run.group is not None and self.args.world_size != self._run.group_size:
+            raise _core.InvalidArgument(
+                f"the Trainer works with {self.args.world_size} ranks, but the group has "
+                f"{self._run.group_size}. Call rumor.torch.machine_group() before you make the "
+                "TrainingArguments, and use its result."
+            )
+        if self.args.world_size > self._run.group_size:
             raise _core.InvalidArgument(
                 "the TrainingArguments have started DDP, which would average the gradients on top "
-                "of the gossip. Import rumor.huggingface before you make them."
+                "of the gossip. Import rumor.huggingface before you make them. After "
+                'machine_group(), give its result as gossip={"group": ...}.'
             )
-        if self.args.device.type == "cuda" and (gpu := own_gpu()):
+        if self._run.group is None and self.args.device.type == "cuda" and (gpu := own_gpu()):
             # The Trainer would spread each peer over all the GPUs of the machine.
             self.args._setup_devices, self.args._n_gpu = gpu, 1
             torch.cuda.set_device(gpu)
@@ -73,6 +82,8 @@ class GossipMixin(_Base):
         """With `resume_from_checkpoint=True`, a peer that has no checkpoint starts without one."""
         if resume_from_checkpoint is True:
             resume_from_checkpoint = _last_whole_checkpoint(Path(self.args.output_dir))
+            if self._run.group is not None:
+                resume_from_checkpoint = gather(self._run.group, resume_from_checkpoint)[0]
         try:
             return super().train(resume_from_checkpoint, *args, **kwargs)
         except (_core.Stopped, _core.PeerFailure):
@@ -81,7 +92,13 @@ class GossipMixin(_Base):
             raise
 
     def get_train_dataloader(self) -> Any:
-        prepared = super().get_train_dataloader()
+        # Accelerate would divide the data among the ranks of a group, and Rumor does that itself.
+        if self._run.group is not None:
+            self.accelerator.prepare_data_loader = lambda loader, *_, **__: loader
+        try:
+            prepared = super().get_train_dataloader()
+        finally:
+            vars(self.accelerator).pop("prepare_data_loader", None)
         seed = self.args.seed if self.args.data_seed is None else self.args.data_seed
         loader = getattr(prepared, "base_dataloader", prepared)
         self._flow.loader = SharedLoader(loader, self._run, seed)
@@ -123,8 +140,8 @@ class GossipMixin(_Base):
         super().log(logs, *args, **kwargs)
 
     def save_model(self, *args: Any, **kwargs: Any) -> None:
-        self._choose_writer()
-        super().save_model(*args, **kwargs)
+        if self._choose_writer():
+            super().save_model(*args, **kwargs)
 
     def _maybe_log_save_evaluate(self, *args: Any, **kwargs: Any) -> None:
         gossip, control = self._run.started, self.control
@@ -144,8 +161,8 @@ class GossipMixin(_Base):
             gossip.take_back()
 
     def _save_checkpoint(self, *args: Any, **kwargs: Any) -> None:
-        self._choose_writer()
-        if self.args.should_save:
+        # The ranks of a group save together, and each has a part in that.
+        if self._choose_writer() and (self.args.should_save or self._run.group is not None):
             super()._save_checkpoint(*args, **kwargs)
 
     def _finalize_training(self, *args: Any, **kwargs: Any) -> Any:
@@ -170,9 +187,12 @@ class GossipMixin(_Base):
                 "last model. With save_on_each_node=True, every machine has the checkpoints.",
             )
 
-    def _choose_writer(self) -> None:
-        rank = 0 if self._run.is_writer else max(self._run.rank, 1)
-        set_rank(rank, saves_on_each_node=self.args.save_on_each_node)
+    def _choose_writer(self) -> bool:
+        """Returns False on the ranks of a group that must not save. Other peers are renumbered."""
+        if self._run.group is not None:
+            return self._run.is_writer or self.args.save_on_each_node
+        choose_writer(self._run, saves_on_each_node=self.args.save_on_each_node)
+        return True
 
 
 class Trainer(GossipMixin, transformers.Trainer):

@@ -1,24 +1,30 @@
 """Gossip for PyTorch training loops."""
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Unpack
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar, Unpack
+
+import numpy as np
 
 import torch
 
 from . import _core
+from ._group.machine import check_model_suits, machine_group, process_group_size
+from ._group.peer import GroupPeer
 from ._member import Member, part_of
 from ._options import Options, native_options
 from ._torch import attachments
-from ._torch.loop_checks import MotionWatch, process_group_size, spans_processes, sum_gradients
+from ._torch.loop_checks import MotionWatch, sum_gradients
 from ._torch.model import Model
 from ._torch.optimizers import unwrap
 from ._torch.scheduler import SchedulerFollower
 from ._torch.simulation import Simulation, dirichlet_split
 from ._torch.step_hooks import StepHooks, never_compiled
-from ._torch.tensors import is_dense, memory_of
+from ._torch.tensors import is_dense, like, memory_of
 
-__all__ = ["Gossip", "Simulation", "dirichlet_split"]
+__all__ = ["Gossip", "Simulation", "dirichlet_split", "machine_group"]
+
+_Result = TypeVar("_Result")
 
 # Gradients are compared with the neighbours' only in these steps, while the weights are alike.
 _FIRST_STEPS = 4
@@ -37,12 +43,17 @@ class Gossip(Member):
 
     Parameters that require a gradient are gossiped. A layer may be added or unfrozen later, if all
     peers do so. Buffers stay local until `average()`.
+
+    With `group`, the ranks of one machine are a single peer, with DDP or FSDP2 inside. They must
+    all make the same calls. `rank`, `size` and `stats()` are then those of the whole group.
     """
 
     def __init__(
         self,
         model: torch.nn.Module,
         optimizer: torch.optim.Optimizer | None = None,
+        *,
+        group: "torch.distributed.ProcessGroup | None" = None,
         **options: Unpack[Options],
     ) -> None:
         if not isinstance(model, torch.nn.Module):
@@ -52,7 +63,7 @@ class Gossip(Member):
                 f"optimizer must be one torch.optim.Optimizer, not {type(optimizer).__name__}. "
                 "With several, pass none and call gossip.step() after them."
             )
-        self._start(model, [] if optimizer is None else [optimizer], options)
+        self._start(model, [] if optimizer is None else [optimizer], options, group)
 
     @never_compiled
     def step(self) -> None:
@@ -110,12 +121,13 @@ class Gossip(Member):
         with self._following():
             self._attach_loose_buffers()
             copies = self._native.averaged()
-        received = attachments.unpack(self._binding.take_attachment() or b"")
+        received = attachments.unpack(self._take_attachment() or b"")
         means = self._model.means_by_memory(copies, received)
         state = self._module.state_dict(keep_vars=True)
         for name, value in state.items():
             if isinstance(value, torch.Tensor):
-                state[name] = means.get(memory_of(name, value), value.detach())
+                mean = means.get(memory_of(name, value))
+                state[name] = value.detach() if mean is None else like(value, mean)
         return state
 
     def resync(self) -> None:
@@ -127,11 +139,12 @@ class Gossip(Member):
     def state_dict(self) -> dict[str, Any]:
         """For `torch.save`: the trainable parameters, buffers, optimizer, codec state and round.
 
-        It also works once the peer has ended, as after `Stopped` or `PeerFailure`.
+        It also works once the peer has ended, as after `Stopped` or `PeerFailure`. In a group, the
+        first rank's has the parameters of all, and each rank's has its own optimizer.
         """
         self._rebind(may_reopen=False)
         self._attach_loose_buffers()
-        peer = torch.frombuffer(self._native.state_dict(), dtype=torch.uint8)
+        peer = torch.from_numpy(np.frombuffer(self._native.state_dict(), np.uint8))
         return {"peer": peer, "optimizer": self._optimizer and self._optimizer.state_dict()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -173,19 +186,21 @@ class Gossip(Member):
         model: torch.nn.Module,
         optimizers: Sequence[torch.optim.Optimizer],
         options: Options,
+        group: "torch.distributed.ProcessGroup | None",
         first_step: int = 0,
         notes: Mapping[str, Any] | None = None,
     ) -> Mapping[str, Any]:
         """Joins the run. It begins at the first peer's `first_step`, whose notes this returns."""
+        check_model_suits(model, group)
         self._module = model
         self._optimizer = optimizers[0] if len(optimizers) == 1 else None
         optimizers = [unwrap(it) for it in optimizers]
-        self._model = Model(model, optimizers)
+        self._model = Model(model, optimizers, is_in_group=group is not None)
         reading = self._model.read()
-        native = native_options({**options, "stream": self._model.stream()})
+        native = native_options(options)
         self._binding = _core.BindingState()
         self._binding.first_step = first_step
-        native.use_binding_state(self._binding)
+        self._model.cuda.configure(native, self._binding)
         constants = self._model.buffers(reading.non_persistent)
         small, large = attachments.split_by_room(
             {name: it for name, it in constants.items() if is_dense(it) and not it.is_meta}
@@ -196,9 +211,13 @@ class Gossip(Member):
             attachments.pack({**small, **self._model.buffers(reading.loose)}, notes)
         )
         with self._model.on_device(), self._model.copies.following():
-            super().__init__(reading.entries(), native)
+            super().__init__(
+                _core.Peer(reading.entries(), native)
+                if group is None
+                else GroupPeer(group, reading.entries(), native, self._binding)
+            )
         self._model.accept(reading)
-        received = attachments.unpack(self._binding.take_start_attachment() or b"")
+        received = attachments.unpack(self._from_engine(self._binding.take_start_attachment) or b"")
         self._model.take_buffers(received)
         self._model.after_call(self._native.stats())
         self._model.mark_written(*_core.Role)
@@ -211,18 +230,26 @@ class Gossip(Member):
         return dict(received.get(attachments.NOTES, notes or {}))
 
     def _check_process_group(self, *, has_topology: bool) -> None:
-        if self.size == 1 and process_group_size() > 1 and not has_topology:
+        if (
+            self.size == 1
+            and process_group_size() > self._binding.ranks_per_peer
+            and not has_topology
+        ):
             self.close()
             raise _core.InvalidArgument(
                 f"this process is one of {process_group_size()} in a torch.distributed group, but "
                 "Rumor found no other peer, and would train alone. Start the processes with "
                 "`rumor launch` or torchrun, or set RANK, WORLD_SIZE and MASTER_ADDR in each."
             )
-        if self.size > 1 and spans_processes(self._module):
-            self._warn(
-                "the model is wrapped in DDP, which already averages the gradients in every step. "
-                "Gossip then only adds traffic. Remove DistributedDataParallel."
-            )
+
+    def _from_engine(self, read: Callable[[], _Result]) -> _Result:
+        """Reads the binding state. In a group, the engine has set only the first rank's."""
+        if isinstance(self._native, GroupPeer):
+            return self._native.on_first_rank("an internal read", read)
+        return read()
+
+    def _take_attachment(self) -> bytes | None:
+        return self._from_engine(self._binding.take_attachment)
 
     def _warn(self, text: str) -> None:
         _core.warn(self.name, text)
@@ -239,12 +266,14 @@ class Gossip(Member):
             return
         if sums := sum_gradients(self._model.by_role[_core.Role.WEIGHT]):
             self._binding.first_gradient = sums
+            if isinstance(self._native, GroupPeer):
+                self._native.report_first_gradient(sums)
 
     def _attach_loose_buffers(self) -> None:
         self._binding.attach(attachments.pack(self._model.buffers(self._model.accepted.loose)))
 
     def _take_loose_buffers(self) -> bool:
-        attachment = self._binding.take_attachment()
+        attachment = self._take_attachment()
         if attachment is not None:
             self._model.take_buffers(attachments.unpack(attachment))
         return attachment is not None
@@ -290,6 +319,7 @@ class Gossip(Member):
             # The peers' loss scales may differ.
             if loss_scale is not None:
                 gradients.scale(loss_scale.reciprocal())
+            assert isinstance(self._native, _core.Peer)
             held = self._native.reduce_gradients(gradients.entries())
             if loss_scale is not None:
                 gradients.scale(loss_scale)
@@ -315,7 +345,7 @@ class Gossip(Member):
             self._model.after_call(self._native.stats())
 
     def _rebind(self, *, may_reopen: bool) -> None:
-        self._native.use_stream(self._model.stream())
+        self._native.use_stream(self._model.cuda.stream())
         if not self._finalizer.alive or not self._model.has_changed():
             return
         reading = self._model.read()

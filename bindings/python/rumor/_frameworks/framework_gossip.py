@@ -8,7 +8,7 @@ import torch
 
 from .. import _core
 from .._options import Options
-from .._torch.tensors import as_real, is_dense
+from .._torch.tensors import as_real, is_dense, local
 from ..torch import Gossip
 
 # A checkpoint may be this many steps ahead of the run, since peers save at different moments.
@@ -27,6 +27,7 @@ class FrameworkGossip(Gossip):
         model: torch.nn.Module,
         optimizers: Sequence[torch.optim.Optimizer],
         options: Options,
+        group: torch.distributed.ProcessGroup | None,
         first_step: int,
         notes: Mapping[str, Any],
     ) -> None:
@@ -34,8 +35,8 @@ class FrameworkGossip(Gossip):
         self._lent: list[tuple[torch.Tensor, torch.Tensor, torch.Tensor]] = []
         self._steps_at_average = 0
         self.has_met = False
-        self.notes = self._start(model, optimizers, options, first_step, notes)
-        self.has_joined = self._binding.has_joined
+        self.notes = self._start(model, optimizers, options, group, first_step, notes)
+        self.has_joined = self._from_engine(lambda: self._binding.has_joined)
         if first_step > (reached := self.stats()["progress"]) + _FEW_STEPS:
             self.close()
             raise _core.InvalidArgument(
@@ -44,9 +45,13 @@ class FrameworkGossip(Gossip):
                 "peer. To give it up, remove it."
             )
 
+    @property
+    def progress(self) -> int:
+        return self._native.stats().progress
+
     def answer_waiting_peers(self) -> None:
         """Call it after joining or adopting: the others may be waiting to evaluate together."""
-        if self._binding.is_awaited:
+        if self._from_engine(lambda: self._binding.is_awaited):
             self._binding.is_awaited = False
             self.lend_average()
             self.take_back()
@@ -64,10 +69,10 @@ class FrameworkGossip(Gossip):
             id(it): (name, it) for name, it in self._module.state_dict(keep_vars=True).items()
         }
         with self._model.copies.following():
-            for name, own in tensors.values():
-                if not torch.is_tensor(own) or not is_dense(own):
+            for name, whole in tensors.values():
+                if not torch.is_tensor(whole) or not is_dense(whole):
                     continue
-                mean = average[name]
+                own, mean = local(whole), local(average[name])
                 if mean.shape == own.shape and mean.data_ptr() != own.data_ptr():
                     self._lent.append((own, own.detach().clone(), mean))
                     own.data.copy_(mean)
@@ -78,6 +83,7 @@ class FrameworkGossip(Gossip):
         """Gives the model this peer's own values again."""
         if not self._lent:
             return
+        self._model.reshard()
         with self._model.copies.following():
             while self._lent:
                 tensor, own, mean = self._lent.pop()
@@ -111,11 +117,12 @@ class FrameworkGossip(Gossip):
         self.take_back()
         self.has_met = True
         tensors = self._model.by_role[_core.Role.WEIGHT] + self._model.by_role[_core.Role.BUFFER]
-        total = sum(as_real(it.detach()).sum(dtype=torch.float64).item() for it in tensors)
+        total = sum(as_real(local(it).detach()).sum(dtype=torch.float64).item() for it in tensors)
         stats = self.stats()
         own = [stats["progress"], total, stats["steps"] > self._steps_at_average]
         rows = [it for it in self.gather(own).values() if len(it) == len(own)]
-        are_equal = len(rows) == len(self.members) and all(it[1:] == [total, 0] for it in rows)
+        # In a group, the rows have the first rank's total. So all ranks compare only the rows.
+        are_equal = len(rows) == len(self.members) and all(it[1:] == [rows[0][1], 0] for it in rows)
         return int(max(it[0] for it in rows)), are_equal
 
     def _before_update(self, loss_scale: torch.Tensor | None) -> None:

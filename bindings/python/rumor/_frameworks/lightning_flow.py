@@ -10,12 +10,10 @@ from typing import Any
 import lightning.pytorch as pl
 from torch.utils.data import DataLoader
 
-from .. import _core
 from .._torch.scheduler import SchedulerFollower, counts_steps
-from .run import Run, Span
+from .run import PLACE_FORMAT, Run, Span, check_place_format
 from .shared_loader import SharedLoader
 
-_STATE_FORMAT = 1
 _VERSION_FOLDER = re.compile(r"version_\d+")
 
 
@@ -53,17 +51,14 @@ class RunFlow(pl.Callback):
         # Lightning's own counters would be those of the peer that saved, and not the run's.
         checkpoint.pop("loops", None)
         epochs = checkpoint["epoch"] + 1
-        saved = checkpoint.get("rumor", {"format": _STATE_FORMAT, "epochs": epochs})
-        if saved["format"] != _STATE_FORMAT:
-            raise _core.InvalidArgument(
-                f"the checkpoint is of format {saved['format']}, of a later Rumor."
-            )
+        saved = checkpoint.get("rumor", {"format": PLACE_FORMAT, "epochs": epochs})
+        check_place_format(saved)
         self._resumed = {"step": checkpoint["global_step"], "epochs": saved["epochs"]}
 
     def on_save_checkpoint(
         self, trainer: pl.Trainer, module: pl.LightningModule, checkpoint: dict[str, Any]
     ) -> None:
-        checkpoint["rumor"] = {"format": _STATE_FORMAT, "epochs": self._epochs_of_data()}
+        checkpoint["rumor"] = {"format": PLACE_FORMAT, "epochs": self._epochs_of_data()}
 
     def on_train_start(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
         if not self._has_used_loaders:

@@ -8,8 +8,24 @@ from typing import Any
 import torch
 
 from .. import _core
+from .._group.machine import check_is_group
 from .._options import Options, native_options
 from .framework_gossip import FrameworkGossip
+
+# The version of the run's place in a framework's checkpoint.
+PLACE_FORMAT = 1
+
+
+def check_place_format(saved: Mapping[str, Any]) -> None:
+    if saved["format"] != PLACE_FORMAT:
+        raise _core.InvalidArgument(
+            f"the checkpoint is of format {saved['format']}, of a later Rumor."
+        )
+
+
+class GroupOptions(Options, total=False):
+    group: torch.distributed.ProcessGroup | None
+    """The result of `rumor.torch.machine_group()`. It makes this machine's ranks one peer."""
 
 
 @dataclass(frozen=True)
@@ -27,12 +43,25 @@ class Span:
         return math.floor(self.after / period + 1e-9) * period
 
 
+def split_group(options: GroupOptions) -> tuple[Options, torch.distributed.ProcessGroup | None]:
+    rest = options.copy()
+    group = rest.pop("group", None)
+    return rest, group
+
+
 class Run:
     """It knows the peer's place from the beginning, and joins the others only in `start`."""
 
-    def __init__(self, options: Options) -> None:
-        self._options = options
-        self.rank, self.size = _core.find_place(native_options(options))
+    def __init__(
+        self, options: Options, group: torch.distributed.ProcessGroup | None = None
+    ) -> None:
+        check_is_group(group)
+        self._options, self.group = options, group
+        self.rank_in_group, self.group_size = (group.rank(), group.size()) if group else (0, 1)
+        native, binding = native_options(options), _core.BindingState()
+        binding.ranks_per_peer = self.group_size
+        native.use_binding_state(binding)
+        self.rank, self.size = _core.find_place(native)
         self.gossip: FrameworkGossip | None = None
         self.has_finished = False
         self._last_step = self._adoptions = 0
@@ -48,7 +77,7 @@ class Run:
 
     @property
     def step(self) -> int:
-        return self.started.stats()["progress"]
+        return self.started.progress
 
     @property
     def is_writer(self) -> bool:
@@ -67,7 +96,7 @@ class Run:
         """`step` is that of the checkpoint, if any. `notes["epochs"]` is its place in the data."""
         if self.gossip is not None:
             self.gossip.close()
-        self.gossip = FrameworkGossip(model, optimizers, self._options, step, notes)
+        self.gossip = FrameworkGossip(model, optimizers, self._options, self.group, step, notes)
         self.has_finished, self._adoptions = False, 0
         self.gossip.answer_waiting_peers()
         self._last_step = self.step

@@ -81,7 +81,7 @@ class SharedLoader:
             self.place = Place(self.indices.epochs())
 
     def _stream(self) -> Iterator[Any]:
-        cast(_Strided, self.loader.dataset).begin_pass(self._passes, self._run.started)
+        cast(_Strided, self.loader.dataset).begin_pass(self._passes, self._run)
         self._passes += 1
         yield from self.loader
 
@@ -91,15 +91,18 @@ class _Strided(IterableDataset[Any]):
 
     def __init__(self, stream: IterableDataset[Any]) -> None:
         self._stream = stream
-        self._rank, self._size = 0, 1
+        self._rank, self._size = self._rank_in_group, self._group_size = 0, 1
 
-    def begin_pass(self, epoch: int, peer: Any) -> None:
-        self._rank, self._size = peer.rank, peer.size
+    def begin_pass(self, epoch: int, run: Run) -> None:
+        self._rank, self._size = run.started.rank, run.started.size
+        self._rank_in_group, self._group_size = run.rank_in_group, run.group_size
         if hasattr(self._stream, "set_epoch"):
             self._stream.set_epoch(epoch)
 
     def __iter__(self) -> Iterator[Any]:
-        return itertools.islice(self._stream, self._rank, None, self._size)
+        own = itertools.islice(self._stream, self._rank, None, self._size)
+        # The ranks of a group must get equally many samples, or DDP would hang.
+        return (it[self._rank_in_group] for it in zip(*[own] * self._group_size, strict=False))
 
 
 class _SharedIndices:
@@ -141,9 +144,10 @@ class _SharedIndices:
 
     def __len__(self) -> int:
         """The most batches that a peer gets in an epoch, if all peers are there and as fast."""
-        if self._drops_last and self._size // self._run.size < (self._batch_size or 1):
+        ranks = self._run.size * self._run.group_size
+        if self._drops_last and self._size // ranks < (self._batch_size or 1):
             return 0
-        batches = math.ceil(self._size / self._run.size) / (self._batch_size or 1)
+        batches = math.ceil(self._size / ranks) / (self._batch_size or 1)
         return math.floor(batches) if self._drops_last else math.ceil(batches)
 
     def __iter__(self) -> Iterator[Any]:
@@ -202,12 +206,7 @@ class _SharedIndices:
             if hasattr(self._source, "set_epoch"):
                 self._source.set_epoch(sampler.epoch)
             order = list(self._source)
-        last = self._position(sampler)
-        for _ in sampler:
-            # The position stands still while this peer makes up for the turns of a lost one.
-            before, last = last, self._position(sampler)
-            if last != before:
-                yield order[(last - 1) % self._size % len(order)]
+        return (order[position % len(order)] for position in sampler._positions())
 
 
 @contextlib.contextmanager

@@ -2,7 +2,7 @@
 
 Accelerate starts a process group as soon as it sees a launcher's variables, and has no switch for
 that. `TrainingArguments` does so long before Rumor's Trainer exists. So this hides the variables
-while Accelerate looks at them.
+while Accelerate looks at them, unless `machine_group` has started one for this machine.
 """
 
 import functools
@@ -13,7 +13,9 @@ from accelerate.state import AcceleratorState, PartialState
 
 import torch
 
+from .._group import machine
 from .devices import local_rank, own_gpu
+from .run import Run
 
 _LAUNCHER_VARIABLES = (
     "LOCAL_RANK",
@@ -24,8 +26,9 @@ _LAUNCHER_VARIABLES = (
 )
 
 
-def set_rank(rank: int, *, saves_on_each_node: bool) -> None:
-    """Accelerate and the Trainer let only process 0 write."""
+def choose_writer(run: Run, *, saves_on_each_node: bool) -> None:
+    """Accelerate and the Trainer let only process 0 write, so the run's writer gets that number."""
+    rank = 0 if run.is_writer else max(run.rank, 1)
     local = (local_rank() or 0) if saves_on_each_node else rank
     for state in (PartialState._shared_state, AcceleratorState._shared_state):
         if state:
@@ -37,7 +40,7 @@ _initialize = PartialState.__init__
 
 @functools.wraps(_initialize)
 def _initialize_alone(self: PartialState, cpu: bool = False, **kwargs: Any) -> None:
-    if PartialState._shared_state:
+    if PartialState._shared_state or machine.has_started:
         _initialize(self, cpu, **kwargs)
         return
     gpu = None if cpu else own_gpu()

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import torch
 
 from .. import _core
-from .tensors import as_real
+from .tensors import as_real, local
 
 
 def sum_gradients(weights: Sequence[torch.Tensor]) -> list[float] | None:
@@ -15,23 +15,10 @@ def sum_gradients(weights: Sequence[torch.Tensor]) -> list[float] | None:
     magnitudes = total = 0.0
     for weight in weights:
         if weight.grad is not None:
-            values = as_real(weight.grad.detach().to_dense().resolve_conj())
+            values = as_real(local(weight.grad).detach().to_dense().resolve_conj())
             magnitudes += values.abs().sum(dtype=torch.float64).item()
             total += values.sum(dtype=torch.float64).item()
     return [magnitudes, total] if 0 < magnitudes < math.inf else None
-
-
-def process_group_size() -> int:
-    is_live = torch.distributed.is_available() and torch.distributed.is_initialized()
-    return torch.distributed.get_world_size() if is_live else 1
-
-
-def spans_processes(model: torch.nn.Module) -> bool:
-    """Whether DDP averages some of the model's gradients with those of other processes."""
-    return any(
-        isinstance(it, torch.nn.parallel.DistributedDataParallel) and it.process_group.size() > 1
-        for it in model.modules()
-    )
 
 
 class MotionWatch:
@@ -43,9 +30,8 @@ class MotionWatch:
 
     def watch(self, weights: Sequence[torch.Tensor]) -> None:
         """Follows the weights to new memory."""
-        chosen = [
-            as_real(it.detach())[None] for it in weights[:: 1 + len(weights) // 8] if it.numel()
-        ]
+        some = map(local, weights[:: 1 + len(weights) // 8])
+        chosen = [as_real(it.detach())[None] for it in some if it.numel()]
         self._rows = [it[(0,) * (it.dim() - 1)][:64] for it in chosen] or [torch.zeros(0)]
         now = self._sample()
         if (now.shape, now.device) != (self._expected.shape, self._expected.device):

@@ -12,12 +12,25 @@ import torch
 from .. import _core
 from .._arrays import Entry, NativeCopy
 from .attachments import has_same_form, write_buffer
+from .cuda import CudaFollower, gpu_of, on_device
 from .gradients import Gradients
 from .load_watcher import LoadWatcher
 from .optimizers import WeightCopies, clear_poisoned_state, parameters_of
-from .tensors import describe, for_engine, is_dense, memory_of, walk
+from .tensors import describe, for_engine, is_dense, is_sharded, local, memory_of, walk
 
 _Role = _core.Role
+
+
+def _without_wrappers(module: torch.nn.Module) -> torch.nn.Module:
+    """Names must not depend on whether a peer has compiled its model, or wrapped it in DDP."""
+    if isinstance(module, torch.nn.parallel.DistributedDataParallel):
+        return _without_wrappers(module.module)
+    inner = getattr(module, "_orig_mod", module)
+    return module if inner is module else _without_wrappers(inner)
+
+
+def _is_fsdp2(module: torch.nn.Module) -> bool:
+    return any(it.__name__ == "FSDPModule" for it in type(module).__mro__)
 
 
 class _QuickCheck:
@@ -26,6 +39,7 @@ class _QuickCheck:
     def __init__(self, module: torch.nn.Module, tensors: list[torch.Tensor]) -> None:
         self._modules = list(module.modules())
         self._tensors = tensors
+        self._has_shards = any(map(is_sharded, tensors))
         self._seen = self._look()
 
     def is_same(self) -> bool:
@@ -34,11 +48,12 @@ class _QuickCheck:
     def _look(self) -> list[list[object]]:
         tables = map(attrgetter("_parameters", "_buffers", "_modules"), self._modules)
         items = map(methodcaller("items"), chain.from_iterable(tables))
+        own = list(map(local, self._tensors)) if self._has_shards else self._tensors
         return [
             list(map(id, map(itemgetter(1), chain.from_iterable(items)))),
             list(map(attrgetter("requires_grad", "shape", "dtype"), self._tensors)),
-            list(map(torch.Tensor.data_ptr, self._tensors)),
-            list(map(torch.Tensor.stride, self._tensors)),
+            list(map(torch.Tensor.data_ptr, own)),
+            list(map(torch.Tensor.stride, own)),
         ]
 
 
@@ -63,39 +78,46 @@ class Model:
     """The parameters and persistent buffers of a module, each once."""
 
     def __init__(
-        self, module: torch.nn.Module, optimizers: Sequence[torch.optim.Optimizer]
+        self,
+        module: torch.nn.Module,
+        optimizers: Sequence[torch.optim.Optimizer],
+        *,
+        is_in_group: bool = False,
     ) -> None:
-        # Names must not depend on whether a peer has compiled its model.
-        self._module: torch.nn.Module = getattr(module, "_orig_mod", module)
+        self._module = _without_wrappers(module)
+        self._is_in_group = is_in_group
+        self._sharded_modules = [it for it in module.modules() if _is_fsdp2(it)]
         self._optimizers = optimizers
         self._tracker = _core.ModelTracker()
-        self._gpu: torch.device | None = None
+        self.cuda = CudaFollower(None)
         self.loads = LoadWatcher()
         self.copies = WeightCopies(optimizers)
         self.accepted = Reading()
 
     def read(self) -> Reading:
         """Lists the tensors as they are now. Call `accept` once the engine has taken them."""
+        self.reshard()
         persistent = self._module.state_dict(keep_vars=True).keys()
         listed = list(walk(self._module))
-        local = {
+        self._refuse_shards(listed)
+        unsaved = {
             name for name, _, role in listed if role == _Role.BUFFER and name not in persistent
         }
-        found = [it for it in listed if it[0] not in local]
+        found = [it for it in listed if it[0] not in unsaved]
         trained = [it for it in self._optimized() if it.requires_grad]
         plan = self._tracker.read(
             [describe(*it) for it in found],
             [describe(str(list(it.shape)), it, _Role.WEIGHT) for it in trained],
         )
         loose = {found[index][0] for index in plan.loose}
-        reading = Reading(loose=loose, non_persistent=local, reopens=plan.reopens)
+        reading = Reading(loose=loose, non_persistent=unsaved, reopens=plan.reopens)
         for slot in plan.slots:
             if slot.index is None:
                 reading.stand_ins.add(slot.name)
             tensor = self._stand_in(slot.name) if slot.index is None else found[slot.index][1]
             reading.tensors[slot.name], reading.roles[slot.name] = tensor, slot.role
             reading.views[slot.name] = for_engine(tensor, slot.role)
-        self._gpu = next((it.device for it in reading.tensors.values() if it.is_cuda), None)
+        self.cuda.gpu = gpu_of(reading.tensors.values())
         return reading
 
     def accept(self, reading: Reading) -> None:
@@ -112,6 +134,7 @@ class Model:
 
     def has_changed(self) -> bool:
         """Whether a tensor has been replaced, moved, frozen or unfrozen since `accept`."""
+        self.reshard()
         if list(map(id, self._optimized())) != self._optimized_ids:
             return True
         if self._quick_check.is_same():
@@ -120,6 +143,11 @@ class Model:
             return True
         self._quick_check = self._take_quick_check()
         return False
+
+    def reshard(self) -> None:
+        """After a forward pass, FSDP2 may still hold whole copies in place of the shards."""
+        for module in self._sharded_modules:
+            module.reshard()  # type: ignore[operator]
 
     def gradients(self) -> Gradients:
         tables = (torch.nn.Embedding, torch.nn.EmbeddingBag)
@@ -151,7 +179,7 @@ class Model:
         means: dict[object, torch.Tensor] = {}
         by_name = {}
         for name, _, _, raw in copies:
-            own = self.accepted.tensors[name]
+            own = local(self.accepted.tensors[name])
             mean = torch.from_numpy(raw).view(own.dtype) if raw.size else own.detach().clone()
             by_name[name] = means[memory_of(name, own)] = mean.reshape(own.shape).to(own.device)
         changes = {**{name: by_name[name] for name in self.accepted.stand_ins}, **received}
@@ -160,14 +188,10 @@ class Model:
         return means
 
     def on_device(self) -> contextlib.AbstractContextManager[object]:
-        """PyTorch hands over a CUDA tensor only while its device is the current one."""
-        return torch.cuda.device(self._gpu) if self._gpu else contextlib.nullcontext()
-
-    def stream(self) -> int:
-        return torch.cuda.current_stream(self._gpu).cuda_stream if self._gpu else 0
+        return on_device(self.cuda.gpu)
 
     def is_being_captured(self) -> bool:
-        return self._gpu is not None and torch.cuda.is_current_stream_capturing()
+        return self.cuda.gpu is not None and torch.cuda.is_current_stream_capturing()
 
     def take_loaded(self) -> bool:
         """Whether new weights have been loaded since the last call."""
@@ -189,6 +213,14 @@ class Model:
             self.copies.reset()
         if effects.wrote_weights:
             self.mark_written(_Role.WEIGHT, *[_Role.BUFFER] * effects.wrote_buffers)
+
+    def _refuse_shards(self, listed: Sequence[tuple[str, torch.Tensor, _core.Role]]) -> None:
+        sharded = next((name for name, it, _ in listed if is_sharded(it)), None)
+        if sharded is not None and not self._is_in_group:
+            raise _core.InvalidArgument(
+                f'tensor "{sharded}" is a DTensor, as FSDP2 makes them, so this rank has only a '
+                "shard of it. Give Gossip the ranks as group=, which makes them one peer."
+            )
 
     def _stand_in(self, name: str) -> torch.Tensor:
         old = self.accepted.views[name]

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 import torch
 
 from .. import _core
+from .tensors import local
 
 Optimizer = torch.optim.Optimizer
 # A weight, and the optimizer's copy of it.
@@ -99,7 +100,9 @@ class WeightCopies:
     def _candidates(self) -> dict[tuple[int, str], list[_Pair]]:
         found = defaultdict(list)
         for number, optimizer in enumerate(self._optimizers):
-            for key, weight, value in _kept_per_parameter(optimizer):
+            for key, parameter, kept in _kept_per_parameter(optimizer):
+                weight = local(parameter)
+                value = local(kept) if isinstance(kept, torch.Tensor) else kept
                 if (
                     type(value) in (torch.Tensor, torch.nn.Parameter)
                     and isinstance(value, torch.Tensor)
@@ -131,7 +134,9 @@ def clear_poisoned_state(optimizer: Optimizer, *, jumped: bool) -> None:
     """Zeroes what the optimizer keeps for a parameter, after a jump or if any is NaN or Inf."""
     for state in optimizer.state.values():
         values = state.values() if isinstance(state, dict) else []
-        moments = [it for it in values if torch.is_tensor(it) and it is not state.get("step")]
+        moments = [
+            local(it) for it in values if torch.is_tensor(it) and it is not state.get("step")
+        ]
         if jumped or not all(it.isfinite().all() for it in moments if not it.is_sparse):
             for moment in moments:
                 moment.zero_()

@@ -75,7 +75,8 @@ class Simulation:
         self._buffer_rules = options.get("buffers", "")
         readings = [model.read() for model in self._models]
         with self._models[0].on_device(), self._moving_copies():
-            native = native_options({**options, "stream": self._models[0].stream()})
+            native = native_options(options)
+            self._models[0].cuda.configure(native, _core.BindingState())
             self._native = _core.Simulation([it.entries() for it in readings], native)
         for model, reading in zip(self._models, readings, strict=True):
             model.accept(reading)
@@ -123,6 +124,7 @@ class Simulation:
                     buffers[rank].append((name, value.clone() if rank else own[name], role))
         # The engine knows which buffers have a mean.
         options = native_options({"init": "keep", "buffers": self._buffer_rules})
+        options.stream = self._models[0].cuda.stream()
         with self._models[0].on_device():
             _core.Simulation(buffers, options).average()
         return mean
@@ -152,6 +154,7 @@ class Simulation:
             yield
 
     def _follow(self) -> None:
+        self._native.use_stream(self._models[0].cuda.stream())
         for rank, model in enumerate(self._models):
             if model.has_changed():
                 raise _core.InvalidArgument(

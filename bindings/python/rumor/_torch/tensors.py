@@ -1,6 +1,7 @@
 """Lists a module's tensors in a form that the engine can take."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 
@@ -23,22 +24,44 @@ def _flatten(
     name: str, tensor: torch.Tensor, role: _core.Role
 ) -> Iterator[tuple[str, torch.Tensor, _core.Role]]:
     flatten = getattr(tensor, "__tensor_flatten__", None)
-    if flatten is None:
+    if flatten is None or (is_sharded(tensor) and is_dense(tensor)):
         yield name, tensor, role
         return
-    if role == _Role.WEIGHT or hasattr(tensor, "device_mesh"):
+    if role == _Role.WEIGHT or is_sharded(tensor):
         raise _core.InvalidArgument(
             f'tensor "{name}" is a {type(tensor).__name__}. Rumor takes a tensor subclass only if '
-            "it is frozen, and not sharded."
+            "it is frozen and not sharded, or a DTensor of plain values."
         )
     for part in flatten()[0]:
         yield from _flatten(f"{name}.{part}", getattr(tensor, part), _Role.FROZEN)
+
+
+def is_sharded(tensor: torch.Tensor) -> bool:
+    """Whether it is a DTensor. Importing that class would take a second."""
+    return hasattr(tensor, "device_mesh")
+
+
+def local(tensor: torch.Tensor) -> torch.Tensor:
+    """This rank's shard of a DTensor, or any other tensor as it is."""
+    return getattr(tensor, "_local_tensor", tensor)
+
+
+def like(own: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
+    """The opposite of `local`: these values, sharded as `own` is."""
+    if not is_sharded(own):
+        return values
+    sharded: Any = own
+    whole: torch.Tensor = type(sharded).from_local(
+        values, sharded.device_mesh, sharded.placements, shape=own.shape, stride=own.stride()
+    )
+    return whole
 
 
 def memory_of(name: str, tensor: torch.Tensor) -> tuple[object, ...]:
     """Equal for tensors that are the same values in the same memory."""
     if torch.nn.parameter.is_lazy(tensor):
         raise _core.InvalidArgument(f'tensor "{name}" is lazy. Run a forward pass before Gossip.')
+    tensor = local(tensor)
     if not (tensor.is_cpu or tensor.is_cuda):
         raise _unusable(name, tensor)
     if not is_dense(tensor):
@@ -47,7 +70,7 @@ def memory_of(name: str, tensor: torch.Tensor) -> tuple[object, ...]:
 
 
 def is_dense(tensor: torch.Tensor) -> bool:
-    return tensor.layout == torch.strided and not hasattr(tensor, "__tensor_flatten__")
+    return tensor.layout == torch.strided and not hasattr(local(tensor), "__tensor_flatten__")
 
 
 def describe(name: str, tensor: torch.Tensor, role: _core.Role) -> _core.TrackedTensor:
@@ -64,6 +87,9 @@ def as_real(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def for_engine(tensor: torch.Tensor, role: _core.Role) -> torch.Tensor:
+    """A DTensor stays whole, because its group must know how it is sharded."""
+    if is_sharded(tensor):
+        return tensor
     if role == _Role.WEIGHT:
         return as_real(tensor.detach())
     is_float8 = tensor.is_floating_point() and tensor.element_size() == 1

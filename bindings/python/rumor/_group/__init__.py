@@ -1,0 +1,1 @@
+"""Makes the ranks of one machine a single peer."""
