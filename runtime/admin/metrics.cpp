@@ -105,7 +105,7 @@ std::optional<Address> parse_metrics_address(const std::string& text) {
     throw InvalidArgument(cat("metrics is ", error.what()));
   }
   throw InvalidArgument(cat("metrics is ", quote(text), ", but must be a port or IP:PORT, as in ",
-                            "9400 or \"0.0.0.0:9400\"."));
+                            "7500 or \"0.0.0.0:7500\"."));
 }
 
 MetricsEndpoint::MetricsEndpoint(const Address& address, std::function<Status()> read)

@@ -182,7 +182,7 @@ def test_a_wrong_metrics_address_is_refused(job, processes):
     taken = processes.port()
     taken.listen()
     for value, cause in [
-        ("node1:9400", "must be a port or IP:PORT"),
+        ("node1:7500", "must be a port or IP:PORT"),
         (70000, "not a number from 1 to 65535"),
         (taken.getsockname()[1], "cannot serve metrics"),
     ]:
