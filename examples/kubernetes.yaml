@@ -1,5 +1,6 @@
 # Four peers as a StatefulSet. This file has NOT been run on a cluster.
 #
+# The script should keep its checkpoints in $CHECKPOINTS, and write one when it gets SIGTERM.
 # It needs an image with your script and Rumor, and a secret:
 #   kubectl create secret generic rumor --from-literal=token="$(openssl rand -hex 32)"
 apiVersion: v1
@@ -38,16 +39,31 @@ spec:
     metadata:
       labels: {app: rumor}
     spec:
+      # The time from SIGTERM to SIGKILL, in which the script writes its checkpoint.
+      terminationGracePeriodSeconds: 60
       volumes:
         - {name: topology, configMap: {name: rumor}}
       containers:
         - name: peer
           image: registry.example.com/train:latest
-          # A StatefulSet restarts a container that exits, which would train again.
-          command: [sh, -c, "python train.py && exec sleep infinity"]
+          command:
+            - sh
+            - -c
+            - |
+              # Only this shell gets SIGTERM. It passes it on, and waits for the script to end.
+              trap 'kill -TERM $!; wait $!; exit $?' TERM
+              python train.py &
+              wait $! || exit
+              # A StatefulSet restarts a container that exits, which would train again.
+              sleep infinity &
+              wait $!
+          # For a GPU, add:
+          # resources: {limits: {nvidia.com/gpu: 1}}
           volumeMounts:
             - {name: topology, mountPath: /etc/rumor}
+            - {name: checkpoints, mountPath: /checkpoints}
           env:
+            - {name: CHECKPOINTS, value: /checkpoints}
             - {name: RUMOR_TOPOLOGY, value: /etc/rumor/topology.yaml}
             - name: RUMOR_PEER
               valueFrom:
@@ -55,3 +71,9 @@ spec:
             - name: RUMOR_TOKEN
               valueFrom:
                 secretKeyRef: {name: rumor, key: token}
+  # Each pod gets a volume of its own, which it finds again after a restart or on another node.
+  volumeClaimTemplates:
+    - metadata: {name: checkpoints}
+      spec:
+        accessModes: [ReadWriteOnce]
+        resources: {requests: {storage: 10Gi}}
