@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(rumor VERSION 0.1.0 DESCRIPTION "Decentralized gossip training" LANGUAGES C CXX)
 
 option(RUMOR_TORCH "Build rumor::Gossip and rumord, which need libtorch" ON)
-option(RUMOR_CUDA "Build the CUDA back end, if nvcc is found" ON)
+option(RUMOR_CUDA "Build the CUDA back end, if nvcc is found; pip fails without it" ON)
 option(RUMOR_CLI "Build the rumor command" ON)
 option(RUMOR_PYTHON "Build the Python package" OFF)
 option(RUMOR_TESTS "Build the tests and benchmarks" OFF)

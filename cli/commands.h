@@ -71,6 +71,7 @@ int show_topology(const ViewArguments& arguments);
 int check_addresses(const CheckArguments& arguments);
 int write_report(const ReportArguments& arguments);
 int list_codecs(bool json);
+int run_doctor(bool json);
 int show_status(const RemoteArguments& arguments);
 int stop_run(const RemoteArguments& arguments);
 int make_certs(const CertsArguments& arguments);

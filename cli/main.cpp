@@ -184,6 +184,8 @@ int main(int argc, char** argv) {
   bool json = false;
   CLI::App& lister = *app.add_subcommand("codecs", "List the codecs, and the algorithms they suit");
   lister.add_flag("--json", json, "Print JSON");
+  CLI::App& doctor = *app.add_subcommand("doctor", "Check this build against this machine's GPUs");
+  doctor.add_flag("--json", json, "Print JSON");
 
   // What follows `--` belongs to the launched command, whatever it looks like.
   char** const end = argv + argc;
@@ -203,6 +205,7 @@ int main(int argc, char** argv) {
     if (certifier.parsed()) return rumor::cli::make_certs(certs);
     if (relayer.parsed()) return rumor::cli::run_relay(relay);
     if (lister.parsed()) return rumor::cli::list_codecs(json);
+    if (doctor.parsed()) return rumor::cli::run_doctor(json);
     if (checker.parsed()) return rumor::cli::check_addresses(check);
     if (reporter.parsed()) return rumor::cli::write_report(report);
     return rumor::cli::show_topology(view);

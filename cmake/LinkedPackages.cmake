@@ -29,6 +29,15 @@ if(RUMOR_TORCH AND RUMOR_TORCH_WHEEL AND NOT TARGET torch)
     ${RUMOR_TORCH_WHEEL}/include ${RUMOR_TORCH_WHEEL}/include/torch/csrc/api/include)
   target_link_libraries(torch INTERFACE
     ${RUMOR_TORCH_WHEEL}/lib/libtorch_cpu.so ${RUMOR_TORCH_WHEEL}/lib/libc10.so)
+  if(EXISTS ${RUMOR_TORCH_WHEEL}/lib/libtorch_cuda.so)
+    # No symbol of this library is used. It adds CUDA to libtorch as it is loaded.
+    target_link_libraries(torch INTERFACE
+      "-Wl,--push-state,--no-as-needed,${RUMOR_TORCH_WHEEL}/lib/libtorch_cuda.so,--pop-state")
+  endif()
 elseif(RUMOR_TORCH AND NOT TARGET torch)
   find_package(Torch CONFIG REQUIRED)
+  if(TARGET caffe2::mkl AND NOT MKL_ROOT)
+    # These would be folders such as /lib/intel64_win, and would end up in the RPATH.
+    set_property(TARGET caffe2::mkl PROPERTY INTERFACE_LINK_DIRECTORIES "")
+  endif()
 endif()

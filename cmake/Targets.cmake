@@ -16,10 +16,17 @@ function(rumor_library name)
   add_dependencies(product rumor_${name})
 endfunction()
 
+# Gives a binary the RPATH that it will have once installed. CMake would otherwise reserve room for
+# that with an empty entry, which makes the loader search the current directory.
+function(rumor_keep_rpath target)
+  set_target_properties(${target} PROPERTIES BUILD_WITH_INSTALL_RPATH ON)
+endfunction()
+
 # A command that users run.
 function(rumor_command name)
   add_executable(${name} ${ARGN})
   rumor_optimize_lightly(${name})
+  rumor_keep_rpath(${name})
   target_compile_definitions(${name} PRIVATE RUMOR_VERSION="${PROJECT_VERSION}")
   install(TARGETS ${name})
   add_dependencies(product ${name})

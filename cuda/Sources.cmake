@@ -12,7 +12,6 @@ endif()
 
 function(rumor_configure_kernels target)
   set_target_properties(${target} PROPERTIES
-    CUDA_ARCHITECTURES "80-real;90-real;80-virtual"
     CUDA_STANDARD 20
     CUDA_RUNTIME_LIBRARY None)
   # To match the CPU's bits, kernels need IEEE arithmetic: no fused multiply-add, exact division,

@@ -10,7 +10,13 @@ target_link_libraries(rumord_files
   PUBLIC rumor::runtime
   PRIVATE nlohmann_json::nlohmann_json ZLIB::ZLIB)
 
-rumor_command(rumord batch.cpp main.cpp models/gpt.cpp models/models.cpp optimizers.cpp report.cpp
-  trainer.cpp training_samples.cpp)
+rumor_command(rumord batch.cpp device.cpp main.cpp models/gpt.cpp models/models.cpp optimizers.cpp
+  report.cpp trainer.cpp training_samples.cpp)
 target_link_libraries(rumord PRIVATE rumord_files rumor::torch CLI11::CLI11)
+# CMake leaves out libraries that are inside the checkout, as those in .dev/ are.
+if(RUMOR_TORCH_WHEEL)
+  set_property(TARGET rumord APPEND PROPERTY INSTALL_RPATH ${RUMOR_TORCH_WHEEL}/lib)
+else()
+  set_property(TARGET rumord APPEND PROPERTY INSTALL_RPATH ${TORCH_INSTALL_PREFIX}/lib)
+endif()
 rumor_unite(rumord_files rumord)

@@ -22,11 +22,12 @@ at::Tensor take_rows(const std::vector<From>& values, std::int64_t width,
 
 }  // namespace
 
-Batch::Batch(const Dataset& data, const Samples& samples, const std::vector<std::size_t>& indices)
+Batch::Batch(const Dataset& data, const Samples& samples, const std::vector<std::size_t>& indices,
+             at::Device device)
     : objective_(data.objective) {
   if (objective_ == Objective::kLanguage) {
     const auto& text = std::get<std::vector<std::uint8_t>>(samples.inputs.values);
-    const at::Tensor bytes = take_rows<std::int64_t>(text, data.shape[0] + 1, indices);
+    const at::Tensor bytes = take_rows<std::int64_t>(text, data.shape[0] + 1, indices).to(device);
     inputs_ = bytes.slice(1, 0, -1);
     targets_ = bytes.slice(1, 1);
     return;
@@ -38,6 +39,8 @@ Batch::Batch(const Dataset& data, const Samples& samples, const std::vector<std:
   targets_ = objective_ == Objective::kRegression
                  ? take_rows<float>(samples.targets, data.outputs, indices)
                  : take_rows<std::int64_t>(samples.labels, 1, indices).squeeze(1);
+  inputs_ = inputs_.to(device);
+  targets_ = targets_.to(device);
 }
 
 at::Tensor Batch::loss(const at::Tensor& outputs, at::Reduction::Reduction reduction) const {

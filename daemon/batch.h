@@ -12,7 +12,8 @@ namespace rumor::daemon {
 /// Some samples as tensors, and how well a model's outputs fit them.
 class Batch {
  public:
-  Batch(const Dataset& data, const Samples& samples, const std::vector<std::size_t>& indices);
+  Batch(const Dataset& data, const Samples& samples, const std::vector<std::size_t>& indices,
+        at::Device device);
 
   const at::Tensor& inputs() const { return inputs_; }
   /// The mean or the sum of the samples' losses. A sample's loss is the cross-entropy per class or

@@ -53,11 +53,13 @@ std::vector<std::byte> pack_checkpoint(const Checkpoint& checkpoint) {
   const Head head = {checkpoint.step, checkpoint.finished ? 1 : 0};
   std::string job;
   for (const auto& [name, value] : checkpoint.facts) job += cat(name, "=", value, "\n");
-  return Archive::pack(kKind, {{"step", std::as_bytes(std::span(head))},
-                               {"job", std::as_bytes(std::span(job))},
-                               {"data", std::as_bytes(std::span(checkpoint.data_position))},
-                               {"generator", checkpoint.generator},
-                               {"gossip", checkpoint.gossip}});
+  Archive::Sections sections = {{"step", std::as_bytes(std::span(head))},
+                                {"job", std::as_bytes(std::span(job))},
+                                {"data", std::as_bytes(std::span(checkpoint.data_position))},
+                                {"generator", checkpoint.generator},
+                                {"gossip", checkpoint.gossip}};
+  if (!checkpoint.cuda_generator.empty()) sections["cuda_generator"] = checkpoint.cuda_generator;
+  return Archive::pack(kKind, sections);
 }
 
 Checkpoint unpack_checkpoint(std::span<const std::byte> bytes) {
@@ -77,7 +79,8 @@ Checkpoint unpack_checkpoint(std::span<const std::byte> bytes) {
           read_facts(text_of(archive.get("job"))),
           std::move(position),
           copy("generator"),
-          copy("gossip")};
+          copy("gossip"),
+          archive.has("cuda_generator") ? copy("cuda_generator") : std::vector<std::byte>()};
 }
 
 Checkpoints::Checkpoints(const fs::path& folder, const std::string& peer, std::size_t state_bytes)

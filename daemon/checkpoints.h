@@ -22,6 +22,8 @@ struct Checkpoint {
   /// The state of libtorch's random generator, which dropout uses.
   std::vector<std::byte> generator{};
   std::vector<std::byte> gossip{};
+  /// The state of the GPU's generator. It is empty for a job on the CPU.
+  std::vector<std::byte> cuda_generator{};
 };
 
 std::vector<std::byte> pack_checkpoint(const Checkpoint& checkpoint);

@@ -137,6 +137,19 @@ OptimizerSpec read_optimizer(const Setting& setting) {
   return optimizer;
 }
 
+DeviceSpec read_device(const Setting& setting) {
+  constexpr std::string_view kNumbered = "cuda:";
+  const std::string name = lowercase(setting.text());
+  if (name == "cpu" || name == "cuda") return {.is_cuda = name == "cuda", .place = setting.place};
+  const auto index =
+      name.starts_with(kNumbered) ? parse_integer(name.substr(kNumbered.size())) : std::nullopt;
+  if (!index || *index < 0 || *index > INT_MAX) {
+    setting.refuse(cat("device is ", quote(setting.scalar),
+                       ", but must be cpu, cuda, or cuda:N with the number of a GPU."));
+  }
+  return {.is_cuda = true, .index = static_cast<int>(*index), .place = setting.place};
+}
+
 std::string read_graph_text(Setting graph, const fs::path& job_file) {
   for (Setting& it : graph.children) {
     if (it.key == "file") it.scalar = read_path(it, job_file);
@@ -219,13 +232,14 @@ Job read_job(const fs::path& file, const std::vector<std::string>& overrides) {
       return it.key == (key == "steps" ? "epochs" : "steps");
     });
   }
-  root.allow_keys({"model", "data", "optimizer", "batch_size", "steps", "epochs", "seed",
+  root.allow_keys({"model", "data", "optimizer", "device", "batch_size", "steps", "epochs", "seed",
                    "log_every", "test_every", "checkpoint_every", "gossip"});
 
   Job job;
   job.model = read_model(root.require("model"), file);
   for (const Setting& it : root.children) {
     if (it.key == "optimizer") job.optimizer = read_optimizer(it);
+    if (it.key == "device") job.device = read_device(it);
     if (it.key == "batch_size") job.batch_size = it.integer(1, 1 << 20);
     if (it.key == "steps") job.steps = it.integer(0, kMaxSteps);
     if (it.key == "epochs") job.epochs = it.number(0, 1e6);

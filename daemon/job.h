@@ -55,10 +55,17 @@ struct OptimizerSpec {
   double rate_at(std::int64_t step, std::int64_t steps) const;
 };
 
+struct DeviceSpec {
+  bool is_cuda = false;
+  std::optional<int> index{};  ///< The N of `cuda:N`.
+  std::string place{};         ///< Where the job file names it.
+};
+
 struct Job {
   ModelSpec model;
   DataSpec data;
   OptimizerSpec optimizer;
+  DeviceSpec device;
   std::int64_t batch_size = 64;
   std::int64_t steps = 0;  ///< Used if there are no `epochs`.
   std::optional<double> epochs;

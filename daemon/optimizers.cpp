@@ -18,6 +18,14 @@ std::unique_ptr<optim::Optimizer> make_adam(const OptimizerSpec& spec,
                                                 .weight_decay(spec.weight_decay));
 }
 
+template <typename AdamState>
+void move_moments(optim::OptimizerParamState* state, at::Device device) {
+  if (auto* adam = dynamic_cast<AdamState*>(state)) {
+    adam->exp_avg(adam->exp_avg().to(device));
+    adam->exp_avg_sq(adam->exp_avg_sq().to(device));
+  }
+}
+
 }  // namespace
 
 std::unique_ptr<optim::Optimizer> make_optimizer(const OptimizerSpec& spec,
@@ -28,6 +36,15 @@ std::unique_ptr<optim::Optimizer> make_optimizer(const OptimizerSpec& spec,
                                                       .momentum(spec.momentum)
                                                       .nesterov(spec.nesterov)
                                                       .weight_decay(spec.weight_decay));
+}
+
+void move_optimizer_state(optim::Optimizer& optimizer, at::Device device) {
+  for (auto& [parameter, state] : optimizer.state()) {
+    if (auto* sgd = dynamic_cast<optim::SGDParamState*>(state.get()))
+      sgd->momentum_buffer(sgd->momentum_buffer().to(device));
+    move_moments<optim::AdamParamState>(state.get(), device);
+    move_moments<optim::AdamWParamState>(state.get(), device);
+  }
 }
 
 }  // namespace rumor::daemon

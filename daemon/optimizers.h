@@ -12,4 +12,7 @@ namespace rumor::daemon {
 std::unique_ptr<torch::optim::Optimizer> make_optimizer(const OptimizerSpec& spec,
                                                         const std::vector<at::Tensor>& parameters);
 
+/// Moves the momentum and the moments of an optimizer from `make_optimizer` to a device.
+void move_optimizer_state(torch::optim::Optimizer& optimizer, at::Device device);
+
 }  // namespace rumor::daemon

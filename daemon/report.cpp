@@ -60,6 +60,7 @@ void test(Model& model, const Dataset& data, Row& row, const std::function<void(
   const at::NoGradGuard no_grad;
   model.set_training(false);
   row[kCorrect] = row[kLoss] = 0;
+  const at::Device device = model.device();
   std::vector<std::size_t> batch;
   const std::size_t count = data.test.labels.size();
   // A sample of text has as many outputs as bytes.
@@ -70,7 +71,7 @@ void test(Model& model, const Dataset& data, Row& row, const std::function<void(
     batch.push_back(index);
     if (batch.size() < batch_size && index + stride < count) continue;
     between();
-    const Batch loaded(data, data.test, std::exchange(batch, {}));
+    const Batch loaded(data, data.test, std::exchange(batch, {}), device);
     const at::Tensor outputs = model.forward(loaded.inputs());
     row[kCorrect] += loaded.correct(outputs);
     row[kLoss] += loaded.loss(outputs, at::Reduction::Sum).item<double>();
@@ -127,7 +128,8 @@ void check_can_save(Model& model) {
 Report::Report(Model& model, const Dataset& data, Gossip& gossip,
                const std::vector<std::string>& names, const std::function<void()>& between)
     : state_(model.state()) {
-  for (auto& [name, tensor] : state_) tensor = tensor.detach().clone(at::MemoryFormat::Contiguous);
+  for (auto& [name, tensor] : state_)
+    tensor = tensor.detach().cpu().clone(at::MemoryFormat::Contiguous);
   const std::vector<std::string> members = gossip.members();
   Row own(kColumns);
   own[kShare] = static_cast<double>(std::ranges::find(members, gossip.name()) - members.begin());

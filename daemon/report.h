@@ -29,7 +29,7 @@ class Report {
   Summary summary;
 
  private:
-  // A copy, because the model keeps gossiping while it waits for the others.
+  // A copy on the host, because the model keeps gossiping while it waits for the others.
   Gossip::NamedTensors state_;
 };
 

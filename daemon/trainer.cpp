@@ -1,6 +1,7 @@
 #include "daemon/trainer.h"
 
-#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/Context.h>
+#include <c10/core/DeviceGuard.h>
 #include <torch/utils.h>
 
 #include <fmt/format.h>
@@ -9,6 +10,7 @@
 #include "core/util/text.h"
 #include "daemon/batch.h"
 #include "daemon/checkpoints.h"
+#include "daemon/device.h"
 #include "daemon/optimizers.h"
 #include "daemon/peer_count.h"
 #include "daemon/report.h"
@@ -23,9 +25,10 @@ namespace {
 namespace fs = std::filesystem;
 
 // One seed gives all peers the same starting weights, which then need not be sent.
-std::unique_ptr<Model> seeded_model(const Job& job, const Dataset& data, Rank id) {
+std::unique_ptr<Model> seeded_model(const Job& job, const Dataset& data, Rank id,
+                                    at::Device device) {
   torch::manual_seed(job.seed);
-  std::unique_ptr<Model> model = make_model(job.model, data);
+  std::unique_ptr<Model> model = make_model(job.model, data, device);
   check_can_save(*model);
   torch::manual_seed(Random(job.seed, id).next());
   return model;
@@ -37,21 +40,23 @@ std::size_t state_bytes(Model& model, const TrainingSamples& samples) {
   return bytes;
 }
 
-std::vector<std::byte> save_generator() {
-  const at::Tensor state = at::detail::getDefaultCPUGenerator().get_state();
+std::vector<std::byte> save_generator(at::Device device) {
+  const at::Tensor state = at::globalContext().defaultGenerator(device).get_state();
   const auto* bytes = static_cast<const std::byte*>(state.data_ptr());
   return {bytes, bytes + state.nbytes()};
 }
 
-void load_generator(std::vector<std::byte>& bytes) {
-  at::Generator generator = at::detail::getDefaultCPUGenerator();
+void load_generator(std::vector<std::byte>& bytes, at::Device device) {
+  at::Generator generator = at::globalContext().defaultGenerator(device);
   generator.set_state(at::from_blob(bytes.data(), {std::ssize(bytes)}, at::kByte));
 }
 
 class Trainer {
  public:
-  Trainer(const Job& job, const ClusterSpec& cluster, const fs::path& folder, RunLog& log)
+  Trainer(const Job& job, at::Device device, const ClusterSpec& cluster, const fs::path& folder,
+          RunLog& log)
       : job_(job),
+        device_(device),
         topology_(cluster.topology),
         folder_(folder),
         log_(log),
@@ -59,7 +64,7 @@ class Trainer {
         data_(load_dataset(job.data)),
         samples_(job, data_, cluster),
         steps_(job.total_steps(data_.train.labels.size(), topology_.names.size())),
-        model_(seeded_model(job, data_, cluster.id())),
+        model_(seeded_model(job, data_, cluster.id(), device)),
         optimizer_(make_optimizer(job.optimizer, model_->parameters())),
         checkpoints_(folder, cluster.name, state_bytes(*model_, samples_)) {}
 
@@ -98,8 +103,11 @@ class Trainer {
   }
 
   void resume(Checkpoint checkpoint) {
-    load_generator(checkpoint.generator);
+    load_generator(checkpoint.generator, at::kCPU);
+    if (device_.is_cuda() && !checkpoint.cuda_generator.empty())
+      load_generator(checkpoint.cuda_generator, device_);
     gossip_->load_state_dict(checkpoint.gossip);
+    move_optimizer_state(*optimizer_, device_);
     // A checkpoint's step is one ahead of the progress if it was written while waiting for a round.
     step_ = std::min(checkpoint.step, static_cast<std::int64_t>(gossip_->stats().progress) + 1);
     saved_step_ = checkpoint.step;
@@ -160,7 +168,7 @@ class Trainer {
   }
 
   void find_gradient(Stretch& stretch) {
-    const Batch batch(data_, data_.train, samples_.next(job_.batch_size));
+    const Batch batch(data_, data_.train, samples_.next(job_.batch_size), device_);
     optimizer_->zero_grad();
     const at::Tensor outputs = model_->forward(batch.inputs());
     const at::Tensor loss = batch.loss(outputs, at::Reduction::Mean);
@@ -190,7 +198,25 @@ class Trainer {
   }
 
   Checkpoint snapshot() {
-    return {step_, false, facts_, samples_.position(), save_generator(), gossip_->state_dict()};
+    Checkpoint checkpoint = {
+        step_, false, facts_, samples_.position(), save_generator(at::kCPU), gossip_state()};
+    if (device_.is_cuda()) checkpoint.cuda_generator = save_generator(device_);
+    return checkpoint;
+  }
+
+  // libtorch loads a tensor onto the device that it was saved from. Saving the optimizer from the
+  // host lets a machine with other GPUs, or none, open the checkpoint.
+  std::vector<std::byte> gossip_state() {
+    move_optimizer_state(*optimizer_, at::kCPU);
+    try {
+      std::vector<std::byte> state = gossip_->state_dict();
+      move_optimizer_state(*optimizer_, device_);
+      return state;
+    } catch (const Error&) {
+      // Training goes on after a checkpoint that failed.
+      move_optimizer_state(*optimizer_, device_);
+      throw;
+    }
   }
 
   void save() {
@@ -258,6 +284,7 @@ class Trainer {
   }
 
   const Job& job_;
+  const at::Device device_;
   const bool is_own_pace_ = ValidatedOptions(job_.gossip).pace == "own";
   const Topology& topology_;
   const fs::path& folder_;
@@ -281,12 +308,15 @@ class Trainer {
 }  // namespace
 
 std::string train(Job job, const fs::path& folder, bool fresh) {
+  const at::Device device = choose_device(job.device, find_device_facts(job.device));
   const ClusterSpec cluster = fetch_topology(discover(job.gossip), ValidatedOptions(job.gossip));
   // A newcomer that was given no name has just drawn one.
   if (cluster.join) job.gossip.name = cluster.name;
   RunLog log(folder, cluster.name);
   try {
-    return Trainer(job, cluster, folder, log).run(fresh);
+    // Otherwise calls that name no GPU would take memory on the first one.
+    const c10::DeviceGuard on_device(device);
+    return Trainer(job, device, cluster, folder, log).run(fresh);
   } catch (const c10::Error& error) {
     log.error(error.what_without_backtrace());
     throw Error(error.what_without_backtrace());

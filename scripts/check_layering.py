@@ -15,7 +15,7 @@ MAY_INCLUDE = {
     "cuda": {"core"},
     "runtime": ENGINE | {"cuda", "proto"},
     "bindings": ENGINE,
-    "cli": ENGINE,
+    "cli": ENGINE | {"cuda"},
     "daemon": ENGINE | {"bindings"},
 }
 # Each pattern, why it is forbidden, and the paths in which it is forbidden.

@@ -33,11 +33,17 @@ rumor_optimize_lightly(fuzz_targets)
 add_subdirectory(cuda)
 add_subdirectory(release)
 
+rumor_tests(cli_tests cli/doctor_test.cpp ../cli/doctor/problems.cpp)
+
 if(RUMOR_TORCH)
   rumor_tests(torch_tests daemon/job_test.cpp bindings/torch/gossip_test.cpp
     bindings/torch/gossip_cases_test.cpp release/gossip_api_test.cpp)
   target_link_libraries(torch_tests PRIVATE rumor::torch rumord_files)
   rumor_unite(torch_tests)
+
+  rumor_tests(daemon_device_tests daemon/device_test.cpp ../daemon/device.cpp ../daemon/optimizers.cpp)
+  target_link_libraries(daemon_device_tests PRIVATE torch rumord_files)
+  rumor_unite(daemon_device_tests)
 
   # Not built here: its test builds it against an installed Rumor. This gives clang-tidy its flags.
   add_library(libtorch_example OBJECT EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/examples/libtorch/regression.cpp)

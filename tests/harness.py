@@ -4,6 +4,7 @@ import contextlib
 import gzip
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -38,6 +39,12 @@ def refusal(*command, **options):
     lines = run(*command, ok=False, **options).stderr.splitlines()
     assert len(lines) == 1, lines
     return lines[0]
+
+
+def library_folders(binary):
+    """The entries of a binary's RPATH or RUNPATH."""
+    paths = re.findall(r"Library r(?:un)?path: \[(.*)\]", run("readelf", "-d", binary).stdout)
+    return [entry for path in paths for entry in path.split(":")]
 
 
 def wait_for(condition, seconds=120):

@@ -49,11 +49,9 @@ class StandaloneCodec {
                            {round_key(seed_, 0, round_), round_, state_}, out + sizeof(Checksum));
       store(out, checksum_of({out + sizeof(Checksum), size}, values.size()));
     });
-    PyObject* raw = payload.release().ptr();
-    if (_PyBytes_Resize(&raw, static_cast<Py_ssize_t>(sizeof(Checksum) + size)) != 0) {
-      throw nb::python_error();
-    }
-    return nb::steal(raw);
+    if (sizeof(Checksum) + size == nb::len(payload)) return payload;
+    // Python's stable ABI cannot shrink a bytes object.
+    return nb::bytes(out, sizeof(Checksum) + size);
   }
 
   void decode(const nb::bytes& payload, const Output& out) const {

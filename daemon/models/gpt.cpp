@@ -6,7 +6,6 @@
 #include <torch/nn/modules/normalization.h>
 
 #include "core/util/text.h"
-#include "daemon/models/built_in_model.h"
 
 namespace rumor::daemon {
 namespace {
@@ -78,7 +77,7 @@ class Gpt final : public BuiltInModel {
 
 }  // namespace
 
-std::unique_ptr<Model> make_gpt(const GptSpec& spec, std::int64_t vocabulary) {
+std::unique_ptr<BuiltInModel> make_gpt(const GptSpec& spec, std::int64_t vocabulary) {
   return std::make_unique<Gpt>(spec, vocabulary);
 }
 

@@ -117,8 +117,8 @@ class ResNet20 final : public WithHead {
 
 class Scripted final : public Model {
  public:
-  explicit Scripted(const std::filesystem::path& file)
-      : module_(torch::jit::load(file.string(), at::kCPU)) {}
+  Scripted(const std::filesystem::path& file, at::Device device)
+      : module_(torch::jit::load(file.string(), device)) {}
 
   at::Tensor forward(const at::Tensor& inputs) override {
     return module_.forward({inputs}).toTensor();
@@ -159,13 +159,14 @@ std::string cause_of(const std::exception& error) {
   return printable(torch_error ? lines.front() : lines.back(), 300);
 }
 
-std::unique_ptr<Model> load_scripted(const ModelSpec& spec, const Dataset& data) {
+std::unique_ptr<Model> load_scripted(const ModelSpec& spec, const Dataset& data,
+                                     at::Device device) {
   const auto refuse = [&](const std::string& problem) {
     throw InvalidArgument(cat(spec.place, ": ", spec.file.string(), " ", problem));
   };
   std::unique_ptr<Model> model;
   try {
-    model = std::make_unique<Scripted>(spec.file);
+    model = std::make_unique<Scripted>(spec.file, device);
   } catch (const std::exception& error) {
     refuse(cat("is not a TorchScript model, as torch.jit.save writes them: ", cause_of(error)));
   }
@@ -180,7 +181,7 @@ std::unique_ptr<Model> load_scripted(const ModelSpec& spec, const Dataset& data)
   try {
     const at::NoGradGuard no_grad;
     model->set_training(false);
-    logits = model->forward(at::zeros(shape));
+    logits = model->forward(at::zeros(shape, device));
   } catch (const std::exception& error) {
     refuse(cat("fails on a batch of shape [", join(shape), "]: ", cause_of(error)));
   }
@@ -195,7 +196,7 @@ std::unique_ptr<Model> load_scripted(const ModelSpec& spec, const Dataset& data)
 }
 
 template <typename Network>
-std::unique_ptr<Model> make_for_images(const ModelSpec& spec, const Dataset& data) {
+std::unique_ptr<BuiltInModel> make_for_images(const ModelSpec& spec, const Dataset& data) {
   if (data.shape.size() != 3 || std::min(data.shape[1], data.shape[2]) < Network::kLeastSide) {
     throw InvalidArgument(cat(spec.place, ": ", spec.kind, " needs images of ", Network::kLeastSide,
                               " pixels per side or more, but a sample has the shape [",
@@ -204,14 +205,20 @@ std::unique_ptr<Model> make_for_images(const ModelSpec& spec, const Dataset& dat
   return std::make_unique<Network>(data);
 }
 
-}  // namespace
-
-std::unique_ptr<Model> make_model(const ModelSpec& spec, const Dataset& data) {
+std::unique_ptr<BuiltInModel> make_built_in(const ModelSpec& spec, const Dataset& data) {
   if (spec.kind == "mlp") return std::make_unique<Mlp>(data, spec.hidden);
   if (spec.kind == "gpt") return make_gpt(spec.gpt, data.outputs);
   if (spec.kind == "lenet") return make_for_images<LeNet>(spec, data);
-  if (spec.kind == "resnet20") return make_for_images<ResNet20>(spec, data);
-  return load_scripted(spec, data);
+  return make_for_images<ResNet20>(spec, data);
+}
+
+}  // namespace
+
+std::unique_ptr<Model> make_model(const ModelSpec& spec, const Dataset& data, at::Device device) {
+  if (spec.kind == "torchscript") return load_scripted(spec, data, device);
+  std::unique_ptr<BuiltInModel> model = make_built_in(spec, data);
+  model->to(device);
+  return model;
 }
 
 }  // namespace rumor::daemon

@@ -23,9 +23,12 @@ class Model {
   virtual Gossip::NamedTensors state() = 0;
   virtual std::unique_ptr<Gossip> gossip(torch::optim::Optimizer& optimizer,
                                          const Options& options) = 0;
+
+  at::Device device() { return parameters().front().device(); }
 };
 
+/// A built-in model draws its weights on the CPU, so that they are the same for every device.
 /// Throws InvalidArgument if the model cannot be made, or does not fit the data.
-std::unique_ptr<Model> make_model(const ModelSpec& spec, const Dataset& data);
+std::unique_ptr<Model> make_model(const ModelSpec& spec, const Dataset& data, at::Device device);
 
 }  // namespace rumor::daemon

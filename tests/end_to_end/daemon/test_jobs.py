@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import warnings
 
@@ -175,3 +176,13 @@ def test_a_run_adds_to_an_earlier_runs_log(tmp_path, job):
     launch(job, out)
     earlier = (FIXTURE / "peer0.jsonl").read_text()
     assert (out / "peer0.jsonl").read_text().startswith(earlier + '{"event":"start"')
+
+
+def test_a_gpu_that_is_not_there_is_refused_before_anything_is_written(tmp_path, job):
+    out = tmp_path / "out"
+    hidden = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    line = refusal("rumord", "--out", out, "--set", "device=cuda", job, env=hidden)
+    cause = "libtorch finds no GPU" if torch.version.cuda else "a libtorch without CUDA"
+    assert "--set device=cuda: device is cuda, but" in line
+    assert cause in line
+    assert not out.exists()

@@ -1,0 +1,9 @@
+// Stands in for build.cpp in a build without CUDA.
+
+#include "cuda/build.h"
+
+namespace rumor::cuda {
+
+std::optional<Build> this_build() { return std::nullopt; }
+
+}  // namespace rumor::cuda
