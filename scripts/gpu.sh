@@ -1,32 +1,52 @@
 # Part of ./dev: the checks of the CUDA back end that need nvcc or a GPU.
 
-# Uses nothing but nvcc and CMake, and no network. Exits with 77 if there is no GPU.
+gpu_bundle=$builds/wheel/rumor-gpu-check
+
+# Builds the C++ part of the check into a folder, with nothing but nvcc and CMake.
+compile_gpu_program() {
+  quietly cmake -S "$root/tests/gpu_check" -B "$1" -DCMAKE_BUILD_TYPE=Release "${@:2}"
+  quietly cmake --build "$1" -j "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}"
+}
+
+pack_gpu_bundle() {
+  local wheel archive=$root/dist/rumor-gpu-check.tar.gz
+  enter_wheel_environment
+  say "building the GPU check"
+  compile_gpu_program "$builds/wheel/gpu-check" -G Ninja
+  rm -rf "$gpu_bundle"
+  # The wheels differ only in their extension, so one folder serves every Python.
+  for wheel in "$root"/dist/rumor-*.whl; do python -m zipfile --extract "$wheel" "$gpu_bundle/python"; done
+  chmod +x "$gpu_bundle/python/rumor/bin/rumor"
+  cp "$builds/wheel/gpu-check/gpu_check" "$root"/tests/gpu_check/*.py "$root/benchmarks/torch_round.py" \
+    "$gpu_bundle"
+  rm "$gpu_bundle"/test_*.py
+  tar --create --gzip --file "$archive" --directory "$builds/wheel" "${gpu_bundle##*/}"
+  say "built $archive. Unpack it, and run: python3 rumor-gpu-check/check.py"
+}
+
+build_gpu_bundle() {
+  build_wheels
+  in_wheel_tree pack_gpu_bundle
+}
+
+# It runs on the user's python3, because the PyTorch in .dev/ may have no CUDA.
 gpu_check() {
-  local tree=$builds/gpu-check tool
+  local tool check=$root/tests/gpu_check/check.py
+  if [[ ${1:-} == --help ]]; then exec python3 "$check" --help; fi
+  if [[ ${1:-} == --installed ]]; then
+    shift
+  elif type -P apt-get >/dev/null && find_conda >/dev/null; then
+    build_gpu_bundle
+    exec python3 "$gpu_bundle/check.py" "$@"
+  else
+    say "building the wheels needs apt and a conda tool, so this checks the Rumor that python3 has"
+  fi
   PATH=$PATH:/usr/local/cuda/bin
   for tool in nvcc cmake; do
     type -P "$tool" >/dev/null || die "gpu-check needs $tool on the path."
   done
-  quietly cmake -S "$root/tests/gpu_check" -B "$tree" -DCMAKE_BUILD_TYPE=Release
-  quietly cmake --build "$tree" -j "$(nproc)"
-  "$tree/gpu_check" cases
-
-
-  "$tree/gpu_check" time
-  if python3 -c 'import torch; exit(not torch.cuda.is_available())' 2>/dev/null; then
-    python3 "$root/benchmarks/torch_round.py"
-  else
-    echo "skipped PyTorch operations: python3 has no PyTorch with CUDA"
-  fi
-
-  # Last, since they are slow and cannot attach in some containers.
-  for tool in memcheck racecheck synccheck; do
-    if type -P compute-sanitizer >/dev/null; then
-      compute-sanitizer --tool "$tool" --error-exitcode 1 "$tree/gpu_check" cases
-    else
-      echo "skipped $tool: there is no compute-sanitizer on the path"
-    fi
-  done
+  compile_gpu_program "$builds/gpu-check"
+  exec python3 "$check" --program "$builds/gpu-check/gpu_check" "$@"
 }
 
 # Some CUDA toolkits come without the disassembler.

@@ -1,11 +1,16 @@
-# A project of its own that needs only nvcc and CMake: ./dev gpu-check builds and runs it.
+# A project of its own that needs only nvcc and CMake: the C++ part of ./dev gpu-check.
 cmake_minimum_required(VERSION 3.25)
-project(rumor_gpu_check LANGUAGES CXX CUDA)
+project(rumor_gpu_check LANGUAGES CXX)
 
 set(CMAKE_CXX_STANDARD 20)
 get_filename_component(root ../.. ABSOLUTE)
+include(${root}/cuda/Architectures.cmake)
+find_package(CUDAToolkit 12 REQUIRED)
+set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
+set(CMAKE_CUDA_HOST_COMPILER ${CMAKE_CXX_COMPILER})
+rumor_choose_architectures()
+enable_language(CUDA)
 include(${root}/cuda/Sources.cmake)
-find_package(CUDAToolkit REQUIRED)
 
 set(plain_core backend/cpu/strided backend/schedule buffer/bytes buffer/pieces codec/codec
   codec/codec_spec codec/compression codec/segment tensor/dtype tensor/layout util/invariant util/text)
