@@ -29,6 +29,8 @@ if(RUMOR_TORCH AND RUMOR_TORCH_WHEEL AND NOT TARGET torch)
     ${RUMOR_TORCH_WHEEL}/include ${RUMOR_TORCH_WHEEL}/include/torch/csrc/api/include)
   target_link_libraries(torch INTERFACE
     ${RUMOR_TORCH_WHEEL}/lib/libtorch_cpu.so ${RUMOR_TORCH_WHEEL}/lib/libc10.so)
+  # The wheel's headers of fmt hide the system's, and the wheel has no library for them.
+  target_compile_definitions(torch INTERFACE FMT_HEADER_ONLY)
   if(EXISTS ${RUMOR_TORCH_WHEEL}/lib/libtorch_cuda.so)
     # No symbol of this library is used. It adds CUDA to libtorch as it is loaded.
     target_link_libraries(torch INTERFACE
