@@ -31,14 +31,17 @@ build_gpu_bundle() {
 
 # It runs on the user's python3, because the PyTorch in .dev/ may have no CUDA.
 gpu_check() {
-  local tool check=$root/tests/gpu_check/check.py
-  if [[ ${1:-} == --help ]]; then exec python3 "$check" --help; fi
-  if [[ ${1:-} == --installed ]]; then
-    shift
-  elif type -P apt-get >/dev/null && find_conda >/dev/null; then
-    build_gpu_bundle
-    exec python3 "$gpu_bundle/check.py" "$@"
-  else
+  local tool installed=false check=$root/tests/gpu_check/check.py
+  if [[ ${1:-} == --installed ]]; then installed=true && shift; fi
+  if [[ ${1:-} == --help || ${1:-} == --list ]]; then exec python3 "$check" "$1"; fi
+  # This finds a mistake in the arguments before the long build.
+  python3 "$check" --list "$@" >/dev/null
+
+  if ! $installed; then
+    if type -P apt-get >/dev/null && find_conda >/dev/null; then
+      build_gpu_bundle
+      exec python3 "$gpu_bundle/check.py" "$@"
+    fi
     say "building the wheels needs apt and a conda tool, so this checks the Rumor that python3 has"
   fi
   PATH=$PATH:/usr/local/cuda/bin

@@ -95,7 +95,8 @@ def simulate(
 ) -> list[Weights]:
     """Returns each peer's weights after the last step, followed by those after the average."""
     peers = [draw(rank, 0, dtype, device) for rank in range(size)]
-    simulation = rumor.Simulation(peers, **{**options, "init": "keep"})
+    options = {**options, "init": "keep"}
+    simulation = rumor.Simulation(peers, **options)
     for step in range(1, STEPS + 1):
         for rank, weights in enumerate(peers):
             update(weights, rank, step)
@@ -123,7 +124,8 @@ def check_peer(device: torch.device, options: rumor.Options, *, side: bool = Fal
     """A real peer must end with the bits of its place in a simulation on the CPU."""
     with on_stream(device, side=side) as stream:
         weights = draw(own_rank(), 0, torch.float32, device)
-        with rumor.Peer(weights, **{**options, "init": "keep", "stream": stream}) as peer:
+        own: rumor.Options = {**options, "init": "keep", "stream": stream}
+        with rumor.Peer(weights, **own) as peer:
             for step in range(1, STEPS + 1):
                 update(weights, peer.rank, step)
                 peer.step()

@@ -116,7 +116,9 @@ def run_step(step: Step, seconds_left: float) -> Result:
     start = time.monotonic()
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         try:
-            process = subprocess.Popen(list(map(str, step.command)), cwd=folder, process_group=0)
+            process = subprocess.Popen(
+                list(map(str, step.command)), cwd=folder, start_new_session=True
+            )
         except OSError as error:
             return Result(step, "FAILED", str(error))
         try:
@@ -167,14 +169,20 @@ def main() -> int:
     )
     parser.add_argument("--program", type=Path, default=HERE / "gpu_check", help="the C++ part")
     parser.add_argument("--rumord", type=Path, help="a rumord whose libtorch has CUDA")
+    parser.add_argument("--list", action="store_true", help="name the steps, and run none")
     arguments = parser.parse_args()
 
+    # An exit lets `run_step` kill its step.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     enter_environment()
     rumord = arguments.rumord and arguments.rumord.absolute()
     steps = plan(arguments.device, arguments.program.absolute(), rumord)
     names = [step.name for step in steps]
     if unknown := set(arguments.steps) - set(names):
         parser.error(f"there is no step {min(unknown)!r}. Choose from: {', '.join(names)}.")
+    if arguments.list:
+        print(*names, sep="\n")
+        return 0
     return run_steps([it for it in steps if it.name in (arguments.steps or names)], deadline)
 
 
