@@ -202,6 +202,8 @@ def main() -> int:
     parser.add_argument("kind", choices=["simulation", "processes"])
     parser.add_argument("--device", type=torch.device, default="cuda")
     arguments = parser.parse_args()
+    # The tensors are small, and on a busy machine PyTorch's threads mostly wait for each other.
+    torch.set_num_threads(1)
     if arguments.kind == "simulation":
         return run_cases(list(simulation_cases(arguments.device)))
     return run_cases(list(process_cases(arguments.device)), quiet=own_rank() != 0)

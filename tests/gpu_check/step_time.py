@@ -5,6 +5,7 @@ peers share one GPU in both timings.
 """
 
 import argparse
+import os
 import time
 
 import numpy as np
@@ -68,6 +69,8 @@ def main() -> None:
     torch.manual_seed(0)
     with arguments.device:
         model = Transformer() if arguments.device.type == "cuda" else Transformer(500, 48, 2)
+    # The peers have the same weights, and now draw different tokens.
+    torch.manual_seed(1 + int(os.environ["LOCAL_RANK"]))
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4)
     alone = time_alone(model, optimizer)
 
