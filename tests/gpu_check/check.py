@@ -153,6 +153,7 @@ def run_steps(steps: Sequence[Step], deadline: float) -> int:
 def enter_environment() -> None:
     """Prefers the Rumor that a bundle carries to an installed one."""
     os.environ["PYTHONUNBUFFERED"] = "1"
+    os.environ.setdefault("RUMOR_LOG", "warning")
     os.environ["PATH"] += ":/usr/local/cuda/bin"
     if (bundled := HERE / "python").is_dir():
         os.environ["PATH"] = f"{bundled}/rumor/bin:{os.environ['PATH']}"

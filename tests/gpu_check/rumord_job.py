@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import subprocess
 from pathlib import Path
 
@@ -31,7 +32,10 @@ def train(rumord: Path, device: str, steps: int) -> str:
     """Returns what rumord has logged."""
     settings = ["--set", f"device={device}", "--set", f"steps={steps}"]
     result = subprocess.run(
-        [rumord, "--out", "out", *settings, "job.yaml"], capture_output=True, text=True
+        [rumord, "--out", "out", *settings, "job.yaml"],
+        capture_output=True,
+        text=True,
+        env=os.environ | {"RUMOR_LOG": "info"},
     )
     assert result.returncode == 0, result.stderr
     summary = json.loads(Path("out/summary.json").read_text())
