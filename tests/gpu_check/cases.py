@@ -31,6 +31,8 @@ OPTIONS: list[rumor.Options] = [
     {"algorithm": "choco", "codec": "sign"},
     {"algorithm": "choco", "codec": "topk"},
     {"algorithm": "pairwise", "codec": "minmax4", "interval": 2},
+    {"interval": 2, "float_steps": 2, "state_memory": "host"},
+    {"algorithm": "pairwise", "codec": "minmax4", "interval": 2, "state_memory": "host"},
     # These go through the host.
     {"codec": "fp16"},
     {"skew_correction": True},
@@ -64,14 +66,14 @@ def update(weights: Weights, rank: int, step: int) -> None:
 
 
 @contextlib.contextmanager
-def on_stream(device: torch.device, *, side: bool) -> Iterator[int]:
-    """Enters a new stream if `side` is true, and yields the value for the option `stream`."""
+def on_stream(device: torch.device, *, side: bool) -> Iterator[None]:
+    """Enters a new stream if `side` is true. Rumor must follow it by itself."""
     if not side or device.type != "cuda":
-        yield 0
+        yield
         return
     stream = torch.cuda.Stream(device)
     with torch.cuda.stream(stream):
-        yield stream.cuda_stream
+        yield
     stream.synchronize()
 
 
@@ -110,8 +112,8 @@ def simulate(
 def check_simulation(
     device: torch.device, dtype: torch.dtype, options: rumor.Options, *, side: bool = False
 ) -> None:
-    with on_stream(device, side=side) as stream:
-        got = simulate(device, 4, dtype, {**options, "stream": stream})
+    with on_stream(device, side=side):
+        got = simulate(device, 4, dtype, options)
     for ours, theirs in zip(got, simulate(CPU, 4, dtype, options), strict=True):
         assert_same_bits(ours, theirs)
 
@@ -122,9 +124,9 @@ def own_rank() -> int:
 
 def check_peer(device: torch.device, options: rumor.Options, *, side: bool = False) -> None:
     """A real peer must end with the bits of its place in a simulation on the CPU."""
-    with on_stream(device, side=side) as stream:
+    with on_stream(device, side=side):
         weights = draw(own_rank(), 0, torch.float32, device)
-        own: rumor.Options = {**options, "init": "keep", "stream": stream}
+        own: rumor.Options = {**options, "init": "keep"}
         with rumor.Peer(weights, **own) as peer:
             for step in range(1, STEPS + 1):
                 update(weights, peer.rank, step)
@@ -136,7 +138,13 @@ def check_peer(device: torch.device, options: rumor.Options, *, side: bool = Fal
     assert_same_bits(got, simulate(CPU, size, torch.float32, options)[rank])
 
 
-def check_training(device: torch.device, options: rumor.Options, *, side: bool = False) -> None:
+def check_training(
+    device: torch.device,
+    options: rumor.Options,
+    *,
+    side: bool = False,
+    group: torch.distributed.ProcessGroup | None = None,
+) -> None:
     """Each peer's data shows only its own features, so only gossip can teach it the others."""
     size = int(os.environ["LOCAL_WORLD_SIZE"])
     torch.manual_seed(own_rank())
@@ -145,7 +153,7 @@ def check_training(device: torch.device, options: rumor.Options, *, side: bool =
         truth = torch.arange(1.0, 2 * size + 1, device=device)
         seen = torch.arange(2 * size, device=device) % size == own_rank()
         optimizer = torch.optim.SGD(model.parameters(), lr=0.2)
-        with rumor.torch.Gossip(model, optimizer, **options) as gossip:
+        with rumor.torch.Gossip(model, optimizer, group=group, **options) as gossip:
             for _ in range(100):
                 inputs = torch.randn(64, 2 * size, device=device) * seen
                 optimizer.zero_grad()
@@ -158,6 +166,30 @@ def check_training(device: torch.device, options: rumor.Options, *, side: bool =
     assert error < 0.05, f"a weight is off by {error}"
     assert len(gathered) == size, f"only {list(gathered)} are left"
     assert len(set(map(tuple, gathered.values()))) == 1, "the peers differ after average()"
+
+
+def check_group(device: torch.device, options: rumor.Options) -> None:
+    """NCCL takes one rank per GPU, so each peer is a group of one."""
+    backend = "nccl" if device.type == "cuda" else "gloo"
+    store = torch.distributed.HashStore()
+    torch.distributed.init_process_group(backend, store=store, rank=0, world_size=1)
+    try:
+        check_training(device, options, group=torch.distributed.group.WORLD)
+    finally:
+        torch.distributed.destroy_process_group()
+
+
+def check_memory_under_wan(device: torch.device) -> None:
+    """PyTorch's allocator must see Rumor's memory, and at most one byte of it per parameter."""
+    weights = [torch.randn(10_000_000, device=device)]
+    before = torch.cuda.memory_allocated(device)
+    with rumor.Peer(weights, preset="wan") as peer:
+        for _ in range(20):
+            weights[0] += 0.001 * torch.randn_like(weights[0])
+            peer.step()
+        used = torch.cuda.memory_allocated(device) - before
+        peer.average()
+    assert 0 < used <= len(weights[0]), f"Rumor holds {used} bytes on the GPU"
 
 
 def simulation_cases(device: torch.device) -> Iterator[Case]:
@@ -177,6 +209,9 @@ def process_cases(device: torch.device) -> Iterator[Case]:
     yield "training", partial(check_training, device, {})
     yield "training on a side stream", partial(check_training, device, {}, side=True)
     yield "training with one peer on the CPU", partial(check_training, mixed, {})
+    yield "training as groups", partial(check_group, device, {})
+    if device.type == "cuda":
+        yield 'memory under preset="wan"', partial(check_memory_under_wan, device)
     yield "training under allreduce", partial(check_training, mixed, {"algorithm": "allreduce"})
 
 

@@ -238,13 +238,13 @@ def weights_that_move_with_no_round_are_reported_but_clipping_is_not():
 
 
 @case
-def ddp_across_the_peers_is_reported():
+def ddp_across_the_peers_is_refused():
     store = os.path.join(os.environ["RUMOR_LOG_DIR"], "store")
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.distributed.init_process_group("gloo", f"file://{store}", rank=RANK, world_size=4)
     try:
-        with logged() as log, Gossip(nn.parallel.DistributedDataParallel(nn.Linear(1, 1))):
-            assert "wrapped in DDP" in log()
+        with pytest.raises(rumor.InvalidArgument, match="wrapped in DistributedDataParallel"):
+            Gossip(nn.parallel.DistributedDataParallel(nn.Linear(1, 1)))
         with pytest.MonkeyPatch.context() as patch:
             for name in ["RUMOR_TOPOLOGY", "RUMOR_PEER", "RUMOR_LOG_DIR"]:
                 patch.delenv(name)
