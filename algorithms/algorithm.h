@@ -24,7 +24,7 @@ struct RuleContext {
 };
 
 /// A value of the option `algorithm`: a sync protocol joined to an update rule.
-/// docs/architecture.md shows how to add one.
+/// docs/tutorials/new-algorithm.md shows how to add one.
 struct Algorithm {
   std::string_view name;
   /// Makes the sync protocol, which decides when peers exchange something, and with whom.

@@ -1,4 +1,4 @@
-"""Prints every codec's bits, speed and accuracy, as the table of docs/codecs.md."""
+"""Prints every codec's bits, speed and accuracy, as the table of docs/reference/codecs.md."""
 
 import json
 import subprocess

@@ -1,4 +1,4 @@
-"""Runs the commands of docs/guides/home-machines.md behind NAT, without faults and with them."""
+"""Runs the commands of docs/tutorials/home-machines.md behind NAT, without faults and with them."""
 
 import argparse
 import contextlib
@@ -19,7 +19,7 @@ from home_network import HomeNetwork, home_network
 from namespaces import Unavailable
 
 ROOT = Path(__file__).resolve().parent.parent
-GUIDE = ROOT / "docs" / "guides" / "home-machines.md"
+GUIDE = ROOT / "docs" / "tutorials" / "home-machines.md"
 PEERS = ["desktop", "laptop", "old-pc"]
 LARGEST_GAP = 0.05
 

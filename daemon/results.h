@@ -12,7 +12,7 @@
 #include "daemon/data/dataset.h"
 #include "runtime/admin/run_log_file.h"
 
-// The files that a run leaves. docs/results.md describes them.
+// The files that a run leaves. docs/reference/file-formats.md describes them.
 namespace rumor::daemon {
 
 struct PeerTotals {

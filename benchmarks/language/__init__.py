@@ -1,1 +1,1 @@
-"""The benchmarks that train language models. docs/language.md has their results."""
+"""The benchmarks that train language models. docs/reference/language-models.md has their results."""

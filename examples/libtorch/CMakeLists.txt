@@ -1,4 +1,4 @@
-# A project of its own, built against an installed Rumor. See docs/cpp.md.
+# A project of its own, built against an installed Rumor. See docs/reference/cpp.md.
 cmake_minimum_required(VERSION 3.25)
 project(rumor_example LANGUAGES C CXX)
 

@@ -16,8 +16,8 @@ namespace rumor {
 
 inline constexpr int kResultsFormat = 1;
 
-/// One peer's JSON Lines log, as in docs/results.md. It appends, so an earlier run's lines stay. A
-/// line that does not fit on the disk is left out whole, with one warning.
+/// One peer's JSON Lines log, as in docs/reference/file-formats.md. It appends, so an earlier run's
+/// lines stay. A line that does not fit on the disk is left out whole, with one warning.
 class RunLogFile {
  public:
   using Fields = nlohmann::ordered_json;

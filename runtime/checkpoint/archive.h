@@ -20,7 +20,7 @@ class Damaged : public InvalidArgument {
 };
 
 /// The container of every checkpoint: a kind, a version, named sections and a checksum.
-/// docs/checkpoints.md gives the bytes.
+/// docs/reference/file-formats.md gives the bytes.
 class Archive {
  public:
   static constexpr std::uint32_t kVersion = 1;

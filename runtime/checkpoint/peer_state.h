@@ -8,7 +8,7 @@
 
 namespace rumor {
 
-/// The checkpoint of a Peer. docs/checkpoints.md gives its format.
+/// The checkpoint of a Peer. docs/reference/file-formats.md gives its format.
 struct PeerState {
   /// Copies a peer's state. If a live weight is not finite, it saves the published weights as live.
   static PeerState read(Executor& executor, RestoreRequest node_state);

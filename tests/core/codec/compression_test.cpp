@@ -101,7 +101,7 @@ TEST(Compression, RandomCodecsFollowTheSeedAndNotTheThreads) {
   }
 }
 
-// The rule of docs/algorithms.md, on the codec by itself.
+// The rule of docs/internals/algorithms.md, on the codec by itself.
 TEST(Choco, KeepsWhatTheCodecLosesInTheWeights) {
   constexpr float kPull = 0.45F * (1.0F / 3);
   Fleet fleet(3, 100);
