@@ -1,1 +1,1 @@
-"""The benchmarks that train language models. docs/reference/language-models.md has their results."""
+"""Benchmarks that train language models. docs/reference/language-models.md has the results."""
