@@ -129,10 +129,14 @@ CONTENDERS = {
     "DDP, PowerSGD rank 4": Contender(functools.partial(ddp, hook="powersgd"), 5, 40),
     "Local SGD, every 50": Contender(local_sgd, 0, LOCAL_STEPS),
     "hivemind": Contender(hivemind_local, LOCAL_STEPS, 3 * LOCAL_STEPS, adapts=True),
-    "Rumor": Contender(gossip),
-    "Rumor, minmax4 at 6": Contender(functools.partial(gossip, codec="minmax4", interval=6)),
+    "Rumor": Contender(functools.partial(gossip, remainder="drop")),
+    "Rumor, minmax4 at 6": Contender(
+        functools.partial(gossip, codec="minmax4", interval=6, remainder="drop")
+    ),
     "Rumor, minmax4 at auto": Contender(
-        functools.partial(gossip, codec="minmax4", interval="auto"), 40, adapts=True
+        functools.partial(gossip, codec="minmax4", interval="auto", remainder="drop"),
+        40,
+        adapts=True,
     ),
     "Rumor, preset wan": Contender(functools.partial(gossip, preset="wan"), 40, adapts=True),
 }

@@ -35,7 +35,7 @@ void print_text(const Topology& topology, double gap) {
             << "spectral gap  " << gap;
   if (topology.graph.rotation != Rotation::kNone) {
     std::cout << " (of the mean of " << topology.graph.period()
-              << " turns, with one neighbour each)";
+              << " rounds, with one neighbour each)";
   } else if (gap < 1 - 1e-9) {
     std::cout << " (disagreement falls tenfold in " << std::ceil(std::log(0.1) / std::log1p(-gap))
               << " rounds)";

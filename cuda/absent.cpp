@@ -15,6 +15,8 @@ namespace {
 
 }  // namespace
 
+void prepare_cuda_thread(int device) { refuse(device); }
+
 std::unique_ptr<Backend> make_cuda_backend(const Schedule& /*schedule*/, const UpdateRule& /*rule*/,
                                            std::size_t /*replicas*/, const CudaSetup& setup) {
   refuse(setup.device);

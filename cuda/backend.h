@@ -19,6 +19,9 @@ struct CudaSetup {
   DeviceAllocator allocator{};  ///< Without one, device memory comes from `cudaMalloc`.
 };
 
+/// A thread that Rumor has started must call this before it makes or uses a back end.
+void prepare_cuda_thread(int device);
+
 /// Says what has no kernel, if `make_cuda_backend` cannot run this rule with these codecs.
 std::optional<std::string> find_missing_kernel(const Schedule& schedule, const UpdateRule& rule);
 

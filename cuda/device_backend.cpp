@@ -20,9 +20,6 @@ void DeviceBackend::use_stream(void* stream) {
   stream_ = static_cast<cudaStream_t>(stream);
 }
 
-// A new thread starts on device 0, and going back to that one would make a context there.
-void DeviceBackend::prepare_thread() { check(cudaSetDevice(device_), "use the tensors' GPU"); }
-
 bool DeviceBackend::is_device_busy() {
   const OnDevice on_device(device_);
   return cudaStreamQuery(stream_) == cudaErrorNotReady;
@@ -120,3 +117,11 @@ void DeviceBackend::upload_tensors() {
 }
 
 }  // namespace rumor::cuda
+
+// A new thread starts on device 0, and going back to that one would make a context there. By
+// default, its waits would also break a capture of a CUDA graph on the program's thread.
+void rumor::prepare_cuda_thread(int device) {
+  cuda::check(cudaSetDevice(device), "use the tensors' GPU");
+  cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+  cuda::check(cudaThreadExchangeStreamCaptureMode(&mode), "prepare a thread");
+}

@@ -16,7 +16,8 @@ class DeviceBackend : public Backend {
  public:
   std::string kernel() const override;
   void use_stream(void* stream) final;
-  void prepare_thread() final;
+  void use_own_stream() final { use_stream(own_stream_.get()); }
+  void prepare_thread() final { prepare_cuda_thread(device_); }
   bool is_device_busy() final;
   void bind(std::span<const TensorView> views) final;
   void read_tensor(std::size_t tensor, std::byte* out) final;
@@ -36,6 +37,7 @@ class DeviceBackend : public Backend {
   const int device_;
   const DeviceAllocator allocator_;
   cudaStream_t stream_;
+  Owned<cudaStream_t> own_stream_ = make_stream();
   Memory tensors_;
   /// Weights that are read or written whole pass through this.
   Memory scratch_;

@@ -41,11 +41,9 @@ bool Rounds::sees_other_lineage() const {
   });
 }
 
-// Under staleness, a link that sends diffs may also hold a copy of this peer's offer.
 SyncProtocol::ReplicaNeed Rounds::replica_need() const {
-  const UpdateRule& rule = services_.context.rule;
-  if (!rule.keeps_replicas() || links_.begin() == links_.end()) return {};
-  const std::size_t per_link = staleness_ > 0 && rule.sends == UpdateRule::Sends::kDiffs ? 2 : 1;
+  const std::size_t per_link = services_.context.replicas_per_link();
+  if (per_link == 0 || links_.begin() == links_.end()) return {};
   const auto last = std::ranges::max_element(
       links_, {}, [](const GossipLink& it) { return it.replica.value_or(SIZE_MAX); });
   return {std::max(links_.replicas(), per_link * std::ranges::size(links_)), last->neighbour};

@@ -32,6 +32,11 @@ struct EngineContext {
     return std::clamp<std::size_t>(flat_bytes() / 128 / least_piece_bytes, 1, 64) *
            least_piece_bytes;
   }
+  /// Under staleness, a link that sends diffs may also hold a copy of this peer's offer.
+  std::size_t replicas_per_link() const {
+    if (!rule.keeps_replicas()) return 0;
+    return options.staleness > 0 && rule.sends == UpdateRule::Sends::kDiffs ? 2 : 1;
+  }
   /// The floats that the codecs and the update rule keep between rounds.
   std::size_t memory_size() const {
     return schedule.state_size() + rule.states.size() * layout().flat_size();

@@ -72,9 +72,11 @@ SyncProtocol::ReplicaNeed OwnPace::replica_need() const {
 }
 
 void OwnPace::on_open(Rank neighbour) {
+  // The replica of a link that has closed is in use until its last answers are applied.
   std::size_t replica = 0;
   while (
-      std::ranges::any_of(links_, [&](const auto& it) { return it.second.reference == replica; }))
+      std::ranges::any_of(links_, [&](const auto& it) { return it.second.reference == replica; }) ||
+      std::ranges::count(last_answers_, replica, &OfferPair::reference) > 0)
     ++replica;
   PacedLink& link =
       links_[neighbour] = {++links_opened_, replica, services_.membership.is_unbroken()};

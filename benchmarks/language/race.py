@@ -30,7 +30,7 @@ ON_LINK = {
     "Rumor, 2 of 8 killed": replace(RUMOR, killed=(2, 5)),
     "torchft, every 224": torchft(224, 7, 1.0, 0.8, 0.25),
 }
-# These would take up to 20 hours there. The link does not change their loss, so they train without
+# These would take up to 16 hours there. The link does not change their loss, so they train without
 # it, and that many steps on it give their pace.
 OFF_LINK = {
     "torchft, every 56": (torchft(56, 7, 0.7, 0.85, 0.25), 56),

@@ -228,7 +228,8 @@ void bind_peer(nb::module_& module) {
     return call<std::vector<bool>>([&] { return self.peer->reduce_gradients(gradients.views); });
   };
   const auto save = [](BoundPeer& self) {
-    const auto state = call<std::vector<std::byte>>([&] { return self.peer->state_dict(); });
+    const auto state = call<std::vector<std::byte>>(
+        [&] { return self.group ? self.group->save(*self.peer) : self.peer->state_dict(); });
     return nb::bytearray(state.data(), state.size());
   };
   using State = nb::ndarray<const std::uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;

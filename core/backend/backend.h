@@ -80,6 +80,8 @@ class Backend {
 
   /// Orders later work on this stream of the device.
   virtual void use_stream(void* /*stream*/) {}
+  /// Until the next `use_stream`, later work waits for nothing of the caller's.
+  virtual void use_own_stream() {}
   /// Whether passes are only queued. Another thread than the caller's may then queue them.
   virtual bool queues_passes() const { return false; }
   /// A thread that Rumor has started must call this before its first other call.

@@ -38,6 +38,26 @@ std::vector<TensorView> Group::read_tensors() {
   return all;
 }
 
+// The other ranks may have gone on to a collective of their program's, which waits for this rank.
+// Work on their streams would then never run.
+std::vector<std::byte> Group::save(Peer& peer) {
+  const auto use_own_streams = [this](bool on) {
+    ask(ShareRequest::kUseOwnStream, [on](std::size_t rank, ShareMessage& request) {
+      request.add(on);
+      return rank > 0;
+    });
+  };
+  use_own_streams(true);
+  try {
+    std::vector<std::byte> state = peer.state_dict();
+    use_own_streams(false);
+    return state;
+  } catch (const Error&) {
+    use_own_streams(false);
+    throw;
+  }
+}
+
 // All replies are received before any is checked, so that none is left for the next request.
 void Group::ask(ShareRequest kind, const Write& write, const Read& read) {
   const std::scoped_lock lock(mutex_);

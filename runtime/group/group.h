@@ -1,5 +1,7 @@
 #pragma once
 
+#include <rumor/peer.h>
+
 #include <functional>
 #include <mutex>
 #include <vector>
@@ -24,6 +26,9 @@ class Group {
   std::vector<TensorView> read_tensors();
   /// The ranks' tensors as `read_tensors` last found them.
   const std::vector<Layout>& shares() const { return shares_; }
+
+  /// Returns the peer's checkpoint. The other ranks need not be in a call.
+  std::vector<std::byte> save(Peer& peer);
 
   /// It adds a rank's arguments to a request, or returns false to leave that rank out.
   using Write = std::function<bool(std::size_t rank, ShareMessage& request)>;

@@ -16,8 +16,9 @@ namespace rumor {
 
 /// A request starts with one of these. Most stand for the method of Backend with that name.
 enum class ShareRequest {
-  kDescribe,  ///< Returns the share's tensors.
-  kStart,     ///< Makes a back end for the tensors that were last described.
+  kDescribe,      ///< Returns the share's tensors.
+  kStart,         ///< Makes a back end for the tensors that were last described.
+  kUseOwnStream,  ///< Turns that on or off.
   kIsDeviceBusy,
   kQueueRun,
   kQueueOffer,

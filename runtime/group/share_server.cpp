@@ -6,6 +6,7 @@
 
 #include "core/util/float_mode.h"
 #include "core/util/text.h"
+#include "cuda/backend.h"
 #include "runtime/peer/backends.h"
 #include "runtime/peer/engine.h"
 
@@ -29,7 +30,6 @@ class ShareServer::Share {
     rule_states_.resize(rule_.states.size() * layout().flat_size());
     backend_ =
         make_backend({options, schedule_, rule_, threads, replicas}, device_of(tensors), log);
-    backend_->prepare_thread();
     bind(tensors);
   }
 
@@ -210,7 +210,7 @@ void ShareServer::rebind(const std::vector<TensorView>& tensors) {
 
 void ShareServer::use_stream(void* stream) {
   const std::scoped_lock lock(mutex_);
-  if (share_) share_->backend().use_stream(stream);
+  if (share_ && !uses_own_stream_) share_->backend().use_stream(stream);
   options_.stream = stream;
 }
 
@@ -252,12 +252,17 @@ void ShareServer::answer(ShareMessage& request, ShareMessage& reply) {
     check_options(request);
     // The old state goes first, since there may not be room for both.
     share_.reset();
+    if (const int device = device_of(tensors_); device != kHost) prepare_cuda_thread(device);
     share_ = std::make_unique<Share>(options_, threads_, tensors_, request);
     share_->describe_backend(reply);
-  } else if (share_) {
-    share_->answer(kind, request, reply);
-  } else {
+  } else if (!share_) {
     throw Error("its start has failed.");
+  } else if (kind == ShareRequest::kUseOwnStream) {
+    uses_own_stream_ = request.take<bool>();
+    Backend& backend = share_->backend();
+    uses_own_stream_ ? backend.use_own_stream() : backend.use_stream(options_.stream);
+  } else {
+    share_->answer(kind, request, reply);
   }
 }
 

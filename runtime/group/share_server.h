@@ -42,6 +42,7 @@ class ShareServer {
   std::mutex mutex_;
   std::vector<TensorView> tensors_;  // Those of the next share, or else of this one.
   std::unique_ptr<Share> share_;
+  bool uses_own_stream_ = false;
   std::thread thread_;
 };
 

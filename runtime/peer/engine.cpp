@@ -13,8 +13,8 @@ namespace {
 
 Executor make_executor(const EngineContext& context, const Member& self, int device,
                        const Log& log) {
-  std::size_t replicas = self.contact ? 1 : context.topology.graph.degree(self.id);
-  if (!context.rule.keeps_replicas()) replicas = 0;
+  const std::size_t links = self.contact ? 1 : context.topology.graph.degree(self.id);
+  const std::size_t replicas = links * context.replicas_per_link();
   const BackendNeeds needs = {context.options, context.schedule, context.rule, context.threads,
                               replicas};
   if (const auto& binding = context.options.binding; binding && binding->group)

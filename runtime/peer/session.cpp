@@ -330,7 +330,7 @@ void Peer::Session::run_to_idle(Lock& lock, bool is_step) {
     }
     Task task = engine_.take_task();
     if (!task) {
-      wait(lock);
+      wait(lock, is_step);
       if (now() - last_work >= next_report)
         report_wait(std::exchange(next_report, 2 * next_report));
       continue;
@@ -343,8 +343,8 @@ void Peer::Session::run_to_idle(Lock& lock, bool is_step) {
 
 // The user's thread runs ahead of a GPU. While the GPU is still in the step, the peer is working,
 // and no neighbour holds it up.
-void Peer::Session::wait(Lock& lock) {
-  const bool is_working = engine_.executor().backend().is_device_busy();
+void Peer::Session::wait(Lock& lock, bool is_step) {
+  const bool is_working = is_step && engine_.executor().backend().is_device_busy();
   const auto start = now();
   const std::vector<Rank> awaited = engine_.node().awaited();
   changed_.wait_for(lock, is_working ? kDevicePollInterval : Seconds(kPollInterval));

@@ -75,7 +75,7 @@ class Peer::Session {
   void end_last_step(Lock& lock);
   void fail(const std::exception& error);
   void run_to_idle(Lock& lock, bool is_step);
-  void wait(Lock& lock);
+  void wait(Lock& lock, bool is_step);
   void refuse_if_ahead_of_quorum(std::uint64_t saved) const;
   void advise_on_slow_links();
   void report_wait(Seconds waited) const;

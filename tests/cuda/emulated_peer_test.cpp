@@ -135,6 +135,31 @@ TEST_F(GpuPeers, AGroupOfGpusMixesWithAGroupOfCpusAtItsOwnPace) {
     EXPECT_THAT(it->get(), ::testing::Pointwise(::testing::FloatNear(1e-4F), halfway));
 }
 
+// Work on the other rank's stream stands for a collective that waits for the first rank.
+TEST_F(GpuPeers, AGroupsCheckpointWaitsForNoOtherRanksStream) {
+  const std::array weights = {DeviceWeights(kCount), DeviceWeights(kCount)};
+  LocalGroup group({weights[0].views()[0], weights[1].views()[0]}, {});
+  const cuda::Owned<cudaStream_t> stream = cuda::make_stream();
+  group.ranks[1]->use_stream(stream.get());
+  group.peer->step();
+  const std::vector<std::byte> expected = group.peer->state_dict();
+  bool has_run = false;
+  cudaLaunchHostFunc(stream.get(), [](void* flag) { *static_cast<bool*>(flag) = true; }, &has_run);
+  EXPECT_EQ(group.group->save(*group.peer), expected);
+  EXPECT_FALSE(has_run);
+  group.peer->average();
+  EXPECT_TRUE(has_run);
+}
+
+TEST_F(GpuPeers, RumorsOwnThreadsTouchNoOtherGpu) {
+  const cuda::OnDevice on_device(1);
+  const DeviceWeights weights(kCount, 1);
+  probe().devices_used.clear();
+  Peer(weights.views()).step();
+  LocalGroup(weights.views(), {}).peer->step();
+  EXPECT_THAT(probe().devices_used, ::testing::ElementsAre(1));
+}
+
 // The device is stalled, so a step that waited for a kernel or a copy would never return.
 TEST_F(GpuPeers, ASteadyStepWaitsForNeitherTheDeviceNorPacking) {
   for (const Options& options :

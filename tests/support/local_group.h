@@ -24,11 +24,12 @@ struct LocalGroup {
           std::make_unique<ShareServer>(Descriptor(ends[1]), std::vector{tensor}, options));
     }
     options.binding = std::make_shared<BindingState>();
-    options.binding->group = std::make_shared<Group>(std::move(sockets));
-    peer.emplace(options.binding->group->read_tensors(), options);
+    options.binding->group = group = std::make_shared<Group>(std::move(sockets));
+    peer.emplace(group->read_tensors(), options);
   }
 
   std::vector<std::unique_ptr<ShareServer>> ranks;
+  std::shared_ptr<Group> group;
   std::optional<Peer> peer;
 };
 

@@ -93,8 +93,8 @@ def register_codec(
 
     Any codec works under `allreduce`, with an error memory if `residual`. A default `gamma` allows
     `choco`, and says that the codec's error is smaller than its input. At 1 it also allows
-    `pairwise`. `fine` allows `low_precision`, which drops that error. `block` is the most values in
-    a call; 0 means a tensor.
+    `pairwise`. `fine` allows `low_precision`, which needs that error to be tiny. `block` is the
+    most values in a call; 0 means a tensor.
     """
     if not isinstance(name, str) or not re.fullmatch(r"[a-z][a-z0-9_]{0,63}", name):
         raise _core.InvalidArgument(

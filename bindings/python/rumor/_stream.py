@@ -10,7 +10,7 @@ from ._arrays import Entry
 def follow_torch(entries: Iterable[Entry], options: _core.Options) -> Callable[[], int]:
     """Returns a function that gives the stream for the next call. The option `stream` fixes it."""
     fixed = options.stream
-    if "torch" not in sys.modules or "stream" in options.keep_defaults:
+    if sys.modules.get("torch") is None or "stream" in options.keep_defaults:
         return lambda: fixed
     from ._torch.cuda import CudaFollower, gpu_of
 

@@ -31,6 +31,7 @@ struct Probe {
   std::size_t bytes_to_device = 0;
   std::size_t bytes_to_host = 0;
   std::size_t vector_bytes = 0;  ///< Moved by kernels, in 8-byte and 16-byte accesses.
+  std::set<int> devices_used;    ///< A real runtime would have made a context on each.
   /// The places, as "file:line", of the barriers and waits that were reached.
   std::set<std::string> sync_points;
 
@@ -59,6 +60,7 @@ enum cudaError_t {
   cudaErrorNotReady,
 };
 enum cudaMemcpyKind { cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost, cudaMemcpyDeviceToDevice };
+enum cudaStreamCaptureMode { cudaStreamCaptureModeRelaxed };
 inline constexpr unsigned cudaStreamNonBlocking = 1;
 inline constexpr unsigned cudaEventBlockingSync = 1;
 inline constexpr unsigned cudaEventDisableTiming = 2;
@@ -127,6 +129,9 @@ bool is_removed(const Site& site);
 
 const char* cudaGetErrorString(cudaError_t error);
 inline cudaError_t cudaGetLastError() { return cudaSuccess; }
+inline cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* /*mode*/) {
+  return cudaSuccess;
+}
 cudaError_t cudaGetDevice(int* device);
 cudaError_t cudaSetDevice(int device);
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device);

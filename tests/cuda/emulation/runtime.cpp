@@ -172,6 +172,8 @@ cudaError_t cudaGetDevice(int* device) {
 
 cudaError_t cudaSetDevice(int device) {
   if (device < 0 || device > 1) return cudaErrorInvalidDevice;
+  const std::scoped_lock lock(mutex);
+  probe().devices_used.insert(device);
   current_device = device;
   return cudaSuccess;
 }

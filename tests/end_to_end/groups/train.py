@@ -132,7 +132,9 @@ def recover(case, wrapper, group, options):
         weight = rank.module[2].weight
         getattr(weight, "_local_tensor", weight).data[-1, -1] = torch.nan
     gossip.step()
-    rank.step()
+    # NaN is found in a block's turn, and a group rolls back in the step after that.
+    for _ in range(3):
+        rank.step()
     repaired = rank.state()
 
     if wrapper == "ddp":

@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 
 #include <cmath>
+#include <thread>
 
 #include "tests/support/fleet.h"
 #include "tests/support/local_group.h"
@@ -76,6 +77,20 @@ TEST(Group, NanOnOneRankRollsBackAllRanks) {
   group.peer->step();
   EXPECT_EQ(group.peer->stats().rollbacks, 1);
   EXPECT_EQ(weights.get(), before);
+}
+
+// The other ranks of a program exit while the first still waits for its neighbours in close().
+TEST(Group, AWaitOutsideAStepNeedsNoOtherRank) {
+  const LocalRun run(2);
+  Fleet fleet(2, kCount);
+  const auto errors = run.run([&](Rank rank) {
+    LocalGroup group(fleet.peers[rank].views(kRanks), run.options(rank));
+    group.peer->mean(0);
+    if (rank == 0) group.ranks.clear();
+    if (rank == 1) std::this_thread::sleep_for(std::chrono::milliseconds(200));
+    EXPECT_EQ(group.peer->mean(rank), 0.5);
+  });
+  EXPECT_THAT(errors, Each(IsEmpty()));
 }
 
 TEST(Group, ARankThatEndsFailsThePeerByName) {
