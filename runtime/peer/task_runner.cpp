@@ -1,5 +1,7 @@
 #include "runtime/peer/task_runner.h"
 
+#include <utility>
+
 #include "runtime/util/unlocked.h"
 
 namespace rumor {
@@ -28,13 +30,16 @@ void TaskRunner::run_here(Lock& lock, Task task) {
     done = Engine::run(task);
     task = nullptr;
   }
+  // The rest of a released task is mostly a wait for the program's own kernels.
+  done.seconds = std::exchange(seconds_until_release_, std::nullopt).value_or(done.seconds);
   if (engine_.node().busy()) engine_.finish(done);
 }
 
 void TaskRunner::run_in_background(Task task) {
   Executor& executor = engine_.executor();
-  executor.allow_release([this](const Clock& step_end) {
+  executor.allow_release([this, start = std::chrono::steady_clock::now()](const Clock& step_end) {
     const Lock lock(mutex_);
+    seconds_until_release_ = Seconds(std::chrono::steady_clock::now() - start).count();
     engine_.on_release(step_end);
     has_released_ = true;
     changed_.notify_all();

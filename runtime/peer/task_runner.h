@@ -41,6 +41,7 @@ class TaskRunner {
   OnError on_error_;
   bool is_running_ = false;
   bool has_released_ = false;  // The last task has let the user's step return.
+  std::optional<double> seconds_until_release_;
   std::optional<EventLoop> thread_;
 };
 
