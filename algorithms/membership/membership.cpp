@@ -287,7 +287,10 @@ std::string Membership::explain_failed_start() const {
       return cat("the run could not start: peer ", name, " ", loss, ".");
   }
   if (!last_refusal_.empty()) return last_refusal_;
+  std::vector<std::string> absent;
+  for (const Rank id : member_list_.absent()) absent.push_back(quote(member_list_.name(id)));
   return cat("the run could not start: peer ", name, " found no peer that has weights.",
+             absent.empty() ? "" : cat(" It cannot reach ", some_of(absent), "."),
              quorum_.is_used() ? "" : " If other peers set start_peers, set it here too.");
 }
 

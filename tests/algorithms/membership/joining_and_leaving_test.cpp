@@ -53,7 +53,7 @@ TEST(Leaving, EveryPeerNamesTheOneThatIsMissingAtTheStart) {
   }
 }
 
-TEST(Leaving, ADeathDuringTheStartFailsAllOrNoneAndTheNeighboursNameIt) {
+TEST(Leaving, ADeathDuringTheStartFailsAllOrNoneAndEachNamesIt) {
   int failed_starts = 0;
   for (Rank victim = 0; victim < 6; ++victim) {
     SCOPED_TRACE(cat("victim ", victim));
@@ -61,8 +61,7 @@ TEST(Leaving, ADeathDuringTheStartFailsAllOrNoneAndTheNeighboursNameIt) {
     if (std::ranges::all_of(errors, [](const auto& it) { return it.second.empty(); })) continue;
     ++failed_starts;
     EXPECT_THAT(errors, Each(Pair(_, HasSubstr("the run could not start"))));
-    for (const Rank neighbour : {(victim + 1) % 6, (victim + 5) % 6})
-      EXPECT_THAT(errors.at(neighbour), HasSubstr(cat("\"peer", victim, "\"")));
+    EXPECT_THAT(errors, Each(Pair(_, HasSubstr(cat("\"peer", victim, "\"")))));
   }
   EXPECT_GT(failed_starts, 0);
 }

@@ -117,13 +117,55 @@ class Tap(contextlib.ExitStack):
         with contextlib.suppress(OSError):
             while data := source.recv(1 << 16):
                 record += data
-                sink.sendall(data)
+                sink.sendall(self.alter(data, len(record)))
         self.open_directions.remove(source)
         with contextlib.suppress(OSError):
             sink.shutdown(socket.SHUT_RDWR)
 
+    def alter(self, data, bytes_so_far):
+        return data
+
     def has_seen(self, data):
         return any(data in record for record in self.records)
+
+
+class BitFlipper(Tap):
+    """Changes one bit, well after the handshake."""
+
+    has_flipped = False
+
+    def alter(self, data, bytes_so_far):
+        if self.has_flipped or bytes_so_far < 100_000 or len(data) < 1000:
+            return data
+        self.has_flipped = True
+        return data[:500] + bytes([data[500] ^ 1]) + data[501:]
+
+
+@pytest.mark.parametrize("tls", [False, True])
+def test_only_tls_keeps_a_changed_bit_from_reaching_rumor(tmp_path, processes, capfd, tls):
+    address = processes.address()
+    with BitFlipper(address) as tap:
+        peers = [{"name": "a", "address": tap.address, "listen": address}]
+        peers += [{"name": "b", "address": processes.address()}]
+        file = write_topology(tmp_path / "t.yaml", peers, **{"tls": "certs"} if tls else {})
+        if tls:
+            run("rumor", "certs", file, "--out", tmp_path / "certs")
+
+        def take_part(name):
+            weights = np.zeros(20_000, np.float32)
+            with rumor.Peer([weights], topology=file, name=name, codec="fp32") as peer:
+                for _ in range(10):
+                    weights += np.float32(name == "a")
+                    peer.step()
+                peer.average()
+            return weights
+
+        with ThreadPoolExecutor(2) as pool:
+            results = list(pool.map(take_part, "ab"))
+    assert tap.has_flipped
+    # TLS ends the connection, and the link goes on from the last good byte on a new one.
+    assert ("lost the link" in capfd.readouterr().err) != tls
+    assert not tls or all((it == 5).all() for it in results)
 
 
 @pytest.mark.parametrize("tls", [False, True])
