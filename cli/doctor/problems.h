@@ -5,8 +5,8 @@
 #include <string_view>
 #include <vector>
 
-#include "cuda/build.h"
-#include "cuda/machine.h"
+#include "cuda/info/build.h"
+#include "cuda/info/machine.h"
 
 // What `rumor doctor` concludes from the facts. Nothing here asks the machine.
 namespace rumor::cli {

@@ -1,4 +1,4 @@
-#include "cuda/build.h"
+#include "cuda/info/build.h"
 
 #include <cuda_runtime_api.h>
 

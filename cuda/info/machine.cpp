@@ -1,4 +1,4 @@
-#include "cuda/machine.h"
+#include "cuda/info/machine.h"
 
 #include <dlfcn.h>
 

@@ -1,6 +1,6 @@
 // Stands in for build.cpp in a build without CUDA.
 
-#include "cuda/build.h"
+#include "cuda/info/build.h"
 
 namespace rumor::cuda {
 
