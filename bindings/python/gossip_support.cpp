@@ -30,7 +30,7 @@ std::shared_ptr<nb::object> share_between_threads(nb::object object) {
           }};
 }
 
-DeviceAllocator wrap_allocator(nb::callable function) {
+DeviceAllocator wrap_allocator(nb::object function) {
   return [allocate = share_between_threads(std::move(function))](std::size_t bytes, int device) {
     const nb::gil_scoped_acquire acquire;
     try {
@@ -100,7 +100,7 @@ void bind_binding_state(nb::module_& module) {
   state.def(nb::init())
       .def(
           "use_allocator",
-          [](Shared& self, nb::callable allocate) {
+          [](Shared& self, nb::object allocate) {
             self.it->allocator = wrap_allocator(std::move(allocate));
           },
           "allocate"_a,

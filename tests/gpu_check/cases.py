@@ -171,7 +171,7 @@ def check_training(
 def check_group(device: torch.device, options: rumor.Options) -> None:
     """NCCL takes one rank per GPU, so each peer is a group of one."""
     backend = "nccl" if device.type == "cuda" else "gloo"
-    store = torch.distributed.HashStore()
+    store = torch.distributed.HashStore()  # type: ignore[attr-defined]
     torch.distributed.init_process_group(backend, store=store, rank=0, world_size=1)
     try:
         check_training(device, options, group=torch.distributed.group.WORLD)

@@ -98,7 +98,8 @@ class GossipMixin(_Base):
         try:
             prepared = super().get_train_dataloader()
         finally:
-            vars(self.accelerator).pop("prepare_data_loader", None)
+            if self._run.group is not None:
+                del self.accelerator.prepare_data_loader
         seed = self.args.seed if self.args.data_seed is None else self.args.data_seed
         loader = getattr(prepared, "base_dataloader", prepared)
         self._flow.loader = SharedLoader(loader, self._run, seed)

@@ -35,9 +35,9 @@ def machine_group(backend: str | None = None) -> dist.ProcessGroup:
     rank, size = int(os.environ["LOCAL_RANK"]), int(os.environ["LOCAL_WORLD_SIZE"])
     if torch.cuda.is_available():
         torch.cuda.set_device(rank % torch.cuda.device_count())
-    store, world_rank, _ = next(dist.rendezvous("env://"))
-    attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-    own_store = dist.PrefixStore(f"rumor/{attempt}/{world_rank - rank}", store)
+    store, world_rank, _ = next(dist.rendezvous("env://"))  # type: ignore[attr-defined]
+    prefix = f"rumor/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{world_rank - rank}"
+    own_store = dist.PrefixStore(prefix, store)  # type: ignore[attr-defined]
     backend = backend or ("nccl" if torch.cuda.is_available() else "gloo")
     dist.init_process_group(backend, store=own_store, rank=rank, world_size=size)
     has_started = True

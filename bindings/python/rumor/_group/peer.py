@@ -304,8 +304,10 @@ class GroupPeer:
             raise
         after = self._status.stats
         # Until its first step, a peer that has joined a run undoes all changes to its weights.
-        may_have_moved = not after["steps"] or any(
-            before[key] != after[key] for key in ("rounds", "rollbacks")
+        may_have_moved = (
+            not after["steps"]
+            or before["rounds"] != after["rounds"]
+            or before["rollbacks"] != after["rollbacks"]
         )
         if before["adoptions"] != after["adoptions"]:
             roles = _ALL_ROLES

@@ -103,9 +103,9 @@ class Ranks:
         try:
             own = work([argument, *(self._take_argument(name, it) for it in range(1, self.size))])
         except BaseException as error:
-            kind = next((it for it in _ERRORS if isinstance(error, it)), _core.Error)
+            kind = next((it.__name__ for it in _ERRORS if isinstance(error, it)), "Error")
             is_ours = isinstance(error, _core.Error)
-            self._answer(kind.__name__, str(error) if is_ours else f"rank 0 raised {error!r}.")
+            self._answer(kind, str(error) if is_ours else f"rank 0 raised {error!r}.")
             raise
         self._answer(None, own)
         return own
