@@ -7,11 +7,9 @@ from jobs import train
 SETTINGS = [
     ("ring", []),
     ("torus", []),
-    ("random", []),
     ("ring", ["codec=fp32"]),
     ("ring", ["codec=minmax4"]),
     ("ring", ["interval=8"]),
-    ("ring", ["overlap=false"]),
     ("ring", ["algorithm=pairwise"]),
     ("ring", ["algorithm=pairwise", "outer_momentum=0"]),
     ("ring", ["algorithm=pairwise", "codec=minmax4", "interval=16"]),

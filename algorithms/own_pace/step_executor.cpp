@@ -30,6 +30,7 @@ Outgoing with_offer(Outgoing outgoing, const RoundResult& result) {
 // checks come before the first pass, and all results after the last.
 StepOutput StepExecutor::run(const StepWork& work) {
   std::vector<bool> accepted;
+  accepted.reserve(work.replies.size());
   for (const Reply& it : work.replies)
     accepted.push_back(it.answer.message.is_offer && has_same_reference(it));
 
