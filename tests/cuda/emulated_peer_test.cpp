@@ -192,7 +192,7 @@ TEST_F(GpuPeers, ASteadyStepWaitsForNeitherTheDeviceNorPacking) {
 }
 
 TEST_F(GpuPeers, UnderTheWanPresetTheDeviceHoldsAtMostOneBytePerParameter) {
-  constexpr std::size_t kMany = 200 * 2048;
+  constexpr std::size_t kMany = std::size_t{200} * 2048;
   const auto bytes_per_parameter = [](const Options& options) {
     take_peak_device_bytes();
     const auto train = [](Peer& peer, DeviceWeights& weights) {
@@ -310,8 +310,8 @@ TEST_F(GpuPeers, AFailedAllocationDuringHealingEndsNobody) {
     SCOPED_TRACE(options.algorithm + options.preset);
     options.failure_timeout = 1;
     std::vector<DeviceWeights> weights;
-    std::vector<std::vector<TensorView>> views;
-    for (Rank rank = 0; rank < 4; ++rank) views.push_back(weights.emplace_back(40).views());
+    std::vector<std::vector<TensorView>> views(4);
+    for (auto& own : views) own = weights.emplace_back(40).views();
     SimNetwork network(views, make_topology("{edges: [[0, 1], [0, 2], [0, 3]]}", 4, ""),
                        ValidatedOptions(options), 1);
     const auto node = [&](Rank rank) -> const Node& { return network.engine(rank).node(); };
