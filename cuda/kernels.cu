@@ -320,7 +320,7 @@ void launch_gather(const Gather& gather, cudaStream_t stream) {
 }
 
 void launch_checksums(const ChecksumJob& checksum, cudaStream_t stream) {
-  constexpr std::uint64_t kValuesPerBlock = 16 * kThreads;
+  constexpr std::uint64_t kValuesPerBlock = std::uint64_t{16} * kThreads;
   constexpr std::uint64_t kMostBlocks = 1024;
   const std::uint64_t longest = std::max(checksum.published_count, checksum.replica_count);
   const std::uint64_t blocks = std::clamp<std::uint64_t>(longest / kValuesPerBlock, 1, kMostBlocks);
