@@ -18,8 +18,8 @@ class CudaBackend final : public StateBackend {
               const CudaSetup& setup)
       : StateBackend(schedule, std::move(rule), replicas, setup) {}
 
-  RoundResult run(const RoundPlan& plan) override { return settled(queue_run(plan)); }
-  RoundResult offer(const OfferPlan& plan) override { return settled(queue_offer(plan)); }
+  RoundResult run(const RoundPlan& plan) override { return wait_for(queue_run(plan)); }
+  RoundResult offer(const OfferPlan& plan) override { return wait_for(queue_offer(plan)); }
 
   QueuedResult queue_run(const RoundPlan& plan) override {
     const OnDevice on_device(device_);
@@ -99,11 +99,6 @@ class CudaBackend final : public StateBackend {
   }
 
  private:
-  RoundResult settled(const QueuedResult& result) {
-    settle();
-    return std::move(*result);
-  }
-
   // Returns where kernels will see the input's diff, or null if it has none.
   const std::byte* stage_diff(const RoundSlots& slots, const MixInput& input) {
     if (input.diff == nullptr) return nullptr;

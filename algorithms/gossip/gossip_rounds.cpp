@@ -126,7 +126,7 @@ Task GossipRounds::read_replica(Rank neighbour) {
 
 Task GossipRounds::next_task(bool paused) {
   if (const std::size_t count = std::exchange(replicas_to_start_, 0); count > 0) {
-    return make_task([this, count] { executor_.start_replicas(count); }, [] {});
+    return make_task([this, count] { services_.executor.start_replicas(count); }, [] {});
   }
   if (services_.bootstrap.has_weights() && std::ranges::any_of(links_, &GossipLink::needs_snapshot))
     return send_snapshots();

@@ -71,11 +71,6 @@ RoundOutput RoundExecutor::read_replica(const RoundInput& input) {
   return {{flat}};
 }
 
-void RoundExecutor::start_replicas(std::size_t count) {
-  for (std::size_t i = 0; i < std::min(count, executor_.replicas()); ++i)
-    backend_.copy_published_to(i);
-}
-
 std::vector<MixInput> RoundExecutor::prepare_inputs(const RoundWork& work, RoundOutput& output) {
   std::vector<MixInput> inputs;
   for (const RoundInput& input : work.inputs) {

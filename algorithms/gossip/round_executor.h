@@ -73,8 +73,6 @@ class RoundExecutor {
   Payload predict_diff(const RoundWork& work);
   /// Applies the backlog to a replica, and gives a flat copy of it as the payload.
   RoundOutput read_replica(const RoundInput& input);
-  /// Makes that many replicas equal to this peer's published weights.
-  void start_replicas(std::size_t count);
 
  private:
   std::vector<MixInput> prepare_inputs(const RoundWork& work, RoundOutput& output);

@@ -13,6 +13,9 @@ namespace rumor {
 inline constexpr std::array<std::size_t, 24> kIntervals = {
     1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024};
 
+/// At a peer's own pace, `interval: auto` chooses no shorter interval than this.
+inline constexpr std::size_t kLeastIntervalAtOwnPace = 8;
+
 /// A step is assumed to take this many seconds, until one has been timed.
 inline constexpr double kAssumedStepSeconds = 0.5;
 

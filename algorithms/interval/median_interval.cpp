@@ -10,7 +10,7 @@ namespace {
 // Even on the fastest link, an exchange costs CPU time, which matters most beside short steps. So a
 // block's turns are this many seconds apart, as far as these limits on the interval allow.
 constexpr double kSecondsPerTurn = 0.35;
-constexpr double kLowestFloor = 8;
+constexpr double kLowestFloor = kLeastIntervalAtOwnPace;
 constexpr double kHighestFloor = 12;
 // The share of a link's rate that offers should take. The rest is for catching up after a delay.
 constexpr double kLoad = 0.6;

@@ -31,6 +31,10 @@ std::optional<std::string> Executor::keep_replicas(std::size_t count) try {
   return error.what();
 }
 
+void Executor::start_replicas(std::size_t count) {
+  for (std::size_t i = 0; i < std::min(count, replicas_); ++i) backend_->copy_published_to(i);
+}
+
 void Executor::settle(const std::optional<Clock>& step_end) {
   if (step_end && release_) {
     is_released_ = true;

@@ -51,9 +51,11 @@ class Executor {
   bool has_replicas(std::size_t count) const {
     return std::max(count, least_replicas_) == replicas_;
   }
-  /// Sets the number of replicas, but never below the first number. Returns why that failed, if
-  /// there is not enough memory.
+  /// Sets the number of replicas, but never to fewer than the constructor was given. Returns why
+  /// that failed, if there is not enough memory.
   std::optional<std::string> keep_replicas(std::size_t count);
+  /// Makes the first `count` replicas, as far as they exist, equal to the published weights.
+  void start_replicas(std::size_t count);
 
   /// A runtime sets this while it runs a step's task on a thread of its own. It is given the clock
   /// that the step will end with.

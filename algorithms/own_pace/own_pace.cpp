@@ -220,13 +220,7 @@ std::optional<std::uint64_t> OwnPace::wait_in_collective() {
 
 Task OwnPace::next_task(bool paused) {
   if (const std::size_t count = std::exchange(founders_references_, 0); count > 0) {
-    return make_task(
-        [this, count] {
-          Executor& executor = services_.executor;
-          for (std::size_t i = 0; i < std::min(count, executor.replicas()); ++i)
-            executor.backend().copy_published_to(i);
-        },
-        [] {});
+    return make_task([this, count] { services_.executor.start_replicas(count); }, [] {});
   }
   if (std::exchange(forgets_momentum_, false))
     return make_task([this] { services_.executor.write_memory([](auto /*zeros*/) {}); }, [] {});

@@ -147,6 +147,13 @@ class Backend {
   /// These copy a tensor of any role, in its own type and in logical order.
   virtual void read_tensor(std::size_t tensor, std::byte* out) = 0;
   virtual void write_tensor(std::size_t tensor, const std::byte* values) = 0;
+
+ protected:
+  /// Lets a back end that queues its passes build `run` and `offer` on the queued ones.
+  RoundResult wait_for(const QueuedResult& result) {
+    settle();
+    return std::move(*result);
+  }
 };
 
 }  // namespace rumor

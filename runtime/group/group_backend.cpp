@@ -65,8 +65,8 @@ class GroupBackend final : public Backend {
     return is_busy;
   }
 
-  RoundResult run(const RoundPlan& plan) override { return settled(queue_run(plan)); }
-  RoundResult offer(const OfferPlan& plan) override { return settled(queue_offer(plan)); }
+  RoundResult run(const RoundPlan& plan) override { return wait_for(queue_run(plan)); }
+  RoundResult offer(const OfferPlan& plan) override { return wait_for(queue_offer(plan)); }
 
   QueuedResult queue_run(const RoundPlan& plan) override {
     group_.ask(Kind::kQueueRun, [&](std::size_t rank, ShareMessage& request) {
@@ -207,11 +207,6 @@ class GroupBackend final : public Backend {
       shares_[rank].codec_states = {states, reply.take<std::size_t>()};
       states += shares_[rank].codec_states.count;
     });
-  }
-
-  RoundResult settled(const QueuedResult& result) {
-    settle();
-    return std::move(*result);
   }
 
   bool owns(std::size_t rank, std::size_t tensor) const {

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "algorithms/interval/intervals.h"
 #include "algorithms/node/binding_state.h"
 #include "core/backend/cpu/backend.h"
 #include "core/util/text.h"
@@ -10,13 +11,12 @@
 namespace rumor {
 namespace {
 
-constexpr std::size_t kLeastIntervalForHostState = 8;
-
-// At a peer's own pace, `interval: auto` never goes below that interval. In lockstep it may.
+// A round touches 1/interval of the state. The host holds the state if that share is as small as
+// it always is at a peer's own pace. In lockstep, `interval: auto` may choose an interval of 1.
 bool keeps_state_on_host(const ValidatedOptions& options) {
   if (options.state_memory != "auto") return options.state_memory == "host";
   return options.fixed_interval == 0 ? options.pace == "own"
-                                     : options.fixed_interval >= kLeastIntervalForHostState;
+                                     : options.fixed_interval >= kLeastIntervalAtOwnPace;
 }
 
 double megabytes_of_weights(const Layout& layout) {

@@ -18,6 +18,8 @@ class Peer(Member, Generic[Copies]):
     and takes the first peer's values unless `init="keep"`.
     """
 
+    _native: _core.Peer
+
     @overload
     def __init__(
         self: "Peer[ArrayDict]", arrays: Mapping[str, Any], **options: Unpack[Options]
@@ -32,8 +34,7 @@ class Peer(Member, Generic[Copies]):
         self._names = [name for name, _, _ in entries]
         native = native_options(options)
         self._stream = follow_torch(entries, native)
-        self._engine = _core.Peer(entries, native)
-        super().__init__(self._engine)
+        super().__init__(_core.Peer(entries, native))
 
     def reduce_gradients(self, gradients: Arrays) -> None:
         """Under "allreduce", makes each gradient its mean over the peers, in place.
@@ -76,5 +77,5 @@ class Peer(Member, Generic[Copies]):
         )
 
     def _on_stream(self) -> _core.Peer:
-        self._engine.use_stream(self._stream())
-        return self._engine
+        self._native.use_stream(self._stream())
+        return self._native
