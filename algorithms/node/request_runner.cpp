@@ -169,7 +169,7 @@ void RequestRunner::report_left_out() {
   }
   if (lost.empty()) return;
   services_.actions.warn(cat("the average leaves out ", some_of(lost),
-                             ". If they are only cut off, they end with another model."));
+                             ". A peer that is only cut off ends with another model."));
 }
 
 Task RequestRunner::next_task() {

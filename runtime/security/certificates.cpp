@@ -113,6 +113,12 @@ bool is_for_a_peer(X509* certificate) {
   return X509_check_host(certificate, kCertifiedHost, 0, 0, nullptr) == 1;
 }
 
+// A peer both accepts connections and dials.
+bool allows_both_uses(X509* certificate) {
+  return X509_check_purpose(certificate, X509_PURPOSE_SSL_SERVER, 0) == 1 &&
+         X509_check_purpose(certificate, X509_PURPOSE_SSL_CLIENT, 0) == 1;
+}
+
 const unsigned char* octets(std::string_view text) {
   return reinterpret_cast<const unsigned char*>(text.data());
 }
@@ -143,6 +149,10 @@ void check_peer(const fs::path& folder, const std::string& name) {
     throw InvalidArgument(cat(file.string(), " is made out to ", quote(owner), ", but must have ",
                               "the common name ", quote(name), " and the DNS name ", kCertifiedHost,
                               ". ", remedy));
+  }
+  if (!allows_both_uses(pair.certificate.get())) {
+    throw InvalidArgument(cat(file.string(), " must allow both server and client use (serverAuth ",
+                              "and clientAuth), but does not. ", remedy));
   }
 }
 

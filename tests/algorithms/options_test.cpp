@@ -115,6 +115,22 @@ TEST(OptionEffect, FailureTimeoutBoundsTheWaitForASilentNeighbour) {
   }
 }
 
+// Peer 0 loses its two neighbours after 0.8 of the timeout. It then searches for the five peers
+// behind them in waves of 1, 2 and 2, and each wave takes 0.2 of the timeout.
+TEST(OptionEffect, ManySilentPeersDelayACollectiveByTheSearchButNoStep) {
+  const auto timeouts_until_end = [](const Request& request) {
+    Fleet fleet(8, 4);
+    SimNetwork network(fleet.views(), make_topology("ring", 8, ""),
+                       ValidatedOptions({.overlap = false, .failure_timeout = 10}), 0);
+    network.settle();
+    for (Rank rank = 1; rank < 8; ++rank) network.set_frozen(rank, true);
+    network.begin(0, request);
+    return time_until_idle(network) / 10;
+  };
+  EXPECT_NEAR(timeouts_until_end(StepRequest{}), 0.8, 0.05);
+  EXPECT_NEAR(timeouts_until_end(CollectiveRequest{Purpose::kAverage}), 1.4, 0.05);
+}
+
 TEST(OptionEffect, StartTimeoutBoundsTheWaitForANeighbourThatNeverStarts) {
   Fleet fleet(2, 4);
   SimNetwork network(fleet.views(), make_topology("ring", 2, ""),

@@ -10,6 +10,7 @@ import socket
 import struct
 import sys
 import threading
+import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -31,7 +32,8 @@ with rumor.Peer([], failure_timeout=3600) as peer:
     while not select.select([sys.stdin], [], [], 0.02)[0]:
         peer.step()
 """
-ACCEPTED = b"\x08\x01"
+# Messages of proto/relay.proto, as they are encoded.
+CALL, ACCEPTED, GONE = b"\x08\x01", b"\x08\x01", b"\x08\x04"
 
 
 @pytest.fixture(autouse=True)
@@ -239,23 +241,46 @@ def test_a_peer_needs_only_the_authoritys_certificate_and_its_own_two_files(tmp_
         assert "NIST CURVE: P-256" in run("openssl", "pkey", "-in", made / key, "-text").stdout
 
 
-def test_certificates_from_another_authority_work_if_they_have_the_dns_name(tmp_path, processes):
-    (tmp_path / "peers").mkdir()
+BOTH_USES = "extendedKeyUsage=serverAuth,clientAuth"
+DNS_NAME = "subjectAltName=DNS:peer.rumor.invalid"
+
+
+def issue_with_openssl(folder, *extensions):
+    """Makes an authority, and has it sign certificates for the peers a and b."""
 
     def issue(stem, name, *flags):
         key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-noenc"]
         files = ["-keyout", f"{stem}.key", "-out", f"{stem}.crt"]
-        run("openssl", "req", "-x509", *key, *files, "-subj", f"/CN={name}", *flags, cwd=tmp_path)
+        run("openssl", "req", "-x509", *key, *files, "-subj", f"/CN={name}", *flags, cwd=folder)
 
-    signed = ["-CA", "ca.crt", "-CAkey", "ca.key"]
-    signed += ["-addext", "extendedKeyUsage=serverAuth,clientAuth"]
+    (folder / "peers").mkdir()
     issue("ca", "Our own authority")
+    added = [f"-addext={it}" for it in extensions]
     for name in "ab":
-        issue(f"peers/{name}", name, *signed, "-addext", "subjectAltName=DNS:peer.rumor.invalid")
+        issue(f"peers/{name}", name, "-CA", "ca.crt", "-CAkey", "ca.key", *added)
+
+
+# A certificate that names no use allows all of them.
+@pytest.mark.parametrize("extensions", [[BOTH_USES, DNS_NAME], [DNS_NAME]])
+def test_certificates_from_another_authority_work(tmp_path, processes, extensions):
+    issue_with_openssl(tmp_path, *extensions)
+    train_pair(processes.topology(tmp_path / "t.yaml", "ab"), lambda name: {"tls": tmp_path})
+
+
+@pytest.mark.parametrize(
+    ("extensions", "complaint"),
+    [
+        ([BOTH_USES], r"the DNS name peer\.rumor\.invalid"),
+        (["extendedKeyUsage=serverAuth", DNS_NAME], "must allow both server and client use"),
+        (["extendedKeyUsage=clientAuth", DNS_NAME], "must allow both server and client use"),
+    ],
+)
+def test_a_peer_refuses_its_certificate_without_the_dns_name_or_both_uses(
+    tmp_path, processes, extensions, complaint
+):
+    issue_with_openssl(tmp_path, *extensions)
     file = processes.topology(tmp_path / "t.yaml", "ab")
-    train_pair(file, lambda name: {"tls": tmp_path})
-    issue("peers/a", "a", *signed)
-    with pytest.raises(ValueError, match=r"the DNS name peer\.rumor\.invalid"):
+    with pytest.raises(ValueError, match=complaint):
         rumor.Peer([], topology=file, name="a", tls=tmp_path)
 
 
@@ -313,7 +338,10 @@ def connect(processes, address):
 
 def listen_as(name, connection, nonce):
     """Returns the relay's verdict on a request to take the calls for that name."""
-    request = field(3, name.encode()) + b"\x31" + struct.pack("<d", 600)
+    return ask(field(3, name.encode()) + b"\x31" + struct.pack("<d", 600), connection, nonce)
+
+
+def ask(request, connection, nonce):
     mac = hmac.digest(TOKEN.encode(), b"rumor relay " + nonce + request, "sha256")
     proof = field(1, request) + field(2, mac)
     connection.sendall(len(proof).to_bytes(2, "little") + proof)
@@ -333,6 +361,26 @@ def test_the_257th_caller_without_a_proof_replaces_the_oldest(processes):
     assert listen_as("a", *callers[1]) == ACCEPTED
     with pytest.raises(ConnectionError):
         listen_as("b", *callers[0])
+
+
+def test_a_caller_without_a_proof_is_dropped_but_not_before_15_s(processes):
+    relay = start_relay(processes)
+    began = time.monotonic()
+    connection, _ = connect(processes, relay)
+    connection.settimeout(120)
+    with contextlib.suppress(ConnectionResetError):
+        assert connection.recv(1) == b""
+    assert time.monotonic() - began >= 15
+
+
+def test_a_call_for_a_peer_that_has_left_is_refused_but_not_before_0_3_s(processes):
+    relay = start_relay(processes)
+    callee, caller = connect(processes, relay), connect(processes, relay)
+    assert listen_as("a", *callee) == ACCEPTED
+    began = time.monotonic()
+    callee[0].shutdown(socket.SHUT_WR)
+    assert ask(CALL + field(3, b"a"), *caller) == GONE
+    assert time.monotonic() - began >= 0.3
 
 
 def test_the_relay_admits_16384_connections(processes):
