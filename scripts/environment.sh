@@ -76,3 +76,11 @@ enter_environment() {
   # Paths relative to the checkout let two checkouts share one cache.
   export CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1 CCACHE_COMPILERCHECK='%compiler% --version'
 }
+
+# Makes a venv in the folder $1 that sees this environment's PyTorch and other packages.
+make_empty_venv() {
+  local packages='import site; print(site.getsitepackages()[0])'
+  quietly "$prefix/bin/python" -m venv "$1"
+  # --system-site-packages would not do where this environment is itself a venv.
+  "$prefix/bin/python" -c "$packages" >"$("$1/bin/python" -c "$packages")/base.pth"
+}

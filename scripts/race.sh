@@ -5,9 +5,7 @@
 make_venv() {
   local venv=$state/$1
   [[ ! -f $venv/.installed ]] || return 0
-  quietly python -m venv "$venv"
-  # It sees PyTorch and the rest through this file, also when they are in another venv.
-  python -c 'import site; print(site.getsitepackages()[0])' >"$(echo "$venv"/lib/python3*/site-packages)/base.pth"
+  make_empty_venv "$venv"
   "$venv/bin/pip" install --quiet "${@:2}" || say "${*:2} does not install here"
   touch "$venv/.installed"
 }
@@ -39,6 +37,8 @@ run_race() {
 run_home() {
   require_namespaces home
   type -P nft >/dev/null || exclusively install_debian_packages <(echo nftables)
+  [[ " $* " != *" --vpn "* ]] ||
+    exclusively install_debian_packages <(printf '%s\n' wireguard-go wireguard-tools)
   exclusively fetch_dictionary
   python benchmarks/home.py --out "$builds/home" "$@"
 }

@@ -8,6 +8,7 @@ import pytest
 import safetensors.torch
 
 from docs.tutorial import Tutorial
+from harness import ROOT
 
 
 @pytest.fixture(scope="module")
@@ -16,11 +17,12 @@ def venv(tmp_path_factory):
     clone = tmp_path_factory.mktemp("clone")
     page = Tutorial("trainer")
     # pip finds Hugging Face's packages in the venv of these tests, and so downloads nothing. That
-    # venv has no PyTorch, which only the page's own base.pth provides.
+    # venv has no PyTorch, which only `./dev venv` provides.
     ours = site.getsitepackages()[0]
-    lend = f'echo "{ours}" > "$(python -c "$packages")/tests.pth"'
+    lend = f'echo "{ours}" > "$(echo "$VIRTUAL_ENV"/lib/python3*/site-packages)/tests.pth"'
     page.replace("pip install '", f"{lend}\npip install --no-index '")
-    page.run("python -m venv", clone)
+    page.replace("./dev venv", f"{ROOT}/dev venv")
+    page.run("dev venv", clone)
     return {"PATH": f"{clone}/.dev/trainer/bin:{os.environ['PATH']}"}
 
 

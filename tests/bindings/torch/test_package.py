@@ -3,7 +3,7 @@
 import re
 
 from docs.tutorial import Tutorial
-from harness import ROOT
+from harness import ROOT, run
 
 
 def code_of(file):
@@ -35,3 +35,9 @@ def test_an_outside_project_builds_with_find_package_and_trains(tmp_path):
     assert headers
     for header in headers:
         assert not re.search(r'#include (<(grpc|google|boost)|")', header.read_text()), header
+
+
+def test_without_the_prefix_cmake_says_that_it_did_not_find_rumor(tmp_path):
+    Tutorial("cpp-program").write_files(tmp_path)
+    result = run("cmake", "-G", "Ninja", "-S", tmp_path, "-B", tmp_path / "build", ok=False)
+    assert 'configuration file provided by "rumor"' in " ".join(result.stderr.split())
