@@ -17,6 +17,7 @@ from typing import Any
 
 from home_network import HomeNetwork, home_network
 from namespaces import Unavailable
+from wireguard import wireguard
 
 ROOT = Path(__file__).resolve().parent.parent
 GUIDE = ROOT / "docs" / "tutorials" / "home-machines.md"
@@ -35,6 +36,7 @@ class Tutorial(contextlib.ExitStack):
         super().__init__()
         self.network, self.folder, self.overrides = network, folder, overrides
         self.running: dict[str, subprocess.Popen[bytes]] = {}
+        self.relay: subprocess.Popen[bytes] | None = None
         self.began = time.monotonic()
         page = GUIDE.read_text().replace("relay.example.org", network.server_address)
         self.blocks: list[tuple[str, str]] = re.findall(r"```sh\n# On (\S+)\n(.*?)```", page, re.S)
@@ -44,6 +46,26 @@ class Tutorial(contextlib.ExitStack):
             (folder / machine / "data").symlink_to(ROOT / "data")
         for name, text in re.findall(r"```yaml\n# (\S+)\n(.*?)```", page, re.S):
             (folder / "desktop" / name).write_text(text)
+        [self.vpn_topology] = re.findall(r"```yaml\n# home.yaml, for a VPN\n(.*?)```", page, re.S)
+
+    def use_vpn(self) -> None:
+        self.enter_context(wireguard(self.network))
+        (self.folder / "desktop" / "home.yaml").write_text(self.vpn_topology)
+
+    def start_relay(self) -> None:
+        self.relay = self.start("server", "rumor relay")
+
+    def break_connections(self) -> None:
+        """Restarts the relay. Over a VPN, all routers lose their NAT mappings instead."""
+        if self.relay is None:
+            self.say("the routers lose their NAT mappings")
+            for index in range(len(PEERS)):
+                self.network.forget_connections(index)
+            return
+        self.say("the relay restarts")
+        self.relay.kill()
+        time.sleep(3)
+        self.start_relay()
 
     def start(self, machine: str, command: str) -> subprocess.Popen[bytes]:
         """Runs the guide's block of commands for that machine that has that one."""
@@ -131,14 +153,17 @@ class Tutorial(contextlib.ExitStack):
         )
 
 
-def play(folder: Path, overrides: list[str], with_faults: bool) -> float:
+def play(folder: Path, overrides: list[str], *, over_vpn: bool, with_faults: bool) -> float:
     print("With faults" if with_faults else "Without faults", flush=True)
     with home_network(len(PEERS)) as network, Tutorial(network, folder, overrides) as run:
+        if over_vpn:
+            run.use_vpn()
         run.hand_out_credentials()
         run.start("desktop", "rumor status")
         run.start_peer("desktop")
         run.start_peer("laptop")
-        relay = run.start("server", "rumor relay")
+        if not over_vpn:
+            run.start_relay()
         if with_faults:
             run.wait_for_share(0.05)
         run.start_peer("old-pc")
@@ -150,10 +175,7 @@ def play(folder: Path, overrides: list[str], with_faults: bool) -> float:
             run.set_asleep("laptop", False)
             run.wait_for_members("laptop is back", 3)
             run.wait_for_share(0.7)
-            run.say("the relay restarts")
-            relay.kill()
-            time.sleep(3)
-            run.start("server", "rumor relay")
+            run.break_connections()
         return run.finish()
 
 
@@ -161,12 +183,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("runs/home"))
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
+    parser.add_argument("--vpn", action="store_true", help="use WireGuard in place of the relay")
     arguments = parser.parse_args()
     # An exception removes the namespaces, where the signal's default action would leave them.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        clean = play(arguments.out / "clean", arguments.set, with_faults=False)
-        faulty = play(arguments.out / "faults", arguments.set, with_faults=True)
+        out, overrides, over_vpn = arguments.out, arguments.set, arguments.vpn
+        clean = play(out / "clean", overrides, over_vpn=over_vpn, with_faults=False)
+        faulty = play(out / "faults", overrides, over_vpn=over_vpn, with_faults=True)
     except (Failure, Unavailable) as error:
         sys.exit(f"home: {error}")
     print(f"Test loss {faulty:.3f} with faults, and {clean:.3f} without.")
