@@ -108,11 +108,14 @@ std::optional<Checkpoint> Checkpoints::find(const Facts& facts, std::int64_t ste
     } catch (const InvalidArgument& error) {
       refuse(error.what());
     }
-    if (const auto mismatch = find_mismatch(checkpoint, facts, steps)) {
-      if (checkpoint.finished) return std::nullopt;
-      refuse(cat("this is of another job, which has not finished: ", *mismatch, "."));
+    const auto mismatch = find_mismatch(checkpoint, facts, steps);
+    if (checkpoint.finished && (mismatch || checkpoint.step == steps)) {
+      log_.warn(cat("the job in ", folder_.parent_path().string(), " has finished, so this one ",
+                    "starts from step 0 and will replace its results. To keep them, stop this ",
+                    "job and pick another --out."));
+      return std::nullopt;
     }
-    if (checkpoint.finished && checkpoint.step == steps) return std::nullopt;
+    if (mismatch) refuse(cat("this is of another job, which has not finished: ", *mismatch, "."));
     for (const std::string& it : damage)
       log_.warn(cat(it, " Falling back to ", file.filename().string(), "."));
     last_ = step;

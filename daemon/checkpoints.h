@@ -39,8 +39,9 @@ class Checkpoints {
               std::size_t state_bytes);
 
   /// Returns the last intact checkpoint, if a job with these facts and steps should resume from it.
-  /// Warns about damaged ones. Throws InvalidArgument if all are damaged, or if they belong to
-  /// another job that has not finished. `adapt` may change a checkpoint before it is compared.
+  /// Warns about damaged and finished ones. Throws InvalidArgument if all are damaged, or if they
+  /// belong to another job that has not finished. `adapt` may change a checkpoint before it is
+  /// compared.
   std::optional<Checkpoint> find(const Facts& facts, std::int64_t steps,
                                  const std::function<void(Checkpoint&)>& adapt);
   void remove_all();

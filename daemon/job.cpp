@@ -169,12 +169,23 @@ void read_option(const Setting& setting, Options& options) {
   std::visit([&](auto field) { read(options.*field); }, option->field);
 }
 
-Options read_gossip(const Setting& spec, const fs::path& job_file) {
+Setting::Words gossip_keys() {
   Setting::Words keys;
   for (const OptionInfo& option : option_table()) {
     if (option.has(OptionInfo::kJobKey)) keys.emplace_back(option.name);
   }
-  spec.allow_keys(keys);
+  return keys;
+}
+
+void refuse_misplaced_gossip_keys(const Setting& root) {
+  for (const auto& key : gossip_keys()) {
+    if (const Setting* it = root.find(key))
+      it->refuse(cat(quote(key), " belongs under \"gossip\". With --set, write gossip.", key, "."));
+  }
+}
+
+Options read_gossip(const Setting& spec, const fs::path& job_file) {
+  spec.allow_keys(gossip_keys());
   // The algorithm and the preset come first, because the other options are checked against them.
   std::vector<Setting> settings = spec.children;
   std::ranges::stable_partition(
@@ -232,6 +243,7 @@ Job read_job(const fs::path& file, const std::vector<std::string>& overrides) {
       return it.key == (key == "steps" ? "epochs" : "steps");
     });
   }
+  if (root.kind == Setting::Kind::kMap) refuse_misplaced_gossip_keys(root);
   root.allow_keys({"model", "data", "optimizer", "device", "batch_size", "steps", "epochs", "seed",
                    "log_every", "test_every", "checkpoint_every", "gossip"});
 

@@ -14,6 +14,7 @@
 #include "daemon/optimizers.h"
 #include "daemon/peer_count.h"
 #include "daemon/report.h"
+#include "daemon/terminal_progress.h"
 #include "daemon/training_samples.h"
 #include "runtime/checkpoint/archive.h"
 #include "runtime/discovery/joining.h"
@@ -108,10 +109,12 @@ class Trainer {
       load_generator(checkpoint.cuda_generator, device_);
     gossip_->load_state_dict(checkpoint.gossip);
     move_optimizer_state(*optimizer_, device_);
+    const auto progress = static_cast<std::int64_t>(gossip_->stats().progress);
     // A checkpoint's step is one ahead of the progress if it was written while waiting for a round.
-    step_ = std::min(checkpoint.step, static_cast<std::int64_t>(gossip_->stats().progress) + 1);
+    step_ = std::min(checkpoint.step, progress + 1);
     saved_step_ = checkpoint.step;
-    messages_.info(cat("resumed from the checkpoint of step ", checkpoint.step));
+    const std::string what = progress > checkpoint.step ? "took the optimizer's state" : "resumed";
+    messages_.info(cat(what, " from the checkpoint of step ", checkpoint.step));
   }
 
   std::string train_to_end() {
@@ -138,6 +141,7 @@ class Trainer {
   void take_steps() {
     model_->set_training(true);
     Stretch stretch;
+    TerminalProgress terminal(messages_, steps_);
     while (step_ < steps_) {
       check_interrupted();
       const std::int64_t before = step_;
@@ -160,8 +164,9 @@ class Trainer {
                                   [this] { check_interrupted(); });
       }
       if (passes(job_.log_every) || stretch.test || step_ == steps_) {
-        log_.step(step_, std::exchange(stretch, {}), rate, gossip_->members().size(),
-                  gossip_->stats());
+        const std::size_t peers = gossip_->members().size();
+        terminal.show(step_, stretch.losses / stretch.steps, peers);
+        log_.step(step_, std::exchange(stretch, {}), rate, peers, gossip_->stats());
       }
       if (passes(job_.checkpoint_every)) save_if_possible();
     }

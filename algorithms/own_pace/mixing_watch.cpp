@@ -35,9 +35,9 @@ std::optional<std::string> MixingWatch::check(const Time& now, const Pace& pace)
   is_sweep_overdue_ = true;
   if (std::exchange(has_warned_, true)) return std::nullopt;
   return fmt::format(
-      "has not mixed all weights for {} steps ({:.0f} s), and should do so every {} steps. The "
-      "link or "
-      "that peer is too slow for the interval of {}, so the two models drift apart.",
+      "has not mixed all weights for {} steps ({:.0f} s), and should do so every {} steps, so the "
+      "two models drift apart. The link was down, or the link or that peer is too slow for the "
+      "interval of {}.",
       now.round - sweep_began_->round, now.seconds - sweep_began_->seconds,
       pace.interval * pace.matchings, pace.interval);
 }

@@ -58,7 +58,7 @@ void Sides::on_adopt(const Tensors& tensors, Rank donor, Actions& actions) {
   actions.warn(cat("took the weights of ", member_list().describe(donor), " at step ",
                    tensors.progress, ", because this peer's side ", reason_, ". It was at step ",
                    node_state_.clock.progress, ", and gives up the ", steps,
-                   " steps that it took apart from them."));
+                   " steps that it trained since the sides parted."));
   ++adoptions_;
   join_side_of(tensors, donor);
 }
@@ -70,7 +70,7 @@ void Sides::on_serve(Rank taker, Actions& actions) {
   actions.warn(cat(member_list().describe(taker), " takes this peer's weights at step ",
                    node_state_.clock.progress, ". It was at step ", record->standing->progress,
                    ", and gives up the ", record->standing->steps,
-                   " steps that it took apart from this peer."));
+                   " steps that it trained since the sides parted."));
 }
 
 void Sides::update(const NodeState& node_state, Actions& actions) {

@@ -10,6 +10,7 @@
 #include <cerrno>
 #include <csignal>
 #include <cstring>
+#include <filesystem>
 #include <thread>
 
 #include "core/util/text.h"
@@ -100,7 +101,12 @@ void Children::start(std::size_t index, std::vector<std::string> command,
   report.in = Descriptor();
   int cause = 0;
   if (read(report.out.get(), &cause, sizeof cause) > 0) {
-    throw InvalidArgument(cat("cannot run ", quote(command[0]), ": ", std::strerror(cause), "."));
+    std::error_code ignored;
+    const char* hint = std::filesystem::is_regular_file(command[0], ignored)
+                           ? " For a script, name its interpreter, as in `-- python train.py`."
+                           : "";
+    throw InvalidArgument(
+        cat("cannot run ", quote(command[0]), ": ", std::strerror(cause), ".", hint));
   }
 }
 

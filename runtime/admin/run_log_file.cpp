@@ -26,7 +26,7 @@ void RunLogFile::keep_others_out() {
   if (!claim_) {
     throw InvalidArgument(
         cat("a peer named ", quote(peer_), " already runs in ", path_.parent_path().string(),
-            ", so its log and port are in use. Give each daemon its own --name."));
+            ", so its log and port are in use. End that one, or give this one another --name."));
   }
 }
 

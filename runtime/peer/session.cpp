@@ -196,7 +196,7 @@ void Peer::Session::restore(std::span<const std::byte> bytes) {
     const IeeeMode ieee;
     engine_.executor().backend().roll_back();
     return log_.info(
-        "the run is under way, so this peer takes its weights and not the checkpoint's");
+        "the run is under way, so this peer keeps the run's weights and not the checkpoint's");
   }
   {
     const Unlocked unlocked(lock);

@@ -171,8 +171,9 @@ class RelayClient::State {
       case Verdict::GONE:
         return StreamEnd{Kind::kGone, cat("peer ", quote(name), " ", kHasLeftRelay)};
       case Verdict::ABSENT:
-        return StreamEnd{Kind::kUnreachable, cat(title(), " knows no peer ", quote(name),
-                                                 " with this token, run and list of peers")};
+        return StreamEnd{Kind::kUnreachable,
+                         cat("peer ", quote(name), " is not connected to ", title(),
+                             ", or has other credentials or another topology")};
       default:
         return StreamEnd{Kind::kUnreachable, cat(title(), " declines for now: ", reason)};
     }

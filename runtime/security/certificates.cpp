@@ -133,11 +133,22 @@ Pair read_pair(const fs::path& stem) {
   return pair;
 }
 
+Chain read_authorities(const fs::path& folder) {
+  const fs::path file = folder / "ca.crt";
+  if (!fs::exists(file)) {
+    throw InvalidArgument(cat("there is no ", file.string(), ". Run `rumor certs` on one machine, ",
+                              "and copy its files to the others."));
+  }
+  return read_chain(file);
+}
+
 void check_peer(const fs::path& folder, const std::string& name) {
   const fs::path file = with(stem_of(folder, name), ".crt");
   const std::string remedy =
-      cat("Make one with `rumor certs --out ", folder.string(), " --name ", name, "`.");
-  const Chain authorities = read_chain(folder / "ca.crt");
+      fs::exists(folder / "ca.key")
+          ? cat("Make one with `rumor certs --out ", folder.string(), " --name ", name, "`.")
+          : "Check this peer's name, or get a certificate from the machine that has ca.key.";
+  const Chain authorities = read_authorities(folder);
   if (!fs::exists(file))
     throw InvalidArgument(cat("there is no certificate ", file.string(), ". ", remedy));
   const Pair pair = read_pair(stem_of(folder, name));
@@ -244,7 +255,7 @@ TlsFiles read_tls_files(const fs::path& folder, const std::string& name) {
 }
 
 std::string read_authority(const fs::path& folder) {
-  read_chain(folder / "ca.crt");  // Throws if it is malformed.
+  read_authorities(folder);  // Throws if the file is missing or malformed.
   return read_file(folder / "ca.crt", kMaxPemBytes);
 }
 

@@ -46,6 +46,7 @@ TEST_F(JobFile, EachMistakeHasItsLineAndCause) {
       {"gossip:\n  interval: 2\n  codec: minmax9", R"(job.yaml:5: codec "minmax9")"},
       {"gossip: {overlap: maybe}", "must be true or false"},
       {"gossip: {codec:fp32}", "Put a space after the colon"},
+      {"codec: fp32", R"(job.yaml:3: "codec" belongs under "gossip")"},
       {"optimizer: {kind: adam, momentum: 0.9}", R"(job.yaml:3: unknown key "momentum")"},
       {"optimizer: {lr: .nan}", "must be a number"},
   };

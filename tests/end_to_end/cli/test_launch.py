@@ -149,7 +149,7 @@ def test_restart_brings_a_killed_peer_back(tmp_path, job, processes):
     run("rumor", "stop", out)
     shown, errors = launcher.communicate(timeout=60)
     assert (launcher.returncode, "Stopped at step" in shown) == (0, True)
-    assert "resumed from the checkpoint" in errors
+    assert "took the optimizer's state from the checkpoint" in errors
 
 
 def test_restart_gives_up_on_a_peer_that_keeps_failing(tmp_path):
@@ -228,6 +228,7 @@ def test_two_launches_cannot_share_a_folder(tmp_path, processes):
         (["-n", 2, "nothing.yaml"], "no job file"),
         (["-n", 2, "python", "train.py"], "put -- before it"),
         (["-n", 2, "--", "no-such-program"], 'cannot run "no-such-program"'),
+        (["-n", 2, "--", __file__], "For a script, name its interpreter"),
         (["-n", 2, "--graph", "rng", "--", "true"], 'Did you mean "ring"?'),
     ],
 )

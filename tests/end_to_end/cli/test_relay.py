@@ -188,7 +188,7 @@ def test_one_address_leads_a_command_and_a_newcomer_to_the_hidden_peers(file, pr
 
 
 def test_check_reaches_hidden_peers_through_the_relay(file, processes):
-    assert run("rumor", "check", file, ok=False).stdout.count("knows no peer") == 3
+    assert run("rumor", "check", file, ok=False).stdout.count("not connected") == 3
     checks = [processes.start("rumor", "check", file, "--name", name) for name in NAMES]
     for check in checks:
         assert check.communicate(timeout=100)[0].count("listens, through the relay") == 3

@@ -318,7 +318,7 @@ def test_the_relay_keeps_runs_with_another_name_or_other_peers_apart(tmp_path, p
     run("rumor", "check", tmp_path / "t.yaml")
     for names, more in [("ab", {"run": "other"}), ("abc", {})]:
         other = write_topology(tmp_path / "other.yaml", hidden(names), relay=relay, **more)
-        assert run("rumor", "check", other, ok=False).stdout.count("knows no peer") == len(names)
+        assert run("rumor", "check", other, ok=False).stdout.count("not connected") == len(names)
 
 
 def field(number, value):

@@ -153,7 +153,9 @@ def test_a_full_disk_loses_nothing_that_was_saved(tmp_path, job):
 def test_another_job_replaces_only_a_finished_one(tmp_path, job):
     run(*alone(job, tmp_path, "checkpoint_every=10"))
     for _ in range(2):
-        assert "resumed" not in run(*alone(job, tmp_path, "checkpoint_every=10", "seed=1")).stderr
+        errors = run(*alone(job, tmp_path, "checkpoint_every=10", "seed=1")).stderr
+        assert "resumed" not in errors
+        assert "has finished, so this one starts from step 0" in errors
     (tmp_path / "checkpoints/peer0-30.ckpt").unlink()
     assert "not finished: its seed is 1, and this one's is 0" in refusal(*alone(job, tmp_path))
     assert "resumed" not in run(*alone(job, tmp_path), "--fresh").stderr

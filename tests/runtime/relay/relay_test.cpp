@@ -89,7 +89,7 @@ TEST_F(Relay, SaysWhetherAPeerIsUnknownThereOrHasLeft) {
   std::optional<PreflightResponder> peer(std::in_place, discover(options_of("a")));
   start_relay();
   EXPECT_EQ(ask_until("a", credentials(), has_status).status.value().name(), "a");
-  EXPECT_THAT(ask_for("c", credentials()).error, HasSubstr(R"(knows no peer "c")"));
+  EXPECT_THAT(ask_for("c", credentials()).error, HasSubstr(R"(peer "c" is not connected)"));
   peer.reset();
   EXPECT_THAT(ask_for("a", credentials()).error, HasSubstr(R"(peer "a" has left the relay)"));
 }
@@ -123,7 +123,7 @@ TEST_F(Relay, APeerCannotListenUnderAnothersName) {
   const PreflightResponder wrong(impostor);
   const PreflightResponder right(discover(options_of("c")));
   ASSERT_TRUE(ask_until("c", credentials(), has_status).status);
-  EXPECT_THAT(ask_for("a", credentials()).error, HasSubstr(R"(knows no peer "a")"));
+  EXPECT_THAT(ask_for("a", credentials()).error, HasSubstr(R"(peer "a" is not connected)"));
 }
 
 TEST_F(Relay, KeepsRunsWithOtherTokensApartEvenIfItAsksForNone) {
@@ -132,7 +132,7 @@ TEST_F(Relay, KeepsRunsWithOtherTokensApartEvenIfItAsksForNone) {
   ASSERT_TRUE(ask_until("a", credentials(), has_status).status);
   Credentials other = credentials();
   other.token = "another";
-  EXPECT_THAT(ask_for("a", other).error, HasSubstr(R"(knows no peer "a")"));
+  EXPECT_THAT(ask_for("a", other).error, HasSubstr(R"(peer "a" is not connected)"));
 }
 
 TEST_F(Relay, APeerWithAWrongTokenFailsAtItsStartAndSaysWhy) {

@@ -76,6 +76,11 @@ TEST_F(Tls, FilesThatDoNotFitAreNamed) {
   EXPECT_THAT(refusal("peer0"), HasSubstr("holds no unencrypted private key"));
   make_certificates(ours, {"old"}, -1);
   EXPECT_THAT(refusal("old"), HasSubstr("expired"));
+  EXPECT_THAT(refusal("x"), HasSubstr("Make one with"));
+  fs::remove(ours / "ca.key");
+  EXPECT_THAT(refusal("x"), HasSubstr("from the machine that has ca.key"));
+  fs::remove(ours / "ca.crt");
+  EXPECT_THAT(refusal("peer1"), HasSubstr("ca.crt. Run `rumor certs`"));
 }
 
 TEST_F(Tls, ABundleOfAuthoritiesAndAnyValidCertificateWillDo) {
