@@ -4,6 +4,7 @@ import contextlib
 import gzip
 import json
 import os
+import pty
 import re
 import signal
 import socket
@@ -39,6 +40,19 @@ def refusal(*command, **options):
     lines = run(*command, ok=False, **options).stderr.splitlines()
     assert len(lines) == 1, lines
     return lines[0]
+
+
+def run_in_terminal(processes, stream, *command, **options):
+    """Runs a command whose "stdout" or "stderr" is a terminal, and returns what it shows there."""
+    reader, writer = pty.openpty()
+    process = processes.start(*command, **{stream: writer}, **options)
+    os.close(writer)
+    screen = b""
+    with open(reader, "rb", buffering=0) as terminal, contextlib.suppress(OSError):
+        while chunk := terminal.read(4096):
+            screen += chunk
+    assert process.wait() == 0
+    return screen.decode()
 
 
 def library_folders(binary):

@@ -1,7 +1,5 @@
-import contextlib
 import json
 import os
-import pty
 import signal
 import stat
 import sys
@@ -18,6 +16,7 @@ from harness import (
     peer_pid,
     refusal,
     run,
+    run_in_terminal,
     wait_for,
     wait_for_members,
 )
@@ -56,17 +55,10 @@ def test_a_launch_does_not_wait_for_a_frozen_peer_once_the_others_have_finished(
 
 
 def test_a_terminal_gets_a_live_table_and_a_summary(tmp_path, job, processes):
-    reader, writer = pty.openpty()
     command = ["rumor", "launch", "-n", 2, "--out", tmp_path / "out", job]
-    launcher = processes.start(*command, stdout=writer, env={"TERM": "xterm"})
-    os.close(writer)
-    screen = b""
-    with open(reader, "rb", buffering=0) as terminal, contextlib.suppress(OSError):
-        while chunk := terminal.read(4096):
-            screen += chunk
-    assert launcher.wait() == 0
+    screen = run_in_terminal(processes, "stdout", *command, env={"TERM": "xterm"})
     for text in ["\x1b[3A", "peer1  [####################] 30/30", "Test accuracy", "Saving"]:
-        assert text.encode() in screen
+        assert text in screen
 
 
 def test_a_command_gets_its_name_token_and_share_of_cores(tmp_path):

@@ -1,7 +1,5 @@
-import contextlib
 import json
 import os
-import pty
 import re
 import shutil
 import warnings
@@ -12,7 +10,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file
 
 import torch
-from harness import ROOT, events_of, launch, make_images, refusal, run, write_idx
+from harness import ROOT, events_of, launch, make_images, refusal, run, run_in_terminal, write_idx
 
 FIXTURE = ROOT / "tests/fixtures/results-v1"
 
@@ -192,14 +190,7 @@ def test_a_gpu_that_is_not_there_is_refused_before_anything_is_written(tmp_path,
 
 
 def test_only_a_terminal_is_told_the_step_and_loss(tmp_path, job, processes):
-    reader, writer = pty.openpty()
-    daemon = processes.start("rumord", "--out", tmp_path / "seen", job, stderr=writer)
-    os.close(writer)
-    screen = b""
-    with open(reader, "rb", buffering=0) as terminal, contextlib.suppress(OSError):
-        while chunk := terminal.read(4096):
-            screen += chunk
-    assert daemon.wait() == 0
-    [shown] = re.findall(r"step 10 of 30, loss (\S+), peers: 1", screen.decode())
+    screen = run_in_terminal(processes, "stderr", "rumord", "--out", tmp_path / "seen", job)
+    [shown] = re.findall(r"step 10 of 30, loss (\S+), peers: 1", screen)
     assert float(shown) == pytest.approx(events_of(tmp_path / "seen", "peer0")[0]["loss"], rel=1e-3)
     assert "of 30" not in run("rumord", "--out", tmp_path / "piped", job).stderr
