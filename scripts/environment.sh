@@ -46,6 +46,13 @@ install_debian_packages() {
     apt-get install --yes --no-install-recommends "${missing[@]}"
 }
 
+# Installs ip, tc and nft, which only root can use. Without them, the tests that cut links skip.
+install_network_tools() {
+  if ((EUID == 0)) && type -P apt-get >/dev/null; then
+    install_debian_packages <(printf '%s\n' iproute2 nftables)
+  fi
+}
+
 install_debian_environment() {
   local prefix=$1 lists=("$root"/scripts/debian-{engine,dev}.txt)
   cat "${lists[@]}" "$root/scripts/requirements.txt" | cmp -s - "$prefix/.installed" && return

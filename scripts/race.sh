@@ -24,7 +24,7 @@ test_frameworks() {
 
 require_namespaces() {
   ((EUID == 0)) || die "this benchmark makes network namespaces, so it needs root: sudo ./dev bench $1."
-  type -P tc >/dev/null || exclusively install_debian_packages <(echo iproute2)
+  exclusively install_network_tools
 }
 
 run_race() {
@@ -36,7 +36,6 @@ run_race() {
 
 run_home() {
   require_namespaces home
-  type -P nft >/dev/null || exclusively install_debian_packages <(echo nftables)
   [[ " $* " != *" --vpn "* ]] ||
     exclusively install_debian_packages <(printf '%s\n' wireguard-go wireguard-tools)
   exclusively fetch_dictionary
