@@ -125,8 +125,8 @@ TEST(Peer, ANewPeerMayFollowAClosedOneAtTheSameAddress) {
 TEST(Peer, ABusyNeighbourIsNotALostOne) {
   const LocalRun run(2);
   EXPECT_THAT(run.run([&](Rank rank) {
-    Peer peer({}, run.options(rank, {.failure_timeout = 1}));
-    if (rank == 1) std::this_thread::sleep_for(3s);
+    Peer peer({}, run.options(rank, {.failure_timeout = 2}));
+    if (rank == 1) std::this_thread::sleep_for(6s);
     peer.average();
   }),
               Each(""));

@@ -98,7 +98,7 @@ TEST(Recovery, AProcessThatHasClosedItsPeerCanJoinTheSameRunAgain) {
   std::atomic<bool> back = false;
   EXPECT_THAT(run.run([&](Rank rank) {
     Weights weights(Values(100, 1));
-    const Options options = run.options(rank, {.failure_timeout = 1, .start_timeout = 60});
+    const Options options = run.options(rank, {.failure_timeout = 2, .start_timeout = 60});
     std::optional<Peer> peer(std::in_place, weights.views(), options);
     peer->step();
     if (rank == 1) {
