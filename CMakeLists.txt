@@ -41,7 +41,7 @@ if(RUMOR_TESTS)
   enable_testing()
   add_subdirectory(tests)
   if(RUMOR_TORCH)
-    add_subdirectory(benchmarks)
+    add_subdirectory(benchmarks/cpp)
   endif()
 endif()
 
