@@ -17,9 +17,7 @@ HUB_ADDRESS = "100.64.0.254"
 
 
 def wg(*arguments: str, text: str = "") -> str:
-    done = subprocess.run(["wg", *arguments], input=text, text=True, stdout=subprocess.PIPE)
-    done.check_returncode()
-    return done.stdout.strip()
+    return subprocess.check_output(["wg", *arguments], input=text, text=True).strip()
 
 
 @contextlib.contextmanager
