@@ -9,7 +9,6 @@ import shutil
 import socket
 import struct
 import sys
-import threading
 import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
@@ -22,6 +21,7 @@ import pytest
 import rumor
 from harness import refusal, run, wait_for
 from hosts import Hosts
+from taps import BitFlipper, Tap, endpoint
 
 TOKEN = "a secret that must not travel"
 # Says when it has started, and then takes steps until its input closes.
@@ -39,11 +39,6 @@ CALL, ACCEPTED, GONE = b"\x08\x01", b"\x08\x01", b"\x08\x04"
 @pytest.fixture(autouse=True)
 def token(monkeypatch):
     monkeypatch.setenv("RUMOR_TOKEN", TOKEN)
-
-
-def endpoint(address):
-    host, port = address.split(":")
-    return host, int(port)
 
 
 def write_topology(path, peers, **more):
@@ -87,66 +82,13 @@ def train_pair(file, options_of=lambda name: {}):
     return sent.tobytes()
 
 
-class Tap(contextlib.ExitStack):
-    """Forwards a loopback port to `target`, and records each direction of each connection."""
-
-    def __init__(self, target):
-        super().__init__()
-        self.target = endpoint(target)
-        self.server = self.enter_context(socket.create_server(("127.0.0.1", 0)))
-        self.address = f"127.0.0.1:{self.server.getsockname()[1]}"
-        self.records = []
-        self.open_directions = set()
-        self.callback(self.server.shutdown, socket.SHUT_RDWR)
-        threading.Thread(target=self.accept_all, daemon=True).start()
-
-    def accept_all(self):
-        with contextlib.suppress(OSError):
-            while True:
-                near, _ = self.server.accept()
-                threading.Thread(target=self.serve, args=[near], daemon=True).start()
-
-    def serve(self, near):
-        with near, contextlib.suppress(OSError), socket.create_connection(self.target) as far:
-            back = threading.Thread(target=self.copy, args=(far, near))
-            back.start()
-            self.copy(near, far)
-            back.join()
-
-    def copy(self, source, sink):
-        self.records.append(record := bytearray())
-        self.open_directions.add(source)
-        with contextlib.suppress(OSError):
-            while data := source.recv(1 << 16):
-                record += data
-                sink.sendall(self.alter(data, len(record)))
-        self.open_directions.remove(source)
-        with contextlib.suppress(OSError):
-            sink.shutdown(socket.SHUT_RDWR)
-
-    def alter(self, data, bytes_so_far):
-        return data
-
-    def has_seen(self, data):
-        return any(data in record for record in self.records)
-
-
-class BitFlipper(Tap):
-    """Changes one bit, well after the handshake."""
-
-    has_flipped = False
-
-    def alter(self, data, bytes_so_far):
-        if self.has_flipped or bytes_so_far < 100_000 or len(data) < 1000:
-            return data
-        self.has_flipped = True
-        return data[:500] + bytes([data[500] ^ 1]) + data[501:]
-
-
 @pytest.mark.parametrize("tls", [False, True])
 def test_only_tls_keeps_a_changed_bit_from_reaching_rumor(tmp_path, processes, capfd, tls):
     address = processes.address()
-    with BitFlipper(address) as tap:
+    # Without TLS, aim at a run of equal weights. A changed bit in gRPC's own framing would only
+    # break the connection.
+    pattern = rb".{1000}" if tls else rb"(.{4})\1{63}"
+    with BitFlipper(address, pattern, spared_bytes=100_000) as tap:
         peers = [{"name": "a", "address": tap.address, "listen": address}]
         peers += [{"name": "b", "address": processes.address()}]
         file = write_topology(tmp_path / "t.yaml", peers, **{"tls": "certs"} if tls else {})
