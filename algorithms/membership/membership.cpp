@@ -31,7 +31,24 @@ Membership::Membership(const Topology& topology, Member self, const ValidatedOpt
       timeout_(options.failure_timeout),
       min_peers_(options.min_peers),
       disturbed_(member_list_.self().contact.has_value() || quorum_.is_used()),
-      reported_(member_list_.ids()) {}
+      reported_(member_list_.ids()) {
+  member_list_.self().uses_quorum = quorum_.is_used();
+}
+
+// A closed link has ended the startup barrier. The start goes on if every absent peer is one that
+// has yet to arrive. A peer with a quorum would not wait for those, so this one must not hold it
+// up.
+bool Membership::can_all_still_start() const {
+  if (!stranded_ || !member_list_.is_settled() || member_list_.self().contact) return false;
+  const auto uses_quorum = [this](Rank id) { return member_list_.record(id)->uses_quorum; };
+  for (Rank id = 0; id < member_list_.topology().names.size(); ++id) {
+    if (member_list_.is_present(id)) continue;
+    const auto is_to_it = [id](const auto& loss) { return loss.first == id; };
+    if (member_list_.record(id) != nullptr || std::ranges::any_of(early_losses_, is_to_it))
+      return false;
+  }
+  return member_list_.absent().empty() || std::ranges::none_of(member_list_.present(), uses_quorum);
+}
 
 bool Membership::must_report_failure() const {
   return has_left() && node_state_.run == 0 && !has_passed_barrier() && !quorum_.is_used();

@@ -43,9 +43,10 @@ class Membership {
   bool has_passed_barrier() const { return barrier_.is_complete(); }
   const Quorum& quorum() const { return quorum_; }
   /// Whether a link that opens now joins peers that have the same weights, or will get them.
-  bool is_unbroken() const { return !disturbed_ || is_gathering_quorum(); }
+  bool is_unbroken() const { return !disturbed_ || (quorum_.is_used() && is_gathering_quorum()); }
+  /// Whether this peer waits for enough others to found the run, in place of the startup barrier.
   bool is_gathering_quorum() const {
-    return quorum_.is_used() && !saw_run_ && node_state_.run == 0;
+    return !saw_run_ && node_state_.run == 0 && (quorum_.is_used() || can_all_still_start());
   }
   /// The seconds since this peer started.
   double now() const { return repair_.now(); }
@@ -93,6 +94,7 @@ class Membership {
 
  private:
   bool is_fresh() const { return !disturbed_ && node_state_.run == 0; }
+  bool can_all_still_start() const;
   std::optional<std::string> objection_to_joiner(Rank id) const;
   void on_list_changed();
   void announce_leave(Actions& actions);

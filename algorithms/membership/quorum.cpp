@@ -18,7 +18,8 @@ constexpr double kSecondsAfterRefusal = 5;
 
 std::size_t peers_needed(const MemberList& member_list, std::size_t start_peers) {
   const bool is_newcomer = member_list.self().contact.has_value();
-  return is_newcomer || start_peers >= member_list.topology().names.size() ? 0 : start_peers;
+  const std::size_t all = member_list.topology().names.size();
+  return is_newcomer || start_peers == 0 ? all : std::min(start_peers, all);
 }
 
 }  // namespace
@@ -48,14 +49,14 @@ std::optional<std::string> Quorum::watch(double now, Actions& actions) {
   }
   if (now < std::min(next_report_, start_timeout_)) return std::nullopt;
   const std::string state =
-      cat("start_peers is ", needed_, ", and ", present, present == 1 ? " is" : " are",
-          " here. Missing: ", describe_missing());
+      cat(is_used() ? cat("a quorum: start_peers is ", needed_) : cat("all ", needed_, " peers"),
+          ", and ", present, present == 1 ? " is" : " are", " here. Missing: ", describe_missing());
   if (now >= start_timeout_) {
-    return cat("peer ", quote(member_list_.self().name), " waited ", start_timeout_,
-               " s for a quorum: ", state, ". If a peer is slow to start, raise start_timeout.");
+    return cat("peer ", quote(member_list_.self().name), " waited ", start_timeout_, " s for ",
+               state, ". If a peer is slow to start, raise start_timeout.");
   }
-  next_report_ += kSecondsBetweenReports;
-  actions.inform(cat("waiting for a quorum: ", state));
+  next_report_ = now + kSecondsBetweenReports;
+  actions.inform(cat("waiting for ", state));
   return std::nullopt;
 }
 

@@ -12,13 +12,16 @@ namespace rumor {
 
 /// The option `start_peers`, which takes the place of the startup barrier. The peers look for each
 /// other as they do after a fault. If enough are present and none has weights, they found the run.
+///
+/// Without the option, peers do the same if a link has closed during their start. Their quorum is
+/// then the whole topology.
 class Quorum {
  public:
   /// `member_list` must outlive this.
   Quorum(const MemberList& member_list, const ValidatedOptions& options);
 
   /// Whether this peer may start without some of the topology's.
-  bool is_used() const { return needed_ > 0; }
+  bool is_used() const { return needed_ < member_list_.topology().names.size(); }
   /// For how long the present peers have been free to found the run, if they are.
   std::optional<double> seconds_met() const { return seconds_met_; }
 
@@ -30,8 +33,8 @@ class Quorum {
     refusals_.try_emplace(id, now, reason);
   }
   void on_open(Rank id) { refusals_.erase(id); }
-  /// A peer has weights, so there is nothing left to found.
-  void close() { seconds_met_.reset(); }
+  /// Call this in place of `watch` if a peer has weights, or the start is failing.
+  void close() { reached_at_ = met_at_ = seconds_met_ = std::nullopt; }
   /// Lists the topology's peers that are not present, for a message.
   std::string describe_missing() const;
 

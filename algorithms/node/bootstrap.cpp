@@ -89,9 +89,12 @@ void Bootstrap::advance() {
   if (!membership.is_disturbed()) {
     if (membership.has_passed_barrier() && is_subtree_up(tree_)) found(tree_);
   } else if (const std::optional<double> seconds = membership.quorum().seconds_met()) {
-    // A child that sees another tree may have asked another parent, so the wait has a limit.
+    has_met_quorum_ = true;
     const TreeNode& tree = services_.member_list().tree();
-    if (is_subtree_up(tree) || *seconds > patience(services_.context)) found(tree);
+    // A child that sees another tree may have asked another parent, so the wait has a limit. But
+    // without `start_peers`, no peer may be left out.
+    const bool is_overdue = membership.quorum().is_used() && *seconds > patience(services_.context);
+    if (is_subtree_up(tree) || is_overdue) found(tree);
   } else {
     join();
   }
@@ -102,12 +105,11 @@ void Bootstrap::advance() {
 void Bootstrap::found(const TreeNode& tree) {
   if (tree.parent) return ask(*tree.parent, Asked::kToFound);
   const std::uint64_t instance = services_.member_list().self().instance;
-  const bool is_quorum = services_.membership.is_disturbed();
   const std::uint64_t step = services_.executor.binding().first_step;
   start_ = {{.founding = true,
-             .run = is_quorum ? 1 : instance,
+             .run = services_.membership.quorum().is_used() ? 1 : instance,
              .progress = step,
-             .lineage = {.id = is_quorum ? instance : 0, .progress = step}},
+             .lineage = {.id = has_met_quorum_ ? instance : 0, .progress = step}},
             std::nullopt};
 }
 
@@ -117,9 +119,8 @@ void Bootstrap::join() {
   for (const auto& [id, neighbour] : neighbours_) {
     // Some changes do not harm a founding that is under way, as when a peer has already finished.
     if (neighbour.asked == Asked::kToFound &&
-        (membership.quorum().is_used()
-             ? membership.now() < neighbour.heard_at + patience(services_.context)
-             : services_.member_list().can_found()))
+        (has_met_quorum_ ? membership.now() < neighbour.heard_at + patience(services_.context)
+                         : services_.member_list().can_found()))
       return;
     if (neighbour.has_weights && (!donor || neighbour.asked != Asked::kNo)) donor = id;
   }

@@ -97,6 +97,7 @@ class Bootstrap {
   const TreeNode tree_;
   std::map<Rank, Neighbour> neighbours_;
   bool founding_ = false;
+  bool has_met_quorum_ = false;  // The founding no longer follows the topology's tree.
   std::optional<Rank> donor_;
   std::optional<Payload> checksums_;
   std::optional<Start> start_;

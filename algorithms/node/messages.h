@@ -72,6 +72,7 @@ struct Member {
   Lineage lineage{};
   std::vector<Rank> held_links{};      ///< Its links over which nothing may mix yet, sorted.
   std::optional<Standing> standing{};  ///< Only while it sees several sides.
+  bool uses_quorum = false;            ///< It may start without some peers of the topology.
 
   bool has_left() const { return state == State::kFinished || state == State::kFailed; }
   bool operator==(const Member&) const = default;

@@ -200,7 +200,9 @@ void Link::continue_handshake(const Packet& packet) {
     return owner_.on_end(id_, remote_name(), {Kind::kDeclined, *reason});
   }
   for (Packet& reply : handshake_.take_outgoing()) push(std::move(reply));
-  if (is_proven()) reader_.allow(handshake_.done() ? settings_.limits : kListLimits);
+  if (!is_proven()) return;
+  since_heard_ = {};
+  reader_.allow(handshake_.done() ? settings_.limits : kListLimits);
   if (handshake_.done() && (dialed_ || !handshake_.has_admin_client()))
     owner_.on_open(id_, handshake_.remote(), dialed_);
 }

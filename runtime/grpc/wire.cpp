@@ -67,6 +67,7 @@ Bytes write(const Member& it) {
   write(it.lineage, body.mutable_lineage());
   body.mutable_held_links()->Add(it.held_links.begin(), it.held_links.end());
   if (it.standing) write(*it.standing, body.mutable_standing());
+  body.set_uses_quorum(it.uses_quorum);
   return to_bytes(body.SerializeAsString());
 }
 

@@ -94,7 +94,8 @@ Members read_members(const Payload& payload) {
          it.reason().substr(0, kMaxReasonBytes),
          read(it.lineage()),
          {it.held_links().begin(), it.held_links().end()},
-         it.has_standing() ? std::optional(read(it.standing())) : std::nullopt});
+         it.has_standing() ? std::optional(read(it.standing())) : std::nullopt,
+         it.uses_quorum()});
   }
   return members;
 }

@@ -22,9 +22,7 @@ class Trial {
 
   void run() {
     miss_the_start();
-    await(
-        "the start", [&] { return any([&](std::size_t host) { return world.has_weights(host); }); },
-        false);
+    await_start();
     const double storm = World::kTimeout * static_cast<double>(1 + world.random().below(6));
     for (const double end = network().now() + storm; network().now() < end;) {
       faults.advance();
@@ -80,6 +78,20 @@ class Trial {
     for (const std::size_t host : world.living()) {
       if (world.is_idle(host) && world.random().below(4) > 0) world.begin_any(host);
     }
+  }
+
+  void await_start() {
+    std::size_t resets = world.random().below(3) == 0 ? 1 + world.random().below(3) : 0;
+    const auto has_started = [&] {
+      // Without delays, the whole start would be over within one moment.
+      for (; resets > 0 && world.random().below(2) == 0; --resets) {
+        for (std::size_t events = world.random().below(8 * world.hosts()); events > 0; --events)
+          network().advance();
+        faults.reset_early_link();
+      }
+      return any([&](std::size_t host) { return world.has_weights(host); });
+    };
+    await("the start", has_started, false);
   }
 
   // Peers that a quorum can do without come later. Those that others must dial stay.

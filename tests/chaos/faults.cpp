@@ -66,6 +66,17 @@ void Faults::delay_start(std::size_t host) {
   later([this, host] { world_.restart(host); });
 }
 
+void Faults::reset_early_link() {
+  const std::vector<std::size_t> living = world_.living();
+  if (living.empty()) return;
+  const std::size_t host = living[random_.below(living.size())];
+  const auto& links = world_.node(host).membership().links();
+  if (links.empty()) return;
+  ++count_;
+  note(cat("reset the link ", host, "-", *links.begin()));
+  network_.links().reset(host, *links.begin());
+}
+
 void Faults::cease() {
   ceased_ = true;
   frames_to_corrupt_ = rounds_to_tamper_ = 0;

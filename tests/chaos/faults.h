@@ -16,6 +16,8 @@ class Faults {
   void advance();
   /// Ends a process before it has done anything, and starts it again later.
   void delay_start(std::size_t host);
+  /// Closes a link of a peer that is still starting. Both ends live on.
+  void reset_early_link();
   /// Undoes the cuts and freezes, and strikes no more. Some of the dead stay dead.
   void cease();
   bool is_pending() const { return !undoings_.empty(); }

@@ -94,6 +94,12 @@ void SimLinks::drop(std::size_t host, bool quietly) {
   }
 }
 
+void SimLinks::reset(std::size_t a, std::size_t b) {
+  const auto end = std::ranges::find_if(
+      ends_, [&](const auto& it) { return it.second.host == a && it.second.other == b; });
+  if (end != ends_.end()) close(end->first, connection_closed(), connection_closed());
+}
+
 void SimLinks::set_cut(std::size_t a, std::size_t b, bool cut) {
   if (cut) {
     cuts_.insert(std::minmax(a, b));

@@ -48,6 +48,8 @@ class SimLinks {
 
   /// Closes a host's links. If `quietly`, the other ends hear nothing.
   void drop(std::size_t host, bool quietly);
+  /// Closes the link between two hosts, or their handshake. Both ends hear of it.
+  void reset(std::size_t a, std::size_t b);
   /// While an edge is cut, what is on its way waits.
   void set_cut(std::size_t a, std::size_t b, bool cut);
   /// The most messages that count, and are on their way to one end.

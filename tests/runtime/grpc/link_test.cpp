@@ -77,6 +77,15 @@ TEST_F(RealLink, AGreetingWithoutAProofDoesNotPutOffTheTimeout) {
   listener.expect_one_end(LinkEnd::Kind::kSilent, "silent");
 }
 
+TEST_F(RealLink, AProofPutsOffTheTimeout) {
+  dialer.deliver_to(listener);
+  listener.deliver_to(dialer);
+  listener.link.tick(Seconds(7));
+  dialer.deliver_to(listener);
+  listener.link.tick(Seconds(7));
+  open();
+}
+
 TEST_F(RealLink, TheEndThatLeavesWaitsAndTheOtherCancels) {
   open();
   dialer.link.send(to_packet(Halt{3}));
