@@ -124,8 +124,10 @@ Publication Rounds::next_publication(Publication::Kind kind) {
   std::uint64_t round = clock_.round + 1;
   std::optional<std::uint64_t> slowest;
   for (const GossipLink& link : links_) {
-    if (const auto& last = link.queue.last_received())
-      round = std::max(round + staleness_, last->round) - staleness_;
+    // Skip so far that the neighbour need not wait. Steps that this peer took during that wait
+    // would push the progress past the neighbour's.
+    const auto& last = link.queue.last_received();
+    if (last && last->round > round + staleness_) round = last->round - allowed_lag();
     if (const Publication* applied = applied_from_own_side(link)) {
       // A neighbour that is ahead has taken steps that this peer is still to take.
       const std::uint64_t lead = applied->round - std::min(applied->round, clock_.round);

@@ -140,6 +140,20 @@ TEST(PairwiseTurns, TheSurvivorsOfTwoDeathsStillAgree) {
     EXPECT_THAT(rig.fleet.get()[rank], Pointwise(FloatNear(1e-3F), rig.fleet.get()[0]));
 }
 
+TEST(PairwiseTurns, PeersThatWakeUpAddNoStepsToTheProgressWhateverTheStaleness) {
+  for (const int staleness : {0, 8}) {
+    Rig rig(6,
+            {.algorithm = "pairwise", .interval = 1, .failure_timeout = 1, .staleness = staleness});
+    rig.train(20);
+    for (const bool is_frozen : {true, false}) {
+      for (Rank rank = 1; rank < 6; ++rank) rig.network.set_frozen(rank, is_frozen);
+      rig.train(150);
+    }
+    ASSERT_EQ(rig.node(3).adoptions(), 1);
+    EXPECT_NEAR(rig.stats(0).progress, rig.stats(0).steps, 3) << staleness;
+  }
+}
+
 TEST(PairwiseTurns, NanIsRolledBackAndReachesNeitherMomentumNorNeighbour) {
   Rig rig(3, pairwise());
   rig.train(10);
