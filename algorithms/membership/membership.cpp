@@ -35,9 +35,8 @@ Membership::Membership(const Topology& topology, Member self, const ValidatedOpt
   member_list_.self().uses_quorum = quorum_.is_used();
 }
 
-// A closed link has ended the startup barrier. The start goes on if every absent peer is one that
-// has yet to arrive. A peer with a quorum would not wait for those, so this one must not hold it
-// up.
+// After a link has closed, the start goes on if every absent peer is one that has yet to arrive.
+// But peers that set `start_peers` do not wait for those, and this peer must not hold them up.
 bool Membership::can_all_still_start() const {
   if (!stranded_ || !member_list_.is_settled() || member_list_.self().contact) return false;
   const auto uses_quorum = [this](Rank id) { return member_list_.record(id)->uses_quorum; };
@@ -278,7 +277,10 @@ std::optional<std::string> Membership::find_fatal_error(Actions& actions) {
     return cat("another peer of this run is named ", quote(member_list_.self().name),
                " too. Give each its own name.");
   }
-  if (is_gathering_quorum()) return quorum_.watch(now(), actions);
+  if (is_gathering_quorum()) {
+    failing_since_.reset();
+    return quorum_.watch(now(), actions);
+  }
   quorum_.close();
   if (node_state_.halting || !(stranded_ || short_) || !member_list_.is_settled()) {
     failing_since_.reset();
