@@ -111,8 +111,9 @@ std::optional<Checkpoint> Checkpoints::find(const Facts& facts, std::int64_t ste
     const auto mismatch = find_mismatch(checkpoint, facts, steps);
     if (checkpoint.finished && (mismatch || checkpoint.step == steps)) {
       log_.warn(cat("the job in ", folder_.parent_path().string(), " has finished, so this one ",
-                    "starts from step 0 and will replace its results. To keep them, stop this ",
-                    "job and pick another --out."));
+                    "starts from step 0 and removes that job's checkpoints. When it ends, it ",
+                    "replaces the model and the summary too. To keep those two, stop this job ",
+                    "and pick another --out."));
       return std::nullopt;
     }
     if (mismatch) refuse(cat("this is of another job, which has not finished: ", *mismatch, "."));

@@ -161,6 +161,20 @@ def test_another_job_replaces_only_a_finished_one(tmp_path, job):
     assert "resumed" not in run(*alone(job, tmp_path), "--fresh").stderr
 
 
+def test_stopping_a_second_job_keeps_the_first_ones_model_and_summary(tmp_path, job, processes):
+    def results():
+        return model_in(tmp_path), (tmp_path / "summary.json").read_bytes()
+
+    run(*alone(job, tmp_path, "checkpoint_every=10"))
+    before = results()
+    daemon = processes.start(*alone(job, tmp_path, "epochs=1e6", "seed=1", "checkpoint_every=0"))
+    wait_for(lambda: len(events_of(tmp_path, "peer0", "start")) == 2)
+    assert saved_steps(tmp_path) == []
+    daemon.terminate()
+    assert "removes that job's checkpoints" in daemon.communicate(timeout=60)[1]
+    assert results() == before
+
+
 def test_a_checkpoint_of_format_1_resumes(tmp_path):
     out = shutil.copytree(FIXTURE, tmp_path / "out")
     assert "resumed from the checkpoint of step 5" in run(*alone(out / "job.yaml", out)).stderr
